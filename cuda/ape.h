@@ -1,0 +1,32 @@
+// The host functions that the Cython bindings call. Those that take a stream only enqueue.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ape {
+
+// Two words of mapped host memory, through which the host and a gate talk.
+struct GateFlags {
+  uint32_t released;   // written by the host: the last ticket that may pass
+  uint32_t timed_out;  // written by the gate: the last ticket that gave up waiting
+};
+
+cudaError_t launch_gate(GateFlags* flags, uint32_t ticket, uint64_t timeout_ns,
+                        cudaStream_t stream);
+cudaError_t launch_spin(int64_t cycles, cudaStream_t stream);
+cudaError_t launch_flush(void* zeros, size_t nbytes, cudaStream_t stream);
+cudaError_t launch_copy(void* destination, const void* source, size_t nbytes, cudaStream_t stream);
+
+// Events that span every stream of the current context.
+cudaError_t context_record(cudaEvent_t event);
+cudaError_t context_wait(cudaEvent_t event);
+cudaError_t context_is_foreign(bool* foreign);
+
+// Copies between pageable and device memory, and returns when the last byte has arrived.
+cudaError_t staged_copy(void* destination, const void* source, size_t nbytes, bool to_device,
+                        int threads, size_t chunk_nbytes);
+
+}  // namespace ape

@@ -1,0 +1,60 @@
+def runtime_version():
+    return CUDART_VERSION
+
+
+def driver_version():
+    cdef int version = 0
+    check(cudaDriverGetVersion(&version))
+    return version
+
+
+def device_count():
+    cdef int count = 0
+    check(cudaGetDeviceCount(&count))
+    return count
+
+
+def get_device():
+    cdef int device = 0
+    check(cudaGetDevice(&device))
+    return device
+
+
+def set_device(int device):
+    check(cudaSetDevice(device))
+
+
+def device_properties(int device):
+    cdef cudaDeviceProp properties
+    check(cudaGetDeviceProperties(&properties, device))
+    return (
+        properties.name.decode(),
+        properties.uuid.bytes[:16],
+        (properties.major, properties.minor),
+        properties.multiProcessorCount,
+        properties.l2CacheSize,
+        properties.totalGlobalMem,
+    )
+
+
+def device_synchronize():
+    cdef cudaError_t status
+    with nogil:
+        status = cudaDeviceSynchronize()
+    check(status)
+
+
+def can_access_peer(int device, int peer):
+    cdef int possible = 0
+    check(cudaDeviceCanAccessPeer(&possible, device, peer))
+    return possible != 0
+
+
+def enable_peer_access(int peer):
+    check(cudaDeviceEnablePeerAccess(peer, 0))
+
+
+def context_is_foreign():
+    cdef cpp_bool foreign = False
+    check(ape_context_is_foreign(&foreign))
+    return foreign

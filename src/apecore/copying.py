@@ -1,0 +1,40 @@
+"""Moving bytes between the host and a GPU, by the quickest method for their size and memory."""
+
+import functools
+import os
+
+from apecore.errors import OutOfMemoryError
+from apecore.native import cuda
+from apecore.streams import Stream
+
+STAGED_FROM_NBYTES = 2 << 20  # below this, waking the threads costs more than they save
+_MOST_THREADS = 12
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 256 << 10, 2 << 20
+_CHUNKS_PER_THREAD = 4
+
+
+def move(
+    destination: int, source: int, nbytes: int, to_device: bool, stream: Stream, wait: bool
+) -> None:
+    if nbytes >= STAGED_FROM_NBYTES and _threads() > 1:
+        host = source if to_device else destination
+        if cuda.device_of_pointer(host) is None:
+            try:
+                return staged(destination, source, nbytes, to_device, stream)
+            except OutOfMemoryError:
+                pass  # pinned memory is capped on this host, but the driver has its own
+    return cuda.copy(destination, source, nbytes, stream.handle, wait)
+
+
+def staged(destination: int, source: int, nbytes: int, to_device: bool, stream: Stream) -> None:
+    """Through pinned chunks on several threads. It has finished when it returns."""
+    chunk = nbytes // (_threads() * _CHUNKS_PER_THREAD) // _SMALLEST_CHUNK * _SMALLEST_CHUNK
+    chunk = min(max(chunk, _SMALLEST_CHUNK), _LARGEST_CHUNK)
+    threads = max(1, min(_threads(), nbytes // (2 * chunk)))
+    cuda.stream_synchronize(stream.handle)
+    cuda.staged_copy(destination, source, nbytes, to_device, threads, chunk)
+
+
+@functools.cache
+def _threads() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_THREADS)

@@ -1,0 +1,114 @@
+"""Which GPUs there are, and which one is in use."""
+
+import contextlib
+import functools
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from apecore import faults
+from apecore.errors import ArgumentError, CudaError, NoDeviceError
+from apecore.native import WHY_NOT_BUILT, cuda
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    uuid: str  # an index means another card under another CUDA_VISIBLE_DEVICES; this doesn't
+    compute_capability: tuple[int, int]
+    multiprocessors: int
+    l2_nbytes: int
+    memory_nbytes: int
+
+
+def device_count() -> int:
+    """The number of usable GPUs: 0 with no driver, or in a build without CUDA."""
+    try:
+        return cuda.device_count()
+    except CudaError:
+        return 0
+
+
+def why_no_device() -> str | None:
+    """Why `device_count()` is 0, and the cure; None if it isn't."""
+    if WHY_NOT_BUILT:
+        return WHY_NOT_BUILT
+    try:
+        if cuda.device_count():
+            return None
+        failure = "the driver lists none"
+    except CudaError as error:
+        failure = str(error) if not isinstance(error, NoDeviceError) else "the driver lists none"
+    driver, runtime = cuda.driver_version(), cuda.runtime_version()
+    if not driver:
+        return "no NVIDIA driver was found; if this host has a GPU, install driver 580 or later"
+    if driver // 1000 < runtime // 1000:
+        return (
+            f"the NVIDIA driver supports CUDA {_dotted(driver)}, and this build needs "
+            f"{_dotted(runtime)}; upgrade the driver"
+        )
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return f"CUDA_VISIBLE_DEVICES={visible!r} selects no GPU; unset it"
+    return f"no GPU is visible ({failure}); check that `nvidia-smi` shows one"
+
+
+def build_description() -> str:
+    return "CPUs only" if WHY_NOT_BUILT else f"CUDA {_dotted(cuda.runtime_version())}"
+
+
+def cuda_versions() -> dict[str, str]:
+    return {"cuda": _dotted(cuda.runtime_version()), "cuda_driver": _dotted(cuda.driver_version())}
+
+
+@functools.cache
+def describe_device(index: int) -> Device:
+    _check_exists(index)
+    name, identity, *rest = cuda.device_properties(index)
+    return Device(name, f"GPU-{uuid.UUID(bytes=identity)}", *rest)  # type: ignore[arg-type]
+
+
+def current_device() -> Device:
+    return describe_device(cuda.get_device())
+
+
+@contextlib.contextmanager
+def use_device(index: int) -> Iterator[None]:
+    """Make a GPU this thread's current one, on which arrays are made and kernels run."""
+    _check_exists(index)
+    previous = cuda.get_device()
+    if index == previous:
+        yield
+        return
+    cuda.set_device(index)
+    try:
+        yield
+    finally:
+        cuda.set_device(previous)
+
+
+def synchronize() -> None:
+    """Wait for all work on the current GPU."""
+    cuda.device_synchronize()
+    faults.raise_pending()
+
+
+def check_context() -> None:
+    """Memory, streams and events belong to a context, and ape's belong to the primary one."""
+    if cuda.context_is_foreign():
+        raise CudaError(
+            "the current CUDA context is not the device's primary one, which ape, CuPy, PyTorch "
+            "and Numba share. With PyCUDA, import pycuda.autoprimaryctx in place of pycuda.autoinit"
+        )
+
+
+def _check_exists(index: int) -> None:
+    count = device_count()
+    if not count:
+        raise NoDeviceError(f"no GPU can be used: {why_no_device()}")
+    if not isinstance(index, int) or not 0 <= index < count:
+        raise ArgumentError(f"there is no GPU {index!r}; this host has {count}, numbered from 0")
+
+
+def _dotted(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"

@@ -1,0 +1,1 @@
+"""Planning and launching the kernels whose templates are in `cuda/kernels/`."""

@@ -1,0 +1,84 @@
+"""Fused elementwise expressions over broadcast, strided device arrays."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from apecore import layout
+from apecore.arrays import DeviceArray, allocate, view
+from apecore.errors import ArgumentError
+from apecore.kernels.elementwise_plan import plan, result_order
+from apecore.kernels.expression import Expression, Step
+from apecore.kernels.launching import Launch, Placement, placement
+from apecore.layout import Ints
+from apecore.streams import current_stream
+
+MOST_OPERANDS = 128  # their pointers and strides must fit in a kernel's parameters
+_PLANS_KEPT = 256
+
+
+class Elementwise:
+    """Call it on the input arrays. It launches on the current stream, and gives the outputs."""
+
+    def __init__(self, expression: Expression) -> None:
+        self._expression = expression
+        self._dtypes = [np.dtype(expression.dtypes[number]) for number in expression.outputs]
+        self._fresh_plan = functools.lru_cache(_PLANS_KEPT)(self._plan_with_outputs)
+        self._plan = functools.lru_cache(_PLANS_KEPT)(self._plan_for)
+
+    def __call__(self, *inputs: DeviceArray) -> list[DeviceArray]:
+        results, launch = self._fresh_plan(*map(placement, inputs))
+        stream = current_stream()
+        outputs = [allocate(shape, strides, dtype, stream) for shape, strides, dtype, _ in results]
+        if launch:
+            launch(stream, (*inputs, *outputs))
+        return outputs
+
+    def into(self, outputs: Sequence[DeviceArray], *inputs: DeviceArray) -> None:
+        """Write to arrays of any strides. An output may be an input, but not overlap one."""
+        if launch := self._plan(*map(placement, (*inputs, *outputs))):
+            launch(current_stream(), (*inputs, *outputs))
+
+    def _plan_with_outputs(self, *inputs: Placement) -> tuple[list[Placement], Launch | None]:
+        shape = layout.broadcast_shape([array[0] for array in inputs])
+        order = result_order(inputs, shape)
+        results = [
+            (shape, layout.dense_strides(shape, t.itemsize, order), t, 0) for t in self._dtypes
+        ]
+        return results, self._plan_for(*inputs, *results)
+
+    def _plan_for(self, *arrays: Placement) -> Launch | None:
+        expected = [*map(np.dtype, self._expression.inputs), *self._dtypes]
+        if (given := [array[2] for array in arrays]) != expected:
+            raise ArgumentError(f"the expression takes dtypes {expected}, not {given}")
+        shape = layout.broadcast_shape([array[0] for array in arrays])
+        if any(array[0] != shape for array in arrays[-len(self._dtypes) :]):
+            raise ArgumentError(f"every output must have shape {shape}")
+        return plan(self._expression, arrays) if math.prod(shape) else None
+
+
+def converted(array: DeviceArray, dtype: str) -> DeviceArray:
+    """The array itself if it has that dtype already."""
+    return array if array.dtype == dtype else _cast(array.dtype.name, dtype)(array)[0]
+
+
+def copy_into(target: DeviceArray, source: DeviceArray) -> None:
+    """Copy between any two layouts, a transpose among them. Any dtype moves, as unsigned words."""
+    arrays = (target, source)
+    offsets = [offset for array in arrays for offset in (array.pointer, *array.strides)]
+    word = np.dtype(f"u{math.gcd(8, target.dtype.itemsize, *offsets)}")
+    target, source = (as_words(array, word) for array in arrays)
+    _cast(word.name, word.name).into([target], source)
+
+
+def as_words(array: DeviceArray, word: np.dtype) -> DeviceArray:
+    """A view with one more axis, which runs along each element."""
+    shape: Ints = (*array.shape, array.dtype.itemsize // word.itemsize)
+    return view(array, shape, (*array.strides, word.itemsize), word)
+
+
+@functools.cache
+def _cast(source: str, target: str) -> Elementwise:
+    return Elementwise(Expression((source,), (Step("cast", (0,), target),), (1,)))

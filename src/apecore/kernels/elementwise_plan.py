@@ -1,0 +1,139 @@
+"""Choosing the kernel, the loop order and each array's access for an elementwise expression."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from apecore import layout
+from apecore.kernels.compiler import specialised
+from apecore.kernels.expression import Expression, statements
+from apecore.kernels.launching import (
+    THREADS,
+    WIDEST_ACCESS_NBYTES,
+    Launch,
+    Placement,
+    blocks_for,
+    element_strides,
+    extents,
+    index_type,
+    integers,
+)
+from apecore.layout import Ints
+
+_UNROLLED_FROM_SIZE = 1 << 20  # a smaller array needs all its threads to fill the GPU
+_NARROWEST_TILED_AXIS = 16
+_SHARED_NBYTES = 40 << 10
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """Inputs come first in `arrays` and `strides`, then outputs."""
+
+    expression: Expression
+    arrays: Sequence[Placement]
+    shape: Ints
+    strides: list[Ints]
+
+    def launch(self, template: str, blocks: int, accesses: list[str], **constants: int) -> Launch:
+        size, inputs = math.prod(self.shape), len(self.expression.inputs)
+        entries = [
+            f"X({number}, {dtype.name}, {accesses[number]})"
+            for number, (_, _, dtype, _) in enumerate(self.arrays)
+        ]
+        source = specialised(
+            template,
+            {"Index": index_type(size, self.shape, self.strides)},
+            {"kRank": len(self.shape), "kOperands": len(entries), "kThreads": THREADS, **constants},
+            {
+                "APE_INPUTS(X)": " ".join(entries[:inputs]),
+                "APE_OUTPUTS(X)": " ".join(entries[inputs:]),
+                "APE_EXPRESSION": statements(self.expression),
+            },
+        )
+        strides = integers(*(stride for array in self.strides for stride in array))
+        fixed = integers(size) + extents(*self.shape) + strides
+        return Launch(template, source, (blocks, 1, THREADS, 1), fixed)
+
+
+def result_order(inputs: Sequence[Placement], shape: Ints) -> list[int]:
+    """As in NumPy, results keep the inputs' order of axes if those agree, and else take C order."""
+    moving = [axis for axis, length in enumerate(shape) if length > 1]
+    orders = set()
+    for lengths, strides, _, _ in inputs:
+        spread = layout.broadcast_strides(lengths, strides, shape)
+        if all(spread[axis] for axis in moving):
+            orders.add(tuple(axis for axis in layout.axis_order(spread) if axis in moving))
+    order = iter(orders.pop() if len(orders) == 1 else moving)
+    return [next(order) if length > 1 else axis for axis, length in enumerate(shape)]
+
+
+def plan(expression: Expression, arrays: Sequence[Placement]) -> Launch:
+    """`arrays` are the inputs and then the outputs, which are not empty. This needs no GPU."""
+    shape = arrays[-1][0]
+    strides = [layout.broadcast_strides(a[0], element_strides(a), shape) for a in arrays]
+    order = layout.axis_order(strides[-1])
+    loop = _Loop(expression, arrays, *layout.coalesce(*_reordered(shape, strides, order)))
+    return _tiled(loop) or _linear(loop)
+
+
+def _linear(loop: _Loop) -> Launch:
+    size = math.prod(loop.shape)
+    width = WIDEST_ACCESS_NBYTES // max(dtype.itemsize for _, _, dtype, _ in loop.arrays)
+    accesses = [
+        _access(loop.shape, strides, width, aligned=skew % (width * dtype.itemsize) == 0)
+        for strides, (_, _, dtype, skew) in zip(loop.strides, loop.arrays, strict=True)
+    ]
+    unroll = 2 if size >= _UNROLLED_FROM_SIZE else 1
+    if accesses[-1] == "kStrided" or not {"kDense", "kRow"} & set(accesses[:-1] or accesses):
+        # Packs would only spread a warp's accesses out.
+        width, unroll = 1, 4 if size >= _UNROLLED_FROM_SIZE else 1
+        accesses = [_access(loop.shape, strides, 1, aligned=True) for strides in loop.strides]
+    blocks = blocks_for(size, THREADS * width * unroll)
+    return loop.launch("elementwise", blocks, accesses, kWidth=width, kUnroll=unroll)
+
+
+def _access(shape: Ints, strides: Ints, width: int, *, aligned: bool) -> str:
+    within_rows = shape[-1] % width == 0 or len(shape) == 1  # no pack crosses a row's end
+    if aligned and layout.same_strides(shape, strides, layout.dense_strides(shape, 1)):
+        return "kDense"
+    if not any(strides) or (strides[-1] == 0 and within_rows):
+        return "kRepeated"
+    if aligned and within_rows and strides[-1] == 1 and not any(s % width for s in strides[:-1]):
+        return "kRow"
+    return "kStrided"
+
+
+def _tiled(loop: _Loop) -> Launch | None:
+    inputs, last = len(loop.expression.inputs), len(loop.shape) - 1
+    fastest = [_fastest_axis(strides) for strides in loop.strides[:inputs]]
+    axis = next((axis for axis in fastest if axis not in (None, last)), None)
+    if axis is None or min(loop.shape[axis], loop.shape[last]) < _NARROWEST_TILED_AXIS:
+        return None
+    accesses = ["kTransposed" if fast == axis else "kStrided" for fast in fastest]
+    accesses += ["kStrided"] * (len(loop.arrays) - inputs)
+    staged = sum(
+        a[2].itemsize for a, fast in zip(loop.arrays, fastest, strict=False) if fast == axis
+    )
+    tile = next((n for n in (64, 32) if n * (n + 1) * staged <= _SHARED_NBYTES), None)
+    if tile is None:
+        return None
+    if math.prod(loop.shape) < _UNROLLED_FROM_SIZE:
+        tile = 32
+    order = [*(other for other in range(last) if other != axis), axis, last]
+    loop = _Loop(loop.expression, loop.arrays, *_reordered(loop.shape, loop.strides, order))
+    *batch, rows, columns = loop.shape
+    blocks = math.prod(batch) * blocks_for(rows, tile) * blocks_for(columns, tile)
+    return loop.launch("tiled", blocks, accesses, kTile=tile)
+
+
+def _fastest_axis(strides: Ints) -> int | None:
+    """None if the array is constant along the loop's last axis, and so costs little to read."""
+    if not strides[-1]:
+        return None
+    return min(
+        (a for a in reversed(range(len(strides))) if strides[a]), key=lambda a: abs(strides[a])
+    )
+
+
+def _reordered(shape: Ints, strides: list[Ints], order: list[int]) -> tuple[Ints, list[Ints]]:
+    return tuple(shape[a] for a in order), [tuple(array[a] for a in order) for array in strides]

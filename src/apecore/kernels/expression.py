@@ -1,0 +1,125 @@
+"""Fused scalar expressions, and their C++."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+DTYPES = frozenset(
+    ["bool", "float32", "float64"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+
+
+class Step(NamedTuple):
+    """`args` number the expression's values: first its inputs, then each step's result."""
+
+    operation: str
+    args: tuple[int, ...]
+    dtype: str
+    bits: int = 0  # a constant's. As floats, 0.0 would equal -0.0 and NaN would equal nothing.
+
+
+class Expression(NamedTuple):
+    """
+    >>> add = Expression(("int8", "float32"), (Step("add", (0, 1), "float32"),), (2,))
+    >>> statements(add).split("; ")[2]
+    'const float32 v2 = float32(float32(v0) + v1)'
+    """
+
+    inputs: tuple[str, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return (*self.inputs, *(step.dtype for step in self.steps))
+
+
+def constant(value: np.generic) -> Step:
+    return Step("constant", (), value.dtype.name, int.from_bytes(value.tobytes(), "little"))
+
+
+# Given the arguments' dtypes and the result's, the dtypes that the arguments are converted to.
+Promotion = Callable[[list[str], str], list[str]]
+
+
+def _to_result(args: list[str], result: str) -> list[str]:
+    return [result] * len(args)
+
+
+def _to_common(args: list[str], result: str) -> list[str]:
+    return [np.result_type(*args).name] * len(args)
+
+
+def _to_float(args: list[str], result: str) -> list[str]:
+    return [result if result.startswith("float") else "float64"] * len(args)
+
+
+def _condition_first(args: list[str], result: str) -> list[str]:
+    return ["bool", *_to_result(args[1:], result)]
+
+
+def _infix(symbol: str) -> Callable[..., str]:
+    return lambda *operands: f" {symbol} ".join(operands)
+
+
+def _call(function: str) -> Callable[..., str]:
+    return lambda *operands: f"{function}({', '.join(operands)})"
+
+
+_CUDA_FUNCTIONS = {
+    **{name: name for name in ("ceil", "floor", "rint", "round", "trunc", "sqrt")},
+    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
+    **{name: name for name in ("cos", "sin", "tan", "cosh", "sinh", "tanh")},
+    **{f"arc{name}": f"a{name}" for name in ("cos", "sin", "tan", "tan2", "cosh", "sinh", "tanh")},
+    **{name: name for name in ("erf", "erfc", "erfcx", "erfinv", "erfcinv")},
+    **{name: f"scalar::{name}" for name in ("digamma", "log1mexp", "sigmoid", "softplus")},
+    "gamma": "tgamma",
+    "gammaln": "lgamma",
+}
+_OWN_FUNCTIONS = {
+    **{name: name for name in ("clip", "floor_divide", "invert", "mod", "sign")},
+    **{name: name for name in ("maximum", "minimum")},
+    "abs": "absolute",
+    "pow": "power",
+}
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "neq": "!="}
+
+OPERATIONS: dict[str, tuple[Callable[..., str], Promotion]] = {
+    **{name: (_infix(symbol), _to_result) for name, symbol in _ARITHMETIC.items()},
+    **{name: (_infix(symbol), _to_common) for name, symbol in _COMPARISONS.items()},
+    **{name: (_call(function), _to_float) for name, function in _CUDA_FUNCTIONS.items()},
+    **{name: (_call(f"scalar::{own}"), _to_result) for name, own in _OWN_FUNCTIONS.items()},
+    "cast": ("{0}".format, _to_result),
+    "second": ("{1}".format, _to_result),
+    "neg": ("-{0}".format, _to_result),
+    "sqr": ("{0} * {0}".format, _to_result),
+    "divide": ("{0} / {1}".format, _to_float),
+    "reciprocal": ("1 / {0}".format, _to_float),
+    "isnan": ("{0} != {0}".format, _to_common),
+    "isinf": ("fabs(float64({0})) == infinity<float64>()".format, _to_common),
+    "switch": ("{0} ? {1} : {2}".format, _condition_first),
+}
+
+
+def statements(expression: Expression) -> str:
+    """C++ that reads `APE_IN(i)` and sets `APE_OUT(i)`, as `operands.cuh` describes."""
+    dtypes, count = expression.dtypes, len(expression.inputs)
+    values = [f"APE_IN({i})" for i in range(count)] + [_value(s, dtypes) for s in expression.steps]
+    lines = [f"const {dtypes[i]} v{i} = {value};" for i, value in enumerate(values)]
+    lines += [f"APE_OUT({count + i}) = v{number};" for i, number in enumerate(expression.outputs)]
+    return " ".join(lines)
+
+
+def _value(step: Step, dtypes: tuple[str, ...]) -> str:
+    if step.operation == "constant":
+        return f"from_bits<{step.dtype}>({step.bits:#x}ull)"
+    code, promote = OPERATIONS[step.operation]
+    wanted = promote([dtypes[arg] for arg in step.args], step.dtype)
+    operands = [
+        f"v{arg}" if dtypes[arg] == dtype else f"{dtype}(v{arg})"
+        for arg, dtype in zip(step.args, wanted, strict=True)
+    ]
+    return f"{step.dtype}({code(*operands)})"

@@ -1,0 +1,1 @@
+"""Matrix products through cuBLAS, and solves through cuSOLVER."""

@@ -1,0 +1,94 @@
+"""cuBLAS and cuSOLVER, set up for the current stream."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from apecore.arrays import DeviceArray, device_array, pointer_on
+from apecore.errors import ArgumentError, CudaError, OutOfMemoryError
+from apecore.libraries import library
+from apecore.streams import Stream
+
+PLAIN, TRANSPOSED = 0, 1  # cublasOperation_t
+
+_PREFIXES: dict[np.dtype, str] = {np.dtype("float32"): "s", np.dtype("float64"): "d"}
+_WORKSPACE_NBYTES = 32 << 20  # what cuBLAS's manual recommends for Hopper
+
+# cuBLAS takes its scalars by address.
+_ZERO_AND_ONE = {dtype: np.array([0, 1], dtype) for dtype in _PREFIXES}
+ZERO = {dtype: pair.ctypes.data for dtype, pair in _ZERO_AND_ONE.items()}
+ONE = {dtype: address + dtype.itemsize for dtype, address in ZERO.items()}
+
+
+class Handle:
+    """One library on one GPU, for one thread. It is left in its default math mode, so no TF32."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._bindings = name, library(name)
+        self._handle = self._checked(self._bindings.create)
+        self._stream: Stream | None = None
+        # With no workspace of its own, cuBLAS would allocate inside every CUDA graph.
+        self._workspace = device_array(_WORKSPACE_NBYTES, "u1") if name == "cuBLAS" else None
+
+    def call(self, routine: str, dtype: np.dtype, *args: int) -> Any:
+        """`call("gemm", float32, ...)` calls sgemm."""
+        return self._checked(
+            getattr(self._bindings, _PREFIXES[dtype] + routine), self._handle, *args
+        )
+
+    def use_on(self, stream: Stream) -> None:
+        if stream is not self._stream:
+            self._checked(self._bindings.set_stream, self._handle, stream.handle)
+            if self._workspace is not None:  # changing the stream forgets it
+                address = pointer_on(self._workspace, stream)
+                self._checked(
+                    self._bindings.set_workspace, self._handle, address, _WORKSPACE_NBYTES
+                )
+            self._stream = stream
+
+    def _checked(self, function: Any, *args: int) -> Any:
+        try:
+            return function(*args)
+        except OverflowError:
+            raise ArgumentError(f"an axis is too long for {self._name}'s 32-bit sizes") from None
+        except Exception as error:
+            kind = OutOfMemoryError if "ALLOC_FAILED" in str(error) else CudaError
+            raise kind(f"{self._name}'s {function.__name__} failed: {error}") from None
+
+
+class _Handles(threading.local):
+    def __init__(self) -> None:
+        self.open: dict[tuple[str, int], Handle] = {}
+
+
+_HANDLES = _Handles()
+
+
+def handle(name: str, stream: Stream) -> Handle:
+    key = name, stream.device
+    if key not in _HANDLES.open:
+        _HANDLES.open[key] = Handle(name)
+    _HANDLES.open[key].use_on(stream)
+    return _HANDLES.open[key]
+
+
+def common_dtype(*arrays: DeviceArray) -> np.dtype:
+    dtype = arrays[0].dtype
+    if dtype not in _PREFIXES or any(array.dtype != dtype for array in arrays):
+        given = " and ".join(str(array.dtype) for array in arrays)
+        raise ArgumentError(f"the arrays must be all float32 or all float64, not {given}")
+    return dtype
+
+
+def column_major(matrix: DeviceArray) -> tuple[int, int] | None:
+    """The operation and leading dimension under which cuBLAS reads the last two axes in place."""
+    rows, columns = matrix.shape[-2:]
+    down, across = (stride / matrix.dtype.itemsize for stride in matrix.strides[-2:])
+    for operation, (length, step), (count, leap) in (
+        (PLAIN, (rows, down), (columns, across)),
+        (TRANSPOSED, (columns, across), (rows, down)),
+    ):
+        if (length == 1 or step == 1) and (count == 1 or (leap >= length and leap.is_integer())):
+            return operation, max(length if count == 1 else int(leap), 1)
+    return None

@@ -1,0 +1,116 @@
+"""Device memory: kept in order across streams, and reused rather than freed."""
+
+import threading
+from collections import defaultdict
+
+from apecore.devices import check_context, use_device
+from apecore.errors import ArgumentError, OutOfMemoryError
+from apecore.native import cuda
+from apecore.streams import Event, Stream
+
+_SMALLEST_NBYTES = 512
+_SIZES_PER_DOUBLING_LOG2 = 3
+
+
+class Memory:
+    """Device memory, and the stream that last used it. `owner` keeps borrowed memory alive."""
+
+    __slots__ = ("device", "exported", "owner", "pointer", "stream", "writable")
+
+    def __init__(self, pointer: int, stream: Stream, owner: object = None) -> None:
+        self.pointer = pointer
+        self.device = stream.device
+        self.stream = stream
+        self.owner = owner
+        self.exported = False  # another library may be using it, on streams that ape can't see
+        self.writable = True
+
+    def use_on(self, stream: Stream) -> None:
+        """Call before queueing work, which then follows all earlier work on this memory."""
+        last = self.stream
+        if last is stream:
+            return
+        if stream.device != self.device:
+            raise ArgumentError(
+                f"this array is on GPU {self.device}, and the work is on GPU {stream.device}"
+            )
+        if last.handle != stream.handle:
+            with use_device(self.device):
+                if last._may_vanish:
+                    cuda.device_synchronize()
+                else:
+                    stream.wait(Event(timing=False).record(last))
+        self.stream = stream
+
+
+class Pool:
+    """Idle blocks, by device and size. Each is a whole cudaMalloc block, as IPC requires."""
+
+    def __init__(self) -> None:
+        self._idle: dict[tuple[int, int], list[tuple[int, Stream]]] = defaultdict(list)
+        self._lock = threading.RLock()  # the collector may give a block back at any moment
+
+    def take(self, nbytes: int, stream: Stream) -> "PooledMemory":
+        size = _block_size(nbytes)
+        with self._lock:
+            idle = self._idle[stream.device, size]
+            for index in range(len(idle) - 1, -1, -1):
+                if idle[index][1] is stream:
+                    return PooledMemory(self, size, *idle.pop(index))
+            # Another stream's block must be waited for, which a capture doesn't allow.
+            if idle and not cuda.stream_is_capturing(stream.handle):
+                return PooledMemory(self, size, *idle.pop())
+        return PooledMemory(self, size, self._allocate(nbytes, size, stream.device), stream)
+
+    def give_back(self, size: int, pointer: int, stream: Stream) -> None:
+        with self._lock:
+            self._idle[stream.device, size].append((pointer, stream))
+
+    def free_idle(self) -> int:
+        with self._lock:
+            idle, self._idle = self._idle, defaultdict(list)
+        for blocks in idle.values():
+            for pointer, _ in blocks:
+                cuda.device_free(pointer)
+        return sum(size * len(blocks) for (_, size), blocks in idle.items())
+
+    def _allocate(self, nbytes: int, size: int, device: int) -> int:
+        check_context()
+        with use_device(device):
+            for _attempt in range(2):
+                try:
+                    return cuda.device_allocate(min(size, 1 << 62))
+                except OutOfMemoryError:
+                    self.free_idle()
+            free, total = cuda.memory_info()
+        raise OutOfMemoryError(
+            f"GPU {device} is out of memory: {nbytes:,} bytes were asked for, and {free:,} of "
+            f"{total:,} are free after emptying ape's pool"
+        )
+
+
+class PooledMemory(Memory):
+    __slots__ = ("_pool", "_size")
+
+    def __init__(self, pool: Pool, size: int, pointer: int, stream: Stream) -> None:
+        Memory.__init__(self, pointer, stream)
+        self._pool, self._size = pool, size
+
+    def __del__(self) -> None:
+        stream = self.stream._unknown_sibling() if self.exported else self.stream
+        self._pool.give_back(self._size, self.pointer, stream)
+
+
+def _block_size(nbytes: int) -> int:
+    """Rounding up lets nearly equal sizes share blocks. A large block wastes at most 2 MiB."""
+    step = 1 << max(nbytes.bit_length() - 1 - _SIZES_PER_DOUBLING_LOG2, 0)
+    step = min(max(step, _SMALLEST_NBYTES), 2 << 20)
+    return -(-nbytes // step) * step
+
+
+POOL = Pool()
+
+
+def free_unused_memory() -> int:
+    """Return the pool's idle memory to the driver, for other libraries. Gives the bytes freed."""
+    return POOL.free_idle()

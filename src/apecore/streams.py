@@ -1,0 +1,139 @@
+"""Streams and events."""
+
+import threading
+import weakref
+from typing import Any, Self
+
+from apecore import faults
+from apecore.errors import UnsupportedTypeError
+from apecore.native import cuda, release
+
+LEGACY = 1  # the handle of CUDA's default stream, on whichever device is current
+
+
+class Stream:
+    """A queue of GPU work. Inside `with stream:`, ape's kernels and copies go to it.
+
+    A `blocking` stream is ordered with CUDA's default stream, as Numba's and CuPy's are.
+    """
+
+    handle: int
+    device: int
+    _may_vanish = False  # it is known by its handle alone, so its owner may destroy it
+    _owner: object = None
+
+    def __init__(self, *, blocking: bool = True) -> None:
+        self.device = cuda.get_device()
+        self.handle = cuda.stream_create(blocking)
+        weakref.finalize(self, release, cuda.stream_destroy, self.handle).atexit = False
+        _OURS[self.handle] = self
+
+    def synchronize(self) -> None:
+        """Wait for all the work queued so far."""
+        cuda.stream_synchronize(self.handle)
+        faults.raise_pending()
+
+    def wait(self, event: "Event") -> None:
+        """Make later work on this stream wait for the event. The host doesn't wait."""
+        cuda.stream_wait(self.handle, event.handle)
+
+    def _unknown_sibling(self) -> Self:
+        """Stands for any stream of this device. Only waiting for the device waits for it."""
+        sibling = object.__new__(type(self))
+        sibling.handle, sibling.device, sibling._may_vanish = -1, self.device, True
+        return sibling
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+    def __enter__(self) -> Self:
+        _THREAD.entered.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _THREAD.entered.pop()
+
+    def __repr__(self) -> str:
+        name = "default" if self.handle == LEGACY else hex(self.handle)
+        return f"<Stream {name} on GPU {self.device}>"
+
+
+class Event:
+    """A point in a stream, which the host or another stream can wait for."""
+
+    def __init__(self, *, timing: bool = True) -> None:
+        self.handle = cuda.event_create(timing)
+        weakref.finalize(self, release, cuda.event_destroy, self.handle).atexit = False
+
+    def record(self, stream: object = None) -> Self:
+        cuda.event_record(self.handle, as_stream(stream).handle)
+        return self
+
+    def query(self) -> bool:
+        """Whether the work before the event has finished."""
+        return cuda.event_is_done(self.handle)
+
+    def synchronize(self) -> None:
+        cuda.event_synchronize(self.handle)
+        faults.raise_pending()
+
+    def seconds_since(self, start: "Event") -> float:
+        """The device time from `start` to this event. Waits for both."""
+        start.synchronize()
+        self.synchronize()
+        return cuda.event_elapsed_seconds(start.handle, self.handle)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.entered: list[Stream] = []
+
+
+_THREAD = _Thread()
+_OURS: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
+_DEFAULTS: dict[int, Stream] = {}
+
+
+def current_stream() -> Stream:
+    """The stream of the innermost `with stream:` on the current GPU, or else its default stream."""
+    device = cuda.get_device()
+    for stream in reversed(_THREAD.entered):
+        if stream.device == device:
+            return stream
+    return _DEFAULTS.get(device) or default_stream()
+
+
+def default_stream() -> Stream:
+    device = cuda.get_device()
+    return _DEFAULTS.setdefault(device, _borrowed(LEGACY, owner=cuda))
+
+
+def as_stream(stream: Any) -> Stream:
+    """Takes None for the current stream, a handle, or any library's stream."""
+    if stream is None:
+        return current_stream()
+    if isinstance(stream, Stream):
+        return stream
+    handle = _handle_of(stream)
+    if handle in (0, LEGACY):
+        return default_stream()
+    return _OURS.get(handle) or _borrowed(handle, None if isinstance(stream, int) else stream)
+
+
+def _borrowed(handle: int, owner: object) -> Stream:
+    stream = Stream.__new__(Stream)
+    stream.handle, stream.device = handle, cuda.get_device()
+    stream._owner, stream._may_vanish = owner, owner is None
+    return stream
+
+
+def _handle_of(stream: Any) -> int:
+    if isinstance(stream, int) and not isinstance(stream, bool) and stream >= 0:
+        return stream
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    for attribute in ("cuda_stream", "ptr", "handle"):  # PyTorch; CuPy; Numba and PyCUDA
+        if hasattr(stream, attribute):
+            handle = getattr(stream, attribute)
+            return int(getattr(handle, "value", handle) or 0)
+    raise UnsupportedTypeError(f"{stream!r} is not a CUDA stream")

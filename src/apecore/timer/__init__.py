@@ -1,0 +1,1 @@
+"""Timing GPU and CPU code. docs/timing.md draws the method."""

@@ -1,0 +1,85 @@
+"""What else affects a GPU's times: its clocks, throttling and other processes. Read from NVML."""
+
+import contextlib
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from apecore.devices import current_device
+
+_DRIFT = 0.03
+# nvmlClocksEventReasons that slow a busy GPU.
+_THROTTLES = {
+    0x04: "its power cap",
+    0x08: "a hardware slowdown",
+    0x20: "its temperature",
+    0x40: "its temperature",
+    0x80: "a power brake",
+}
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """None stands for what NVML would not say."""
+
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    throttle_reasons: int | None = None
+    processes: int | None = None
+
+
+def sm_clock_mhz() -> int | None:
+    return _ask("nvmlDeviceGetClockInfo", 1)  # type: ignore[no-any-return]
+
+
+def read_conditions() -> Conditions:
+    running = _ask("nvmlDeviceGetComputeRunningProcesses")
+    return Conditions(
+        sm_clock_mhz(),
+        _ask("nvmlDeviceGetClockInfo", 2),
+        _ask("nvmlDeviceGetCurrentClocksThrottleReasons"),
+        # Counted, not matched to this process: in a container NVML's ids may be the host's.
+        None if running is None else len(running),
+    )
+
+
+def driver_version() -> str | None:
+    nvml, _ = _nvml(current_device().uuid)
+    return str(nvml.nvmlSystemGetDriverVersion()) if nvml else None
+
+
+def warnings_about(first_clock_mhz: int | None, now: Conditions) -> list[str]:
+    """
+    >>> warnings_about(1980, Conditions(1500, 2619, 0x4, 1))
+    ['the GPU was throttled by its power cap', 'the GPU clock moved from 1980 to 1500 MHz']
+    """
+    reasons = now.throttle_reasons or 0
+    causes = sorted({cause for bit, cause in _THROTTLES.items() if reasons & bit})
+    warnings = [f"the GPU was throttled by {' and '.join(causes)}"] if causes else []
+    if not (first_clock_mhz and now.sm_clock_mhz):
+        warnings.append("NVML gave no clocks, so throttling would have gone unnoticed")
+    elif abs(now.sm_clock_mhz / first_clock_mhz - 1) > _DRIFT:
+        warnings.append(f"the GPU clock moved from {first_clock_mhz} to {now.sm_clock_mhz} MHz")
+    if now.processes and now.processes > 1:
+        warnings.append("another process is using this GPU")
+    return warnings
+
+
+def _ask(question: str, *args: int) -> Any:
+    nvml, handle = _nvml(current_device().uuid)
+    if nvml:
+        with contextlib.suppress(nvml.NVMLError):
+            return getattr(nvml, question)(handle, *args)
+    return None
+
+
+@functools.cache
+def _nvml(uuid: str) -> tuple[Any, Any]:
+    import pynvml
+
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for name in (uuid, uuid.replace("GPU-", "MIG-")):
+            with contextlib.suppress(pynvml.NVMLError):
+                return pynvml, pynvml.nvmlDeviceGetHandleByUUID(name)
+    return None, None

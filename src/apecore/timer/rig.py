@@ -1,0 +1,123 @@
+"""One GPU's instruments, and the fixed costs of using them, which are measured on that GPU."""
+
+import functools
+import statistics
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from apecore.arrays import DeviceArray, device_array, pointer_on
+from apecore.devices import current_device
+from apecore.native import cuda
+from apecore.streams import LEGACY, Event, Stream
+from apecore.timer.gate import Gate
+from apecore.timer.graphs import CapturedCalls
+
+Work = Callable[[], object]
+
+PATIENT_SECONDS = 1.0  # for work that is known not to wait for the GPU
+
+_SPIN_CYCLES = 8000
+_SPINS_IN_A_ROW = 33
+_CALIBRATION_SAMPLES = 15
+_FLUSH_TIMES_L2 = 2
+
+
+class Reading(NamedTuple):
+    seconds: float
+    held: bool  # the gate lasted until the work was queued
+    lag_seconds: float = 0.0  # how much later the last of the device's streams finished
+
+
+class Rig:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        # Because it blocks, a launch on the default stream makes its capture fail, not go missing.
+        self.stream = Stream(blocking=True)
+        self._gate = Gate()
+        self._start, self._stop, self._all_done = Event(), Event(), Event()
+        self._event_overheads: dict[bool, float] = {}
+        # Loading a kernel waits for the GPU, so it mustn't first happen behind a gate.
+        self._spin(self.stream)
+        self.gated(lambda: None, self.stream)
+
+    def gated(
+        self, work: Work, stream: Stream, timeout: float = PATIENT_SECONDS, everywhere: bool = False
+    ) -> Reading:
+        """Time work between two events. `everywhere` also holds and watches every other stream."""
+        with self._gate.holding(stream, timeout):
+            self._queue(work, stream, everywhere)
+        seconds, lag_seconds = self._read(everywhere)
+        return Reading(seconds, not self._gate.timed_out, lag_seconds)
+
+    def ungated(self, work: Work, stream: Stream) -> float:
+        """The time until every stream has finished, with whatever gaps the host leaves."""
+        self._queue(work, stream, everywhere=True)
+        return sum(self._read(everywhere=True))
+
+    def flush_cache(self, stream: Stream) -> None:
+        cuda.launch_flush(pointer_on(self._zeros, stream), self._zeros.nbytes, stream.handle)
+
+    def idle_lag(self, stream: Stream) -> float:
+        """The lag with no work at all. It grows with the number of streams, so it isn't kept."""
+        return statistics.median(
+            self.gated(lambda: None, stream, everywhere=True).lag_seconds for _ in range(3)
+        )
+
+    def event_overhead(self, stream: Stream) -> float:
+        """What a gated pair of events adds to a kernel's time."""
+        is_default = stream.handle == LEGACY
+        if is_default not in self._event_overheads:
+            alone = self._typical(lambda: self._spin(stream), stream)
+            self._event_overheads[is_default] = alone - self._replayed_spins[0]
+        return self._event_overheads[is_default]
+
+    @property
+    def graph_overhead(self) -> float:
+        """What the events and the start of a graph add to the time of the work in it."""
+        return self._replayed_spins[1]
+
+    @functools.cached_property
+    def _replayed_spins(self) -> tuple[float, float]:
+        """The slope and intercept of a graph's time against its length."""
+        graphs = [
+            CapturedCalls(lambda: self._spin(self.stream), count, self.stream)
+            for count in (1, _SPINS_IN_A_ROW)
+        ]
+        for graph in graphs:
+            graph.replay()
+        one, many = (self._typical(graph.replay, self.stream) for graph in graphs)
+        each = (many - one) / (_SPINS_IN_A_ROW - 1)
+        return each, one - each
+
+    @functools.cached_property
+    def _zeros(self) -> DeviceArray:
+        zeros = device_array(_FLUSH_TIMES_L2 * current_device().l2_nbytes, "u1", stream=self.stream)
+        cuda.fill_zero(pointer_on(zeros, self.stream), zeros.nbytes, self.stream.handle)
+        return zeros
+
+    def _queue(self, work: Work, stream: Stream, everywhere: bool) -> None:
+        self._start.record(stream)
+        if everywhere:
+            cuda.context_wait(self._start.handle)
+        work()
+        self._stop.record(stream)
+        if everywhere:
+            cuda.context_record(self._all_done.handle)
+
+    def _read(self, everywhere: bool) -> tuple[float, float]:
+        seconds = self._stop.seconds_since(self._start)
+        return seconds, self._all_done.seconds_since(self._stop) if everywhere else 0.0
+
+    def _spin(self, stream: Stream) -> None:
+        cuda.launch_spin(_SPIN_CYCLES, stream.handle)
+
+    def _typical(self, work: Work, stream: Stream) -> float:
+        readings = (self.gated(work, stream) for _ in range(_CALIBRATION_SAMPLES))
+        return statistics.median(reading.seconds for reading in readings)
+
+
+@functools.cache
+def rig_for(device: int) -> Rig:
+    """`device` must be the current one."""
+    return Rig()

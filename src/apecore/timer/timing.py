@@ -1,0 +1,33 @@
+"""The result of a measurement."""
+
+import statistics
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """`samples` are seconds for one call, and `seconds` is their median.
+
+    `host_seconds` is how long the call keeps the host busy, which for GPU work is the time taken
+    to launch it. Read `warnings` before trusting the number.
+    """
+
+    seconds: float = field(init=False)
+    host_seconds: float
+    samples: tuple[float, ...] = field(repr=False)
+    method: str
+    warnings: tuple[str, ...] = ()
+    cache: str = "hot"
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seconds", statistics.median(self.samples))
+
+    @property
+    def spread_seconds(self) -> float:
+        """The interquartile range of the samples."""
+        if len(self.samples) < 2:
+            return 0.0
+        lower, _, upper = statistics.quantiles(self.samples, method="inclusive")
+        return max(upper - lower, 0.0)
