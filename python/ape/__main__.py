@@ -1,0 +1,3 @@
+from ape.cli.main import main
+
+main()

@@ -1,0 +1,44 @@
+"""The `ape` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+import ape
+from ape.cli.devices import devices
+from ape.cli.output import explained
+from ape.cli.profile import profile, show
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_COMMANDS: list[Callable[..., None]] = [devices, profile, show]
+for command in _COMMANDS:
+    app.command()(explained(command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(ape.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print ape's version.")
+    ] = False,
+) -> None:
+    """Measure what each node of an array graph costs on each CPU and GPU.
+
+    Exit status: 0 done, 1 a measurement failed, 2 bad input, 130 interrupted.
+    """
+
+
+def main() -> None:
+    app(prog_name="ape")

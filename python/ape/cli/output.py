@@ -1,0 +1,109 @@
+"""What every command shares: results to standard output, all else to standard error."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated, ParamSpec
+
+import typer
+
+from ape.errors import ApeError, WorkerError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from ape.timings.profiling import Progress
+
+P = ParamSpec("P")
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+
+_WIDTH_OFF_A_TERMINAL = 160
+
+
+def explained(command: Callable[P, None]) -> Callable[P, None]:
+    """Turn the errors that a user can cause into a message and an exit status."""
+
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            command(*args, **kwargs)
+        except ApeError as error:
+            complain(f"error: {error}")
+            raise typer.Exit(FAILED if isinstance(error, WorkerError) else BAD_INPUT) from None
+        except KeyboardInterrupt:
+            complain("interrupted")
+            raise typer.Exit(INTERRUPTED) from None
+
+    return run
+
+
+def complain(message: str) -> None:
+    from ape.report.text import printable
+
+    print(printable(message), file=sys.stderr)
+
+
+def print_json(data: object) -> None:
+    import msgspec
+
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(data), indent=1) + b"\n")
+
+
+def print_all(parts: Iterable["RenderableType"]) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    fits_itself = sys.stdout.isatty() or "COLUMNS" in os.environ
+    console = Console(width=None if fits_itself else _WIDTH_OFF_A_TERMINAL, highlight=False)
+    for part in parts:
+        console.print(part, soft_wrap=isinstance(part, Text))
+
+
+@contextlib.contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Send whatever users' code prints to standard error, where it can't corrupt the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextlib.contextmanager
+def progress_bars() -> Iterator["Progress"]:
+    from rich import progress
+    from rich.console import Console
+
+    from ape.report.text import printable
+
+    console = Console(stderr=True)
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[item]}", markup=False),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        refresh_per_second=4,  # drawing takes a core from the node being timed
+    )
+    tasks: dict[str, progress.TaskID] = {}
+
+    def update(stage: str, item: str, done: int, total: int) -> None:
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(printable(stage), item="")
+        bars.update(tasks[stage], completed=done, total=total, item=printable(item))
+
+    with bars:
+        yield update

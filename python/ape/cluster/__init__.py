@@ -1,0 +1,1 @@
+"""Machines, groups and links, as data."""

@@ -1,0 +1,1 @@
+"""Measured costs, and the files that hold them."""

@@ -1,0 +1,93 @@
+"""A graph's measured costs, as a scheduler asks for them."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Self, TypeVar
+
+from ape.costs import profile_file
+from ape.costs.links import Link, check_size
+from ape.costs.profile_file import ProfileRecord
+from ape.costs.records import Cost, MachineRecord, NodeRecord, ValueRecord
+from ape.errors import unknown
+from ape.files import PathLike, write_atomically
+from ape.graph.routes import Ends, Routes
+
+T = TypeVar("T")
+
+
+class Profile:
+    """What each node costs on each machine, and what each transfer costs.
+
+    Get one from `ape.profile` or `Profile.load`. `record` is the whole of the saved file.
+    """
+
+    def __init__(self, record: ProfileRecord) -> None:
+        self.record = record
+        self._nodes = {node.name: node for node in record.graph.nodes}
+        self._links = {(link.source, link.destination): link for link in record.links}
+        self._routes = Routes(self._links)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        return cls(profile_file.read(path))
+
+    def save(self, path: PathLike) -> None:
+        """Write the profile as JSON. If that fails, a file already there is left as it was."""
+        write_atomically(path, profile_file.encode(self.record))
+
+    @property
+    def nodes(self) -> list[str]:
+        """The nodes' names, in topological order."""
+        return list(self._nodes)
+
+    @property
+    def machines(self) -> list[str]:
+        return list(self.record.machines)
+
+    @property
+    def links(self) -> Mapping[Ends, Link]:
+        """The measured links, by `(source, destination)`."""
+        return MappingProxyType(self._links)
+
+    def node(self, name: str) -> NodeRecord:
+        """A node's op, and the names of the values that it reads and makes."""
+        return _look_up("node", name, self._nodes)
+
+    def value(self, name: str) -> ValueRecord:
+        """A value's dtype, shape and size."""
+        return _look_up("value", name, self.record.graph.values)
+
+    def machine(self, name: str) -> MachineRecord:
+        """A machine's type, hardware and library versions."""
+        return _look_up("machine", name, self.record.machines)
+
+    def cost(self, node: str, machine: str) -> Cost:
+        """The time, with host launch time, spread and method; or the reason that there is none."""
+        self.machine(machine)
+        signature = self.node(node).signature
+        return self.record.costs[machine][signature]
+
+    def compute_time(self, node: str, machine: str) -> float:
+        """A CPU's time or a GPU's device time; `math.inf` if the node can't run there."""
+        return self.cost(node, machine).seconds
+
+    def transfer_time(self, nbytes: float, source: str, destination: str) -> float:
+        """The time to move a value along its route; 0 within one machine."""
+        check_size(nbytes)
+        self.machine(source)
+        self.machine(destination)
+        route = self._routes.between(source, destination)
+        return sum((self._links[ends].seconds(nbytes) for ends in route), 0.0)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Profile) and self.record == other.record
+
+    def __repr__(self) -> str:
+        where = ", ".join(self.machines)
+        return f"<Profile of {self.record.graph.name}: {len(self._nodes)} nodes on {where}>"
+
+
+def _look_up(kind: str, name: str, records: Mapping[str, T]) -> T:
+    if name not in records:
+        raise unknown(kind, name, records)
+    return records[name]

@@ -1,0 +1,97 @@
+"""The profile's file format: versioned JSON that holds no code."""
+
+from typing import Literal
+
+import msgspec
+
+from ape.costs.links import Link
+from ape.costs.records import Cost, GraphRecord, MachineRecord, Record
+from ape.errors import InputError
+from ape.files import PathLike, read_text
+
+FORMAT = "ape-profile"
+VERSION = 1
+
+
+class ProfileRecord(Record, frozen=True, kw_only=True):
+    format: str
+    version: int
+    created: str  # ISO 8601, UTC
+    cpu_runner: Literal["numpy", "compiled"]
+    cache_mode: Literal["hot", "cold"]
+    notes: tuple[str, ...] = ()
+    graph: GraphRecord
+    machines: dict[str, MachineRecord]
+    costs: dict[str, dict[str, Cost]]  # by machine, then by signature
+    links: tuple[Link, ...]
+
+
+class _Header(msgspec.Struct):
+    format: object = None
+    version: object = None
+
+
+def encode(record: ProfileRecord) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+
+
+def read(path: PathLike) -> ProfileRecord:
+    text = read_text(path)
+    try:
+        _check_header(msgspec.json.decode(text, type=_Header))
+        record = msgspec.json.decode(text, type=ProfileRecord)
+        _check_graph(record.graph)
+        _check_machines(record)
+    except (msgspec.ValidationError, InputError) as error:
+        raise InputError(f"{path} can't be read as a profile: {error}") from None
+    except msgspec.DecodeError as error:
+        cause = "is truncated" if "truncated" in str(error) else f"is not valid JSON ({error})"
+        raise InputError(f"{path} {cause}; profile the graph again") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be a profile") from None
+    return record
+
+
+def _check_header(header: _Header) -> None:
+    if header.format != FORMAT:
+        raise InputError(f'it lacks "format": "{FORMAT}"')
+    if not isinstance(header.version, int) or header.version < 1:
+        raise InputError(f"its format version, {header.version!r}, is not a positive whole number")
+    if header.version > VERSION:
+        raise InputError(
+            f"a newer ape wrote it in format version {header.version}, "
+            f"and this one reads up to version {VERSION}; upgrade ape"
+        )
+
+
+def _check_graph(graph: GraphRecord) -> None:
+    made = {value for node in graph.nodes for value in node.outputs}
+    ready = graph.values.keys() - made
+    names = set()
+    for node in graph.nodes:
+        if node.name in names:
+            raise InputError(f"two nodes are named {node.name!r}")
+        names.add(node.name)
+        for value in node.inputs:
+            if value not in ready:
+                raise InputError(f"node {node.name!r} needs {value!r}, which nothing earlier makes")
+        for value in node.outputs:
+            if value in ready:
+                raise InputError(f"value {value!r} is made twice")
+            ready.add(value)
+    for value in (*graph.inputs, *graph.outputs):
+        if value not in ready:
+            raise InputError(f"the graph's input or output {value!r} is not among its values")
+
+
+def _check_machines(record: ProfileRecord) -> None:
+    hosts = [machine.host for machine in record.machines.values() if machine.type == "gpu"]
+    ends = [end for link in record.links for end in (link.source, link.destination)]
+    for name in (*hosts, *ends, *record.costs):
+        if name not in record.machines:
+            raise InputError(f"it refers to an unknown machine, {name!r}")
+    for machine in record.machines:
+        costs = record.costs.get(machine, {})
+        for node in record.graph.nodes:
+            if node.signature not in costs:
+                raise InputError(f"node {node.name!r} has no cost on {machine!r}")

@@ -1,0 +1,77 @@
+"""The records that a profile is made of. Times are seconds and sizes are bytes."""
+
+import math
+from typing import Annotated, Literal
+
+import msgspec
+
+Seconds = Annotated[float, msgspec.Meta(ge=0)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Fields that have their default value are left out of the file."""
+
+
+class Cost(Record, frozen=True, kw_only=True):
+    """What a node costs on a machine, or why there is no number.
+
+    `seconds` is a median: a CPU's time, or a GPU's device time. `host_seconds` is the time that a
+    GPU's host takes to launch the node. `spread_seconds` is the samples' interquartile range.
+    """
+
+    seconds: Seconds = math.inf
+    host_seconds: Seconds = 0.0
+    spread_seconds: Seconds = 0.0
+    samples: Count = 0
+    method: str = ""
+    warnings: tuple[str, ...] = ()
+    reason: str | None = None  # why `seconds` is infinite
+    failed: bool = False  # the node should have run here, and measuring it went wrong
+
+    def __post_init__(self) -> None:
+        if math.isinf(self.seconds) != (self.reason is not None):
+            raise ValueError("a cost needs either `seconds` or a `reason`")
+        if self.reason is not None:
+            # JSON has no infinity. msgspec leaves a field out only if it *is* the default.
+            msgspec.structs.force_setattr(self, "seconds", math.inf)
+
+
+class ValueRecord(Record, frozen=True):
+    dtype: str
+    shape: tuple[Count, ...]
+    nbytes: Count
+
+
+class NodeRecord(Record, frozen=True):
+    """Nodes that have the same `signature` share one measurement."""
+
+    name: str
+    op: str
+    signature: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    views: dict[str, str] = {}  # outputs that may share an input's memory, and that input
+    gpu_host_inputs: tuple[Count, ...] = ()  # positions that the GPU form reads from host memory
+    gpu_host_outputs: tuple[Count, ...] = ()  # and those that it leaves there
+
+
+class GraphRecord(Record, frozen=True, kw_only=True):
+    """A value has no entry in `values` only if a failure kept it from being computed."""
+
+    name: str
+    rewritten: bool
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    resident: tuple[str, ...] = ()
+    seeded: tuple[str, ...] = ()
+    updates: dict[str, str] = {}
+    values: dict[str, ValueRecord]
+    nodes: tuple[NodeRecord, ...]
+
+
+class MachineRecord(Record, frozen=True, kw_only=True):
+    type: Literal["cpu", "gpu"]
+    host: str | None = None
+    hardware: dict[str, str | int]
+    versions: dict[str, str]

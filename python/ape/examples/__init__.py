@@ -1,0 +1,1 @@
+"""Graph files that `ape.load_graph` knows by name."""

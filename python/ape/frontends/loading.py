@@ -1,0 +1,107 @@
+"""Graph files: Python that defines `inputs`, `outputs`, and `input_shapes` or `input_values`."""
+
+import contextlib
+import dataclasses
+import linecache
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from ape.errors import ApeError, InputError, MissingFileError, TooLargeError, summarise
+from ape.files import PathLike, read_bytes, read_text
+from ape.graph.graph import Graph
+
+_EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def example_names() -> list[str]:
+    return sorted(path.stem for path in _EXAMPLES.glob("[!_]*.py"))
+
+
+def load_graph(source: PathLike, *, rewrite: bool = True) -> Graph:
+    """The graph in a graph file, or the example of that name. This runs the file's code."""
+    path = _find(source)
+    with _siblings_importable(path):
+        namespace = _run(path)
+    missing = [name for name in ("inputs", "outputs") if name not in namespace]
+    if missing:
+        raise InputError(
+            f"{source} doesn't define {' or '.join(f'`{name}`' for name in missing)}. A graph file "
+            "defines `inputs`, `outputs`, and `input_shapes` or `input_values`"
+        )
+    from ape.frontends.theano.importing import from_theano
+
+    try:
+        graph = from_theano(
+            namespace["inputs"],
+            namespace["outputs"],
+            namespace.get("input_shapes"),
+            namespace.get("input_values"),
+            rewrite=rewrite,
+        )
+    except ApeError as error:
+        raise type(error)(f"{source}: {error}") from error.__cause__
+    return dataclasses.replace(graph, name=path.stem)
+
+
+def _find(source: PathLike) -> Path:
+    path = Path(source)
+    if not path.is_file() and str(source) in example_names():
+        return _EXAMPLES / f"{source}.py"
+    if not path.exists():
+        raise MissingFileError(
+            f"there is no graph file {source}, and no example of that name "
+            f"(the examples are {', '.join(example_names())})"
+        )
+    return path
+
+
+def _run(path: Path) -> dict[str, Any]:
+    raw = read_bytes(path)
+    # Python honours a UTF-8 mark and a coding line by itself, but not UTF-16.
+    source = read_text(path) if b"\0" in raw else raw
+    # No module has this name, so classes that the file defines are sent to workers whole.
+    namespace: dict[str, Any] = {"__name__": "__graph_file__", "__file__": str(path)}
+    try:
+        exec(compile(source, str(path), "exec", dont_inherit=True), namespace)
+    except (Exception, SystemExit) as error:
+        raise _explain(error, path) from error
+    return namespace
+
+
+def _explain(error: BaseException, path: Path) -> ApeError:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+    cause = summarise(error)
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        lines, cause = [error.lineno], f"{type(error).__name__}: {error.msg}"
+    message = f"{path}: {cause}"
+    if lines and lines[-1]:
+        linecache.checkcache(str(path))
+        code = linecache.getline(str(path), lines[-1]).strip()[:200]
+        message = f"{path}, line {lines[-1]}: {cause}\n    {code}".rstrip()
+    if isinstance(error, MemoryError):
+        return TooLargeError(f"too large for memory, in {message}")
+    return InputError(message)
+
+
+@contextlib.contextmanager
+def _siblings_importable(path: Path) -> Iterator[None]:
+    """As for a script. Workers may not see that folder, so those modules travel by value."""
+    folder = path.resolve().parent
+    before = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            sys.path.remove(str(folder))
+    for name in sys.modules.keys() - before:
+        top = folder / name.partition(".")[0]
+        file = Path(getattr(sys.modules[name], "__file__", None) or "/")
+        if file == top.with_suffix(".py") or file.is_relative_to(top):
+            cloudpickle.register_pickle_by_value(sys.modules[name])

@@ -1,0 +1,46 @@
+"""The `compiled` CPU runner: each node as a function of the library's own fast back end."""
+
+import importlib.metadata
+from collections.abc import Sequence
+from typing import Any
+
+from ape.errors import InputError
+from ape.frontends.theano import numpy_calls
+from ape.frontends.theano.library import Apply, Library, family, is_a, library_of
+from ape.graph.frontend import Call, Data
+
+
+def compiler(library: Library) -> str:
+    """What will compile the nodes. With no compiler, the library would quietly run Python."""
+    if is_a(_mode(library).linker, "NumbaLinker"):
+        return f"numba {importlib.metadata.version('numba')}"
+    if not library.module.config.cxx:
+        raise InputError(
+            f"--cpu compiled needs a C++ compiler, and {library.name}'s `cxx` flag names none"
+        )
+    return f"c++ {library.submodule('configdefaults').gcc_version_str}"
+
+
+def prepare(node: Apply) -> Call:
+    if family(node.op) == "AllocEmpty":
+        return numpy_calls.alloc_empty(node)
+    library = library_of(node)
+    variable = [i for i, arg in enumerate(node.inputs) if not is_a(arg, "Constant")]
+    views = getattr(node.op, "view_map", {})
+    # Without `borrow` a view would be copied. With it, other outputs' memory would be reused.
+    function = library.module.function(
+        [library.module.In(node.inputs[i], borrow=True, mutable=False) for i in variable],
+        [library.module.Out(output, borrow=i in views) for i, output in enumerate(node.outputs)],
+        mode=_mode(library).excluding("constant_folding"),
+        on_unused_input="ignore",
+    )
+    function.trust_input = True
+
+    def call(*args: Data) -> Sequence[Data]:
+        return function(*[args[i] for i in variable])  # type: ignore[no-any-return]
+
+    return call
+
+
+def _mode(library: Library) -> Any:
+    return library.submodule("compile.mode").get_mode("FAST_RUN")

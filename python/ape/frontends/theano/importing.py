@@ -1,0 +1,151 @@
+"""Making a `Graph` from PyTensor or Theano variables, or from a PyMC model."""
+
+import copy
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ape.errors import InputError, summarise
+from ape.frontends.theano.frontend import TheanoFrontend
+from ape.frontends.theano.library import Variable, is_a, library_of
+from ape.frontends.theano.rewriting import rewritten
+from ape.frontends.theano.samples import ByInput, find_input, sample_inputs
+from ape.frontends.theano.walking import copy_graph, leaves, list_of_nodes, node_of
+from ape.graph.dag import dag_of
+from ape.graph.graph import Graph
+from ape.graph.naming import Namer
+
+
+def from_theano(
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable] | Variable,
+    input_shapes: ByInput | None = None,
+    input_values: ByInput | None = None,
+    *,
+    rewrite: bool = True,
+    resident: Iterable[Variable | str] = (),
+) -> Graph:
+    """The graph that `pytensor.function(inputs, outputs)` would compute.
+
+    Each input needs a value or a shape, keyed by the variable or by its name. Values are better:
+    from a shape ape can only make seeded data. `resident` inputs stay where they are used between
+    calls, as constants and shared variables do. The variables given are not changed.
+    """
+    inputs, outputs = checked_ends(inputs, outputs)
+    shared, updates = _shared_state(inputs, outputs)
+    namer = Namer()
+    labels = {v: namer.plain(v.name or f"input_{i}") for i, v in enumerate(inputs, 1)}
+    samples, seeded = sample_inputs(labels, input_shapes, input_values)
+    labels |= {v: namer.plain(v.name or f"shared_{i}") for i, v in enumerate(shared, 1)}
+    samples |= {v: copy.deepcopy(v.get_value(borrow=True)) for v in shared}
+    keys = [resident] if isinstance(resident, str) or is_a(resident, "Variable") else resident
+    staying = [*(find_input(key, inputs, "resident") for key in keys), *shared]
+
+    given = [*inputs, *shared]
+    sources, results = _prepared(given, [*outputs, *updates.values()], rewrite)
+    twin = dict(zip(given, sources, strict=True))
+    nodes = list_of_nodes(sources, results)
+    constants = [v for v in leaves(nodes, results) if is_a(v, "Constant")]
+    return Graph(
+        dag=dag_of(map(node_of, nodes)),
+        inputs=tuple(sources[: len(inputs)]),
+        outputs=tuple(results[: len(outputs)]),
+        samples={twin[v]: samples[v] for v in given} | {v: v.data for v in constants},
+        labels={twin[v]: labels[v] for v in given}
+        | {v: namer.numbered("constant") for v in constants},
+        frontend=TheanoFrontend(library_of(outputs[0]).name),
+        resident=frozenset([*(twin[v] for v in staying), *constants]),
+        seeded=frozenset(twin[v] for v in seeded),
+        updates=dict(zip((twin[v] for v in updates), results[len(outputs) :], strict=True)),
+        rewritten=rewrite,
+    )
+
+
+def from_pymc(model: Any, *, rewrite: bool = True) -> Graph:
+    """A model's log-density and its gradient by each continuous variable, at the initial point."""
+    if not all(hasattr(model, name) for name in ("logp", "value_vars", "initial_point")):
+        raise InputError(f"from_pymc takes a pymc.Model, not a {type(model).__name__}")
+    from pymc.pytensorf import rewrite_pregrad
+
+    logp = model.logp()
+    # PyMC stabilises before it differentiates, and its gradients can be NaN otherwise.
+    gradient = library_of(logp).module.grad(
+        rewrite_pregrad(logp), list(model.continuous_value_vars), disconnected_inputs="ignore"
+    )
+    point = model.initial_point(random_seed=0)
+    values = {variable: point[variable.name] for variable in model.value_vars}
+    graph = from_theano(list(values), [logp, *gradient], input_values=values, rewrite=rewrite)
+    return dataclasses.replace(graph, name=model.name or "model")
+
+
+def checked_ends(inputs: Any, outputs: Any) -> tuple[list[Variable], list[Variable]]:
+    """A graph's inputs and outputs as lists of variables. A lone variable is a list of one."""
+    inputs, outputs = _variables(inputs, "inputs"), _variables(outputs, "outputs")
+    if not outputs:
+        raise InputError("`outputs` is empty, so there is nothing to compute")
+    if len({library_of(variable).name for variable in (*inputs, *outputs)}) > 1:
+        raise InputError("a graph can't mix Theano's variables with PyTensor's")
+    seen = set()
+    for variable in inputs:
+        if variable in seen:
+            raise InputError(f"`inputs` has {variable} twice")
+        if is_a(variable, "Constant") or is_a(variable, "SharedVariable"):
+            raise InputError(f"{variable} has its own value, so leave it out of `inputs`")
+        seen.add(variable)
+    return inputs, outputs
+
+
+def _variables(given: Any, argument: str) -> list[Variable]:
+    if is_a(given, "Variable"):
+        return [given]
+    if isinstance(given, dict):
+        given = given.values() if argument == "outputs" else given.keys()
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for item in items:
+        if not is_a(item, "Variable"):
+            raise InputError(
+                f"`{argument}` must hold PyTensor variables, not a {type(item).__name__}"
+            )
+    return items
+
+
+def _shared_state(
+    inputs: list[Variable], outputs: list[Variable]
+) -> tuple[list[Variable], dict[Variable, Variable]]:
+    """The shared variables in use, and the next value of those that advance by themselves."""
+    updates: dict[Variable, Variable] = {}
+    while True:
+        results = [*outputs, *updates.values()]
+        given = set(inputs)
+        free = [
+            variable
+            for variable in leaves(list_of_nodes(inputs, results), results)
+            if variable not in given and not is_a(variable, "Constant")
+        ]
+        for variable in free:
+            if not is_a(variable, "SharedVariable"):
+                raise InputError(f"the outputs need {variable}, which is not in `inputs`")
+        advancing = {
+            variable: variable.default_update
+            for variable in free
+            if getattr(variable, "default_update", None) is not None
+        }
+        if advancing.keys() <= updates.keys():
+            return free, updates
+        updates |= advancing  # these may use shared variables of their own
+
+
+def _prepared(
+    sources: list[Variable], results: list[Variable], rewrite: bool
+) -> tuple[list[Variable], list[Variable]]:
+    if not rewrite:
+        # An input that some node computes must be cut loose from that node.
+        computed = any(variable.owner for variable in sources)
+        return copy_graph(sources, results) if computed else (sources, results)
+    try:
+        return rewritten(sources, results)
+    except Exception as error:
+        raise InputError(
+            f"the graph could not be rewritten ({summarise(error)}); "
+            "--as-written, or rewrite=False, skips the rewrites"
+        ) from error

@@ -1,0 +1,66 @@
+"""Running the graph inside a Scan or an OpFromGraph with ape's calls for its nodes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ape.frontends.theano.library import Apply, Op, Variable, inner_graph, is_a, library_of
+from ape.frontends.theano.rewriting import rewritten
+from ape.frontends.theano.walking import applied, leaves, list_of_nodes, stand_in
+from ape.graph.frontend import Call, Data
+
+Prepare = Callable[[Apply], Call]
+
+
+def inlined(op: Op, prepare: Prepare) -> Call:
+    """One call for the whole of an op's inner graph."""
+    inputs, outputs = _body(op)
+    nodes = list_of_nodes(inputs, outputs)
+    steps = [(prepare(node), node.inputs, node.outputs) for node in nodes]
+    constants = {v: v.data for v in leaves(nodes, outputs) if is_a(v, "Constant")}
+
+    def call(*args: Data) -> Sequence[Data]:
+        data = constants | dict(zip(inputs, args, strict=True))
+        for step, reads, writes in steps:
+            data.update(zip(writes, step(*[data[variable] for variable in reads]), strict=True))
+        return [data[variable] for variable in outputs]
+
+    return call
+
+
+def scan_running(node: Apply, prepare: Prepare) -> Apply:
+    """The same Scan, with its own loop, around a body that is one prepared call."""
+    op, library = node.op, library_of(node)
+    if library.name == "theano":
+        return node
+    inputs = [stand_in(variable) for variable in op.inner_inputs]
+    body = applied(_body_op()(inlined(op, prepare)), inputs, op.inner_outputs)
+    linker = library.submodule("link.vm").VMLinker(use_cloop=False, c_thunks=False)
+    mode = library.submodule("compile.mode").Mode(linker, None)
+    scan = type(op)(inputs, list(body.outputs), op.info, mode=mode, name=op.name)
+    return scan.make_node(*node.inputs)  # which also readies the op
+
+
+def _body(op: Op) -> tuple[list[Variable], list[Variable]]:
+    """Rewritten, as the library itself would before running it."""
+    inner = inner_graph(op)
+    assert inner is not None
+    return rewritten(*inner)
+
+
+@functools.cache
+def _body_op() -> Callable[[Call], Op]:
+    from pytensor.graph.op import Op as Base
+
+    class Body(Base):  # type: ignore[misc]
+        def __init__(self, call: Call) -> None:
+            self._call = call
+
+        def perform(self, node: Apply, args: list[Data], cells: list[list[Any]]) -> None:
+            # Scan hands in views of its buffers, and may write to those before it reads these.
+            for cell, result in zip(cells, self._call(*args), strict=True):
+                is_view = getattr(result, "base", None) is not None
+                shared = is_view or any(result is arg for arg in args)
+                cell[0] = result.copy() if shared and hasattr(result, "shape") else result
+
+    return Body

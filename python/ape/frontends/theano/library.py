@@ -1,0 +1,90 @@
+"""The few things that ape needs from PyTensor or Theano, under one set of names."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+# The libraries' classes differ by version and by library, so they are not typed further.
+Variable = Any
+Apply = Any
+Op = Any
+
+_NAMES = ("pytensor", "theano")
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    module: Any
+    graph: Any  # the module with Apply, Constant and Variable
+    function_graph: Callable[..., Any]
+    query: Callable[..., Any]  # selects rewrites by their tags
+    change_flags: Callable[..., AbstractContextManager[Any]]
+
+    def submodule(self, name: str) -> Any:
+        return importlib.import_module(f"{self.name}.{name}")
+
+    def no_compiler(self) -> AbstractContextManager[Any]:
+        """Several Python implementations quietly compile C unless `cxx` is empty."""
+        return self.change_flags(cxx="")
+
+
+@functools.cache
+def library_named(name: str) -> Library:
+    module = importlib.import_module(name)
+    if name == "theano":
+        gof = module.gof
+        change_flags = module.configparser.change_flags
+        return Library(name, module, gof.graph, gof.FunctionGraph, gof.Query, change_flags)
+    graph = module.graph
+    query = graph.rewriting.db.RewriteDatabaseQuery
+    return Library(
+        name, module, graph.basic, graph.fg.FunctionGraph, query, module.config.change_flags
+    )
+
+
+def library_of(thing: object) -> Library:
+    """The library that a variable, node, type or op comes from."""
+    return library_named(next(filter(None, map(_library_name, type(thing).__mro__))))
+
+
+def is_a(thing: object, class_name: str) -> bool:
+    """`isinstance` for a class of either library, wherever that version keeps it."""
+    return class_name in _library_classes(type(thing))  # type: ignore[arg-type]
+
+
+def family(op: Op) -> str | None:
+    """The library's class that computes for `op`: CAReduce for a Sum.
+
+    It is None for a user's op, even one that overrides a library op and so only looks like it.
+    """
+    for cls in type(op).__mro__:
+        if {"perform", "make_thunk", "impl"} & vars(cls).keys():
+            return cls.__name__ if _library_name(cls) else None
+    return None
+
+
+def is_builtin(thing: object) -> bool:
+    return _library_name(type(thing)) is not None
+
+
+def inner_graph(op: Op) -> tuple[list[Variable], list[Variable]] | None:
+    """The inputs and outputs inside a Scan, OpFromGraph, Composite or ScalarLoop."""
+    for prefix in ("inner_", "local_", ""):
+        inputs, outputs = (getattr(op, prefix + end, None) for end in ("inputs", "outputs"))
+        if isinstance(inputs, list | tuple) and outputs and is_a(outputs[0], "Variable"):
+            return list(inputs), list(outputs)
+    return None
+
+
+@functools.cache
+def _library_classes(cls: type) -> frozenset[str]:
+    return frozenset(base.__name__ for base in cls.__mro__ if _library_name(base))
+
+
+def _library_name(cls: type) -> str | None:
+    package = cls.__module__.partition(".")[0]
+    return package if package in _NAMES else None

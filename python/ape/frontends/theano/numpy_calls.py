@@ -1,0 +1,122 @@
+"""The default CPU runner: NumPy, SciPy and the ops' own Python code. It compiles nothing."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ape.errors import InputError
+from ape.frontends.theano import inner_graphs, numpy_elemwise
+from ape.frontends.theano.library import Apply, Variable, family, is_a, library_of
+from ape.frontends.theano.scalar_graphs import broadcaster
+from ape.frontends.theano.walking import applied
+from ape.graph.frontend import Call, Data
+
+
+def prepare(node: Apply) -> Call:
+    with library_of(node).no_compiler():
+        return _CALLS.get(family(node.op), _thunk)(node)
+
+
+def _thunk(node: Apply) -> Call:
+    """The op's Python implementation."""
+    # A thunk has one cell for each variable, and the op may keep things on its node.
+    args = [arg.clone() if not is_a(arg, "Constant") else copy.copy(arg) for arg in node.inputs]
+    node = applied(node.op, args, node.outputs)
+    storage: dict[Variable, list[Data]] = {v: [None] for v in (*node.inputs, *node.outputs)}
+    computed = {variable: [variable.owner is None] for variable in storage}
+    thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
+    inputs, outputs = [storage[v] for v in node.inputs], [storage[v] for v in node.outputs]
+    destroyed = {i for positions in getattr(node.op, "destroy_map", {}).values() for i in positions}
+    tensors = [type(v.type).__name__ == "TensorType" for v in node.outputs]
+
+    def call(*args: Data) -> Sequence[Data]:
+        for cell, arg in zip(inputs, args, strict=True):
+            cell[0] = arg
+        for position in destroyed:
+            inputs[position][0] = copy.deepcopy(args[position])
+        try:
+            thunk()
+            return [
+                np.asarray(cell[0]) if is_tensor else cell[0]
+                for cell, is_tensor in zip(outputs, tensors, strict=True)
+            ]
+        except Exception as error:
+            if is_a(error, "MethodNotDefined") or "No Python implementation" in str(error):
+                raise InputError("it has no Python implementation; use --cpu compiled") from None
+            raise
+        finally:
+            for cell in (*inputs, *outputs):
+                cell[0] = None  # or the op would write its next result over this one
+
+    return call
+
+
+def _reduction(node: Apply) -> Call:
+    """The op's own code copies its input first, and loops in Python for some scalar ops."""
+    op, dtype = node.op, node.outputs[0].type.dtype
+    ufunc = numpy_elemwise.named_function(op.scalar_op)
+    if not isinstance(ufunc, np.ufunc):
+        return _thunk(node)
+    axes = None if op.axis is None else tuple(op.axis)
+    accumulator = getattr(op, "acc_dtype", None) or dtype
+    return lambda x: [np.asarray(ufunc.reduce(x, axis=axes, dtype=accumulator), dtype)]
+
+
+def _blockwise(node: Apply) -> Call:
+    op, batch_ndim = node.op, node.op.batch_ndim(node)
+    if batch_ndim and (op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None)):
+        return _thunk(node)
+    core = prepare(core_node(node))
+    if not batch_ndim:
+        return core
+    batch_shape = broadcaster(node.inputs, batch_ndim)
+    dtypes = [output.type.dtype for output in node.outputs]
+
+    def call(*args: Data) -> Sequence[Data]:
+        shape = batch_shape(*args)
+        if 0 in shape:
+            return _thunk(node)(*args)
+        stacks = [np.broadcast_to(arg, shape + arg.shape[batch_ndim:]) for arg in args]
+        results = [core(*(stack[(*i, ...)] for stack in stacks)) for i in np.ndindex(shape)]
+        return [
+            np.array(column, dtype).reshape(shape + column[0].shape)
+            for column, dtype in zip(zip(*results, strict=True), dtypes, strict=True)
+        ]
+
+    return call
+
+
+def core_node(node: Apply) -> Apply:
+    """What a Blockwise node does to one item of its batch."""
+    return node.op._create_dummy_core_node(node.inputs, propagate_unbatched_core_inputs=True)
+
+
+def if_else(node: Apply) -> Call:
+    """Both branches have been computed by now, so this only chooses."""
+    count = len(node.outputs)
+
+    def call(condition: Data, *branches: Data) -> Sequence[Data]:
+        return [
+            copy.deepcopy(data) for data in (branches[:count] if condition else branches[count:])
+        ]
+
+    return call
+
+
+def alloc_empty(node: Apply) -> Call:
+    """Leftover memory may hold NaN or denormals, which would change what later nodes cost."""
+    dtype = node.outputs[0].type.dtype
+    return lambda *shape: [np.zeros([int(length) for length in shape], dtype)]
+
+
+_CALLS: dict[str | None, Callable[[Apply], Call]] = {
+    "AllocEmpty": alloc_empty,
+    "Blockwise": _blockwise,
+    "CAReduce": _reduction,
+    "CAReduceDtype": _reduction,
+    "Elemwise": numpy_elemwise.prepare,
+    "IfElse": if_else,
+    "OpFromGraph": lambda node: inner_graphs.inlined(node.op, prepare),
+    "Scan": lambda node: _thunk(inner_graphs.scan_running(node, prepare)),
+}

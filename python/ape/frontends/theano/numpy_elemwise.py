@@ -1,0 +1,183 @@
+"""Elementwise nodes through ufuncs. PyTensor's own Python code for them is 3,000 times slower."""
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.special
+
+from ape.frontends.theano.library import Apply, family
+from ape.frontends.theano.scalar_graphs import (
+    ScalarGraph,
+    ScalarStep,
+    broadcaster,
+    flatten_body,
+    flatten_elemwise,
+    scalar_name,
+)
+from ape.graph.frontend import Call, Data
+
+
+def _log1mexp(x: Data) -> Data:
+    return np.where(x < np.log(0.5), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def _round_half_away(x: Data) -> Data:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+# Ops that name no NumPy or SciPy function themselves.
+_FUNCTIONS: dict[str | None, Callable[..., Data]] = {
+    "Cast": lambda x: x,
+    "Identity": lambda x: x,
+    "Second": lambda _, y: y,
+    "Clip": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    "Complex": lambda real, imag: real + 1j * imag,
+    "Log1mexp": _log1mexp,
+    "MulWithoutZeros": lambda x, y: np.where(x == 0, y, np.where(y == 0, x, x * y)),
+    "Reciprocal": np.reciprocal,
+    "RoundHalfAwayFromZero": _round_half_away,
+    "RoundHalfToEven": np.round,
+    "Sigmoid": scipy.special.expit,
+    "Softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    "TriGamma": lambda x: scipy.special.polygamma(1, x),
+}
+_MAY_RETURN_AN_ARGUMENT = {"Cast", "Identity", "Second", "Real", "Imag", "RoundHalfToEven"}
+_KEEP_ARGUMENT_TYPES = {"Cast", "Second", "Switch", "PolyGamma", "ScalarLoop", None}
+
+
+class _Instruction(NamedTuple):
+    function: Callable[..., Data]
+    args: tuple[int, ...]
+    results: tuple[tuple[int, np.dtype], ...]
+    last_uses: tuple[int, ...]
+    spare: int | None  # an argument whose memory can take the result
+
+
+def prepare(node: Apply) -> Call:
+    graph = flatten_elemwise(node)
+    shape_of = broadcaster(node.inputs, node.outputs[0].type.ndim)
+    evaluate = _evaluator(graph)
+    # Each output must be an array of its own, with the full shape.
+    own = _temporaries(graph)
+    fresh = [slot in own and graph.outputs.count(slot) == 1 for slot in graph.outputs]
+
+    def call(*args: Data) -> Sequence[Data]:
+        shape = shape_of(*args)
+        with np.errstate(all="ignore"):
+            results = evaluate(shape, args)
+        return [
+            np.asarray(result)
+            if is_fresh and result.shape == shape
+            else np.broadcast_to(result, shape).copy()
+            for result, is_fresh in zip(results, fresh, strict=True)
+        ]
+
+    return call
+
+
+def _evaluator(graph: ScalarGraph) -> Callable[[tuple[int, ...], Sequence[Data]], list[Data]]:
+    instructions = _instructions(graph)
+    blank = [graph.constants.get(slot) for slot in range(len(graph.dtypes))]
+
+    def evaluate(shape: tuple[int, ...], args: Sequence[Data]) -> list[Data]:
+        slots: list[Data] = [*args, *blank[len(args) :]]
+        for function, reads, writes, last_uses, spare in instructions:
+            operands = [slots[slot] for slot in reads]
+            if spare is not None and shape and slots[spare].shape == shape:
+                results = function(*operands, out=slots[spare])
+            else:
+                results = function(*operands)
+            if len(writes) == 1:
+                slots[writes[0][0]] = results.astype(writes[0][1], copy=False)
+            else:
+                for (slot, dtype), result in zip(writes, results, strict=True):
+                    slots[slot] = result.astype(dtype, copy=False)
+            for slot in last_uses:
+                slots[slot] = None
+        return [slots[slot] for slot in graph.outputs]
+
+    return evaluate
+
+
+def _temporaries(graph: ScalarGraph) -> set[int]:
+    """The slots whose memory no other slot shares."""
+    own = {slot for step in graph.steps for slot in step.results}
+    for step in graph.steps:
+        name = scalar_name(step.op)
+        lone_operand = len(step.args) == 1 and name in ("Add", "Mul")
+        if name in _MAY_RETURN_AN_ARGUMENT or lone_operand:
+            own -= {*step.args, *step.results}
+    return own
+
+
+def _instructions(graph: ScalarGraph) -> list[_Instruction]:
+    last_reader = {slot: index for index, step in enumerate(graph.steps) for slot in step.args}
+    own = _temporaries(graph)
+    instructions = []
+    for index, step in enumerate(graph.steps):
+        dtypes = [graph.dtypes[slot] for slot in step.args]
+        dtype = graph.dtypes[step.results[0]]
+        function = _function(step, dtypes, [graph.dtypes[slot] for slot in step.results])
+        dying = tuple({s for s in step.args if last_reader[s] == index and s not in graph.outputs})
+        in_place = isinstance(function, np.ufunc) and set(dtypes) == {dtype}
+        spare = next((slot for slot in dying if slot in own), None) if in_place else None
+        results = tuple((slot, np.dtype(graph.dtypes[slot])) for slot in step.results)
+        instructions.append(_Instruction(function, step.args, results, dying, spare))
+    return instructions
+
+
+def _function(step: ScalarStep, dtypes: list[str], results: list[str]) -> Callable[..., Data]:
+    name = scalar_name(step.op)
+    if family(step.op) == "ScalarLoop":
+        return _loop(step.op)
+    function = _FUNCTIONS.get(name) or named_function(step.op)
+    if function is None:
+        return np.vectorize(step.op.impl, otypes=results)
+    if isinstance(function, np.ufunc) and function.nin != len(dtypes):
+        function = _variadic(function)
+    # NumPy's exp(int8) is float16, and its bool + bool + int8 adds the first two as booleans.
+    narrower = [np.dtype(dtype).kind in "biu" and dtype != results[0] for dtype in dtypes]
+    if any(narrower) and results[0] != "bool" and name not in _KEEP_ARGUMENT_TYPES:
+        return _casting(function, results[0])
+    return function
+
+
+def named_function(op: Any) -> Callable[..., Data] | None:
+    """The NumPy or SciPy function that a scalar op names as its equal."""
+    if not getattr(op, "nfunc_spec", None):
+        return None
+    module, _, name = op.nfunc_spec[0].rpartition(".")
+    return getattr(importlib.import_module(module or "numpy"), name, None)
+
+
+def _variadic(ufunc: np.ufunc) -> Callable[..., Data]:
+    return lambda *operands: functools.reduce(ufunc, operands)
+
+
+def _casting(function: Callable[..., Data], dtype: str) -> Callable[..., Data]:
+    return lambda *operands: function(*(x.astype(dtype, copy=False) for x in operands))
+
+
+def _loop(op: Any) -> Callable[..., Data]:
+    """Every element steps together, and keeps its state once it has finished."""
+    body = _evaluator(flatten_body(op))
+    carried = len(op.outputs) - op.is_while
+
+    def loop(limit: Data, *operands: Data) -> Data:
+        state = [np.array(x) for x in operands[:carried]]
+        done = np.zeros(np.broadcast(limit, *operands[:1]).shape, bool)
+        count = 0
+        while (active := ~done & (count < limit)).any():
+            results = body((), [*state, *operands[carried:]])
+            state = [np.where(active, new, old) for new, old in zip(results, state, strict=False)]
+            if op.is_while:
+                done = np.where(active, results[-1], done).astype(bool)
+            count += 1
+        outputs = [*state, done] if op.is_while else state
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    return loop

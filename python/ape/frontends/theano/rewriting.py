@@ -1,0 +1,49 @@
+"""The library's own rewrites, less those that tie a graph to one back end or to in-place work."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from unittest import mock
+
+from ape.frontends.theano.library import Library, Variable, library_of
+from ape.frontends.theano.repeatable import repeatably
+from ape.frontends.theano.walking import copy_graph
+
+_EXCLUDED = ("inplace", "cxx_only", "BlasOpt")
+_MOST_FUSED_OPERANDS = 1024
+
+
+def rewritten(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> tuple[list[Variable], list[Variable]]:
+    """A rewritten copy. `inputs` must list every leaf that is not a constant."""
+    library = library_of(outputs[0])
+    with library.no_compiler(), _fusing_as_with_a_compiler(library), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if library.name == "pytensor" and library.module.__version__.startswith("2."):
+            return repeatably(_rewrite, inputs, outputs)
+        return _rewrite(inputs, outputs)
+
+
+def _rewrite(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> tuple[list[Variable], list[Variable]]:
+    library = library_of(outputs[0])
+    graph = library.function_graph(*copy_graph(inputs, outputs), clone=False)
+    query = library.query(include=["fast_run"], exclude=list(_EXCLUDED))
+    rewriter = library.submodule("compile.mode").optdb.query(query)
+    rewriter(graph)
+    return list(graph.inputs), list(graph.outputs)
+
+
+@contextlib.contextmanager
+def _fusing_as_with_a_compiler(library: Library) -> Iterator[None]:
+    """With no compiler PyTensor fuses at most 32 operands, a limit of its Python Elemwise only."""
+    if library.name == "theano":
+        yield
+        return
+    fusion = library.submodule("tensor.rewriting.elemwise")
+    with mock.patch.object(
+        fusion, "elemwise_max_operands_fct", lambda _: _MOST_FUSED_OPERANDS, create=True
+    ):
+        yield

@@ -1,0 +1,62 @@
+"""Walking and copying graphs of variables, without recursion and in a repeatable order."""
+
+from collections.abc import Iterable, Sequence
+
+from ape.frontends.theano.library import Apply, Op, Variable, is_a, library_of
+from ape.graph.dag import Node
+
+
+def list_of_nodes(inputs: Iterable[Variable], outputs: Sequence[Variable]) -> list[Apply]:
+    """The nodes between `inputs` and `outputs`, each after those that it needs."""
+    given = set(inputs)
+    order: dict[Apply, None] = {}
+    stack = [(variable, False) for variable in reversed(outputs)]
+    while stack:
+        variable, expanded = stack.pop()
+        node = variable.owner
+        if node is None or variable in given or node in order:
+            continue
+        if expanded:
+            order[node] = None
+        else:
+            stack.append((variable, True))
+            stack.extend((arg, False) for arg in reversed(node.inputs))
+    return list(order)
+
+
+def leaves(nodes: Sequence[Apply], outputs: Sequence[Variable]) -> list[Variable]:
+    """What the nodes and outputs use and no node makes, in order of first use."""
+    made = {variable for node in nodes for variable in node.outputs}
+    used = [*(arg for node in nodes for arg in node.inputs), *outputs]
+    return [variable for variable in dict.fromkeys(used) if variable not in made]
+
+
+def node_of(apply: Apply) -> Node:
+    return Node(apply.op, tuple(apply.inputs), tuple(apply.outputs))
+
+
+def stand_in(variable: Variable, *, named: bool = True) -> Variable:
+    """A new variable of the same type that belongs to no graph. A constant keeps its data."""
+    name = variable.name if named else None
+    if is_a(variable, "Constant"):
+        return type(variable)(variable.type, variable.data, name=name)
+    return variable.type.make_variable(name=name)
+
+
+def applied(op: Op, args: Sequence[Variable], like: Sequence[Variable]) -> Apply:
+    """A new node whose outputs have the types and names of `like`."""
+    return library_of(op).graph.Apply(op, list(args), [stand_in(output) for output in like])
+
+
+def copy_graph(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> tuple[list[Variable], list[Variable]]:
+    """A copy that shares no variable with the original, so that rewrites can't touch that."""
+    nodes = list_of_nodes(inputs, outputs)
+    copies = {variable: stand_in(variable) for variable in (*leaves(nodes, outputs), *inputs)}
+    for node in nodes:
+        op = node.op.clone() if is_a(node.op, "HasInnerGraph") else node.op
+        copy = applied(op, [copies[arg] for arg in node.inputs], node.outputs)
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            copies.setdefault(old, new)
+    return [copies[variable] for variable in inputs], [copies[variable] for variable in outputs]

@@ -1,0 +1,95 @@
+"""The one graph form: `{value: {"fn": op, "args": (value, ...)}}`.
+
+A job with several outputs has a tuple of values as its key. Values and ops are opaque here.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ape.errors import InputError
+
+Value = Any  # anything hashable but a tuple
+Key = Hashable
+Dag = dict[Key, dict[str, Any]]
+
+
+class Node(NamedTuple):
+    """One entry of a DAG, with its outputs spelled out."""
+
+    fn: Any
+    args: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @property
+    def key(self) -> Key:
+        return self.outputs[0] if len(self.outputs) == 1 else self.outputs
+
+
+def values_of(key: Key) -> tuple[Value, ...]:
+    """
+    >>> values_of("a"), values_of(("q", "r"))
+    (('a',), ('q', 'r'))
+    """
+    return key if isinstance(key, tuple) else (key,)
+
+
+def node_at(dag: Dag, key: Key) -> Node:
+    job = dag[key]
+    return Node(job["fn"], tuple(job["args"]), values_of(key))
+
+
+def nodes_of(dag: Dag) -> Iterator[Node]:
+    return (node_at(dag, key) for key in dag)
+
+
+def dag_of(nodes: Iterable[Node]) -> Dag:
+    return {node.key: {"fn": node.fn, "args": node.args} for node in nodes}
+
+
+def makers_of(dag: Dag) -> dict[Value, Key]:
+    """The key of the job that makes each value."""
+    makers: dict[Value, Key] = {}
+    for key, job in dag.items():
+        if not isinstance(job, Mapping) or "fn" not in job or "args" not in job:
+            raise InputError(f"the job for {key} must be a dict with 'fn' and 'args', not {job!r}")
+        if not isinstance(job["args"], tuple | list):
+            raise InputError(f"the args of {key} must be a tuple, not {job['args']!r}")
+        for value in values_of(key):
+            if value in makers:
+                raise InputError(f"{value} is made twice: by {makers[value]} and by {key}")
+            makers[value] = key
+    return makers
+
+
+def toposort(dag: Dag) -> list[Key]:
+    """The keys, each after those that it needs, and otherwise in the DAG's own order.
+
+    >>> toposort({"c": {"fn": "g", "args": ("b",)}, "b": {"fn": "f", "args": ("a",)}})
+    ['b', 'c']
+    """
+    makers = makers_of(dag)
+    done: dict[Key, None] = {}
+    path: dict[Key, Iterator[Value]] = {}  # the jobs being visited, with their unvisited args
+    for root in dag:
+        if root in done:
+            continue
+        path[root] = iter(dag[root]["args"])
+        stack = [root]
+        while stack:
+            for arg in path[stack[-1]]:
+                if arg in makers and (maker := makers[arg]) not in done:
+                    if maker in path:
+                        raise _cycle_error(stack[stack.index(maker) :])
+                    path[maker] = iter(dag[maker]["args"])
+                    stack.append(maker)
+                    break
+            else:
+                finished = stack.pop()
+                done[finished] = None
+                del path[finished]
+    return list(done)
+
+
+def _cycle_error(cycle: list[Key]) -> InputError:
+    shown = [*cycle, cycle[0]] if len(cycle) <= 10 else [*cycle[:9], "...", cycle[0]]
+    return InputError(f"the graph has a cycle: {' needs '.join(map(str, shown))}")

@@ -1,0 +1,84 @@
+"""A DAG with its inputs, outputs, names and sample data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ape.graph.dag import Dag, Key, Node, Value, node_at, toposort
+from ape.graph.frontend import Data, Frontend, Job
+from ape.graph.naming import Namer
+from ape.graph.program import Program, Task
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Graph:
+    """What ape profiles. Make one with `ape.load_graph`, `ape.from_theano` or `ape.from_pymc`.
+
+    `samples` has data for every value that no job makes: the inputs, constants and shared state.
+    `labels` proposes a name for each of those.
+    """
+
+    dag: Dag
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    samples: Mapping[Value, Data]
+    labels: Mapping[Value, str]
+    frontend: Frontend
+    resident: frozenset[Value] = frozenset()  # these stay where they are used between calls
+    seeded: frozenset[Value] = frozenset()  # inputs whose samples ape made from their shapes
+    updates: Mapping[Value, Value] = field(default_factory=dict)  # state, and its next value
+    rewritten: bool = False
+    name: str = "graph"
+
+    @property
+    def nodes(self) -> list[str]:
+        """The nodes' names, in topological order."""
+        return list(self.keys)
+
+    @property
+    def keys(self) -> Mapping[str, Key]:
+        """Each node's key in `dag`, by the node's name."""
+        return self._named[0]
+
+    @property
+    def names(self) -> Mapping[Value, str]:
+        """Each value's name. A node's only output has the node's name."""
+        return self._named[1]
+
+    @cached_property
+    def _jobs(self) -> dict[Key, tuple[Node, Job]]:
+        nodes = {key: node_at(self.dag, key) for key in toposort(self.dag)}
+        return {key: (node, self.frontend.job(node)) for key, node in nodes.items()}
+
+    @cached_property
+    def _named(self) -> tuple[dict[str, Key], dict[Value, str]]:
+        namer = Namer()
+        keys = {}
+        names = {value: namer.plain(label) for value, label in self.labels.items()}
+        for key, (node, job) in self._jobs.items():
+            name = namer.numbered(job.label)
+            keys[name] = key
+            for index, value in enumerate(node.outputs):
+                names[value] = namer.plain(f"{name}.{index}") if len(node.outputs) > 1 else name
+        return keys, names
+
+    @cached_property
+    def _program(self) -> Program:
+        def named(values: Iterable[Value]) -> tuple[str, ...]:
+            return tuple(self.names[value] for value in values)
+
+        tasks = []
+        for name, key in self.keys.items():
+            node, job = self._jobs[key]
+            tasks.append(Task(name, job, named(node.args), named(node.outputs)))
+        samples = {self.names[value]: data for value, data in self.samples.items()}
+        return Program(tuple(tasks), samples, frozenset(named(self.seeded)), self.frontend)
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.dag)} nodes, {len(self.inputs)} inputs, {len(self.outputs)} outputs"
+        return f"<Graph {self.name}: {counts}>"
+
+
+def program_of(graph: Graph) -> Program:
+    """The form of the graph that workers take."""
+    return graph._program

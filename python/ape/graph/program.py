@@ -1,0 +1,27 @@
+"""A graph as a flat list of jobs joined by names, which pickles at any depth."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ape.graph.frontend import Data, Frontend, Job
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    name: str
+    job: Job
+    args: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    tasks: tuple[Task, ...]  # in topological order
+    samples: Mapping[str, Data]
+    seeded: frozenset[str]
+    frontend: Frontend
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        packed = {name: self.frontend.pack(data) for name, data in self.samples.items()}
+        return Program, (self.tasks, packed, self.seeded, self.frontend)

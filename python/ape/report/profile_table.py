@@ -1,0 +1,117 @@
+"""A profile on the terminal: the costliest nodes first, then totals, links and caveats."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ape.costs.profile import Profile
+from ape.costs.records import Cost, MachineRecord
+from ape.report.link_table import link_table
+from ape.report.text import plain
+from ape.units import format_seconds, format_shape
+
+_SHAPES_SHOWN = 3
+_NODES_NAMED = 4
+
+
+def render_profile(profile: Profile, top: int | None = None) -> Iterator[RenderableType]:
+    """`top` limits the rows. The totals always cover every node."""
+    record = profile.record
+    form = "after rewrites" if record.graph.rewritten else "as written"
+    yield plain(
+        f"{record.graph.name}: {len(profile.nodes)} nodes {form}, {record.cpu_runner} CPU runner",
+        "bold",
+    )
+    for name, machine in record.machines.items():
+        yield plain(f"{name}: {_hardware(machine)}", "dim")
+    yield _node_table(profile, top)
+    if profile.links:
+        yield link_table(profile.links.values())
+    yield from map(plain, _caveats(profile))
+
+
+def _hardware(machine: MachineRecord) -> str:
+    threads = machine.hardware.get("threads")
+    return f"{machine.hardware.get('name', '')}" + (f", {threads} threads" if threads else "")
+
+
+def _node_table(profile: Profile, top: int | None) -> Table:
+    table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, collapse_padding=True)
+    table.add_column("node", "total", overflow="fold")
+    table.add_column("op", max_width=28, no_wrap=True)
+    table.add_column("shapes", overflow="fold")
+    for machine in profile.machines:
+        costs = [profile.cost(node, machine) for node in profile.nodes]
+        total = _total([cost.seconds for cost in costs])
+        table.add_column(plain(machine), total, justify="right", min_width=9)
+        if profile.machine(machine).type == "gpu":
+            launches = [cost.host_seconds if cost.reason is None else math.inf for cost in costs]
+            table.add_column("launch", _total(launches), justify="right", min_width=7)
+    nodes = sorted(profile.nodes, key=lambda node: -_weight(profile, node))
+    for node in nodes[:top]:
+        cells = [plain(node), plain(profile.node(node).op), plain(_shapes(profile, node))]
+        for machine in profile.machines:
+            cost = profile.cost(node, machine)
+            cells.append(_time(cost))
+            if profile.machine(machine).type == "gpu":
+                cells.append(Text("" if cost.reason else format_seconds(cost.host_seconds), "dim"))
+        table.add_row(*cells)
+    if top is not None and len(nodes) > top:
+        table.add_row(Text(f"{len(nodes) - top} more", "dim"))
+    return table
+
+
+def _weight(profile: Profile, node: str) -> float:
+    times = (profile.compute_time(node, machine) for machine in profile.machines)
+    return max(filter(math.isfinite, times), default=math.inf)
+
+
+def _time(cost: Cost) -> Text:
+    if cost.reason is not None:
+        return Text("failed", "red") if cost.failed else Text("none", "dim")
+    if cost.warnings:
+        return Text(f"~{format_seconds(cost.seconds)}", "yellow")
+    return Text(format_seconds(cost.seconds))
+
+
+def _total(times: list[float]) -> str:
+    """A sum that leaves nodes out says so, or it would pass for the whole graph's time."""
+    known = list(filter(math.isfinite, times))
+    total = format_seconds(sum(known))
+    return total if len(known) == len(times) else f"{total}\n{len(known)} of {len(times)}"
+
+
+def _shapes(profile: Profile, node: str) -> str:
+    def listed(names: tuple[str, ...]) -> str:
+        values = profile.record.graph.values
+        shapes = [format_shape(values[name].shape) if name in values else "?" for name in names]
+        more = [f"+{len(shapes) - _SHAPES_SHOWN}"] if len(shapes) > _SHAPES_SHOWN else []
+        return ", ".join(shapes[:_SHAPES_SHOWN] + more)
+
+    record = profile.node(node)
+    return f"{listed(record.inputs)} → {listed(record.outputs)}"
+
+
+def _caveats(profile: Profile) -> Iterator[str]:
+    for machine in profile.machines:
+        affected: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for node in profile.nodes:
+            cost = profile.cost(node, machine)
+            if cost.reason is not None:
+                affected["failed" if cost.failed else "none", cost.reason].append(node)
+            for warning in cost.warnings:
+                affected["~", warning].append(node)
+        for (mark, text), nodes in affected.items():
+            more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
+            yield f"{mark} on {machine} ({', '.join(nodes[:_NODES_NAMED])}{more}): {text}"
+    if seeded := profile.record.graph.seeded:
+        yield (
+            f"Seeded from shapes alone: {', '.join(seeded)}. "
+            "Give `input_values` if their contents decide how much work is done."
+        )
+    yield from profile.record.notes

@@ -1,0 +1,1 @@
+"""Processes that do the measuring, and the hardware that they find."""
