@@ -1,0 +1,42 @@
+"""Tests marked `gpu` need a real GPU. Those marked `device` can make do with `--stand-in`."""
+
+import os
+
+import numpy as np
+import pytest
+
+import apecore
+from tests.stand_in import device as stand_in
+
+pytest_plugins = ["pytester"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that would skip")
+    parser.addoption(
+        "--stand-in", action="store_true", help="run `device` tests on the CPU, if there is no GPU"
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["APE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _gpu_or_skip(request):
+    marks = {mark.name for mark in request.node.iter_markers()} & {"gpu", "device"}
+    if not marks or apecore.device_count():
+        yield
+    elif request.config.getoption("--require-gpu"):
+        pytest.fail(f"--require-gpu: {apecore.why_no_device()}", pytrace=False)
+    elif marks == {"device"} and request.config.getoption("--stand-in"):
+        with stand_in.installed():
+            yield
+    else:
+        pytest.skip(f"needs a GPU: {apecore.why_no_device()}")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

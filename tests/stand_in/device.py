@@ -1,0 +1,83 @@
+"""A GPU made of host memory, on which everything happens at once.
+
+It checks indexing, layouts and library calls where there is no GPU. It has no clock, so it can
+time nothing.
+"""
+
+import contextlib
+import ctypes
+import gc
+import itertools
+from unittest import mock
+
+import numpy as np
+
+from apecore import devices
+from apecore.errors import OutOfMemoryError
+from apecore.kernels import compiler
+from apecore.linalg import handles
+from apecore.native import cuda
+from tests.stand_in import kernels, linalg
+
+CAPACITY = 1 << 30
+blocks = {}
+state = {"device": 0}
+numbers = itertools.count(16)
+
+
+def allocate(nbytes):
+    if nbytes > CAPACITY:
+        raise OutOfMemoryError("out of memory")
+    block = np.full(nbytes + 256, 0xFF, np.uint8)  # NaN, so that unwritten elements show
+    pointer = block.ctypes.data + -block.ctypes.data % 256
+    blocks[pointer] = block
+    return pointer
+
+
+def nothing(*_):
+    return None
+
+
+FUNCTIONS = {
+    "device_count": lambda: 2,
+    "get_device": lambda: state["device"],
+    "set_device": lambda device: state.update(device=device),
+    "device_properties": lambda i: ("stand-in", bytes([i] * 16), (0, 0), 2, 1 << 20, CAPACITY),
+    "memory_info": lambda: (CAPACITY, CAPACITY),
+    "address_of": lambda array: array.ctypes.data,
+    "device_allocate": allocate,
+    "host_allocate": allocate,
+    "copy": lambda to, source, nbytes, *_: ctypes.memmove(to, source, nbytes),
+    "staged_copy": lambda to, source, nbytes, *_: ctypes.memmove(to, source, nbytes),
+    "fill_zero": lambda pointer, nbytes, _: ctypes.memset(pointer, 0, nbytes),
+    "stream_create": lambda _: next(numbers),
+    "event_create": lambda _: next(numbers),
+    "event_is_done": lambda _: True,
+    "load_kernel": kernels.load_kernel,
+    "launch": kernels.launch,
+    **dict.fromkeys(["device_free", "host_free"], blocks.pop),
+    **dict.fromkeys(["context_is_foreign", "device_of_pointer", "device_synchronize"], nothing),
+    **dict.fromkeys(["stream_destroy", "stream_synchronize", "stream_wait"], nothing),
+    **dict.fromkeys(["event_destroy", "event_record", "event_synchronize"], nothing),
+    **dict.fromkeys(["host_register", "host_unregister", "stream_is_capturing"], nothing),
+}
+
+
+def checked_source(source, capability, compile_for_gpu=compiler.cubin):
+    """Every kernel that runs here must compile for a real GPU too."""
+    compile_for_gpu(source, (9, 0))
+    return source
+
+
+@contextlib.contextmanager
+def installed():
+    with (
+        mock.patch.multiple(cuda, **FUNCTIONS),
+        mock.patch.object(compiler, "cubin", checked_source),
+        mock.patch.object(handles, "library", lambda _: linalg.Bindings()),
+    ):
+        try:
+            yield
+        finally:
+            gc.collect(0)
+            devices.describe_device.cache_clear()
