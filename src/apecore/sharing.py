@@ -10,7 +10,7 @@ from apecore.devices import check_context, use_device
 from apecore.errors import SharingError, UnsupportedTypeError
 from apecore.native import cuda
 from apecore.pool import Memory
-from apecore.streams import Event, Stream, as_stream, current_stream, default_stream
+from apecore.streams import Event, Stream, as_stream, current_stream, default_stream, is_entered
 
 DLPACK_CUDA = 2
 _DLPACK_ON_GPU = (DLPACK_CUDA, 13)  # device memory, managed memory
@@ -63,7 +63,7 @@ def array_interface(array: DeviceArray) -> dict[str, Any]:
     if memory.stream._may_vanish:
         with use_device(memory.device):
             memory.use_on(default_stream())
-    memory.exported = True
+    _note_export(memory)
     return {
         "version": 3,
         "data": (array.pointer if array.nbytes else 0, not memory.writable),
@@ -95,10 +95,16 @@ def to_dlpack(
             array = array.__deepcopy__(None)
         if stream != _NO_ORDERING:
             pointer_on(array, as_stream(stream or 0))
-    array._memory.exported = True
+    _note_export(array._memory)
     steps = tuple(stride // dtype.itemsize for stride in array.strides)
     kind = (_DLPACK_KINDS[dtype.kind], 8 * dtype.itemsize, 1)
     return cuda.dlpack_export(array, array.pointer, device, kind, array.shape, steps)
+
+
+def _note_export(memory: Memory) -> None:
+    """A consumer may use any stream, unless `with stream:` has said which one is in use."""
+    if not is_entered(memory.stream):
+        memory.exported = True
 
 
 class _BorrowedMemory(Memory):

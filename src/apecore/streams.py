@@ -103,6 +103,10 @@ def current_stream() -> Stream:
     return _DEFAULTS.get(device) or default_stream()
 
 
+def is_entered(stream: Stream) -> bool:
+    return stream in _THREAD.entered
+
+
 def default_stream() -> Stream:
     device = cuda.get_device()
     return _DEFAULTS.setdefault(device, _borrowed(LEGACY, owner=cuda))

@@ -33,7 +33,9 @@ def gemm(t, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
     matrix(t, c, m, n, ldc)[:] = operand(t, ta, a, m, k, lda) @ operand(t, tb, b, k, n, ldb)
 
 
-def gemm_strided_batched(t, ta, tb, m, n, k, alpha, a, lda, sa, b, ldb, sb, beta, c, ldc, sc, count):
+def gemm_strided_batched(
+    t, ta, tb, m, n, k, alpha, a, lda, sa, b, ldb, sb, beta, c, ldc, sc, count
+):
     for i in range(0, count * np.dtype(t).itemsize, np.dtype(t).itemsize):
         gemm(t, ta, tb, m, n, k, alpha, a + i * sa, lda, b + i * sb, ldb, beta, c + i * sc, ldc)
 

@@ -43,9 +43,18 @@ def read_conditions() -> Conditions:
     )
 
 
-def driver_version() -> str | None:
-    nvml, _ = _nvml(current_device().uuid)
-    return str(nvml.nvmlSystemGetDriverVersion()) if nvml else None
+def installed_gpus() -> list[dict[str, str]]:
+    """Each GPU's name, UUID and driver. This doesn't start CUDA, so the process may still fork."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        name, uuid = pynvml.nvmlDeviceGetName, pynvml.nvmlDeviceGetUUID
+        return [{"name": name(gpu), "uuid": uuid(gpu), "driver": driver} for gpu in handles]
+    except pynvml.NVMLError:
+        return []
 
 
 def warnings_about(first_clock_mhz: int | None, now: Conditions) -> list[str]:

@@ -1,6 +1,5 @@
 """Timing GPU work by the most exact method that the work allows."""
 
-import contextlib
 import math
 from collections.abc import Callable
 
@@ -51,7 +50,7 @@ def measure_gpu(
                 timing, notes = measurement.by_replay(Subject(fn, None), stream or rig.stream)
             if timing:
                 return timing
-        with current_everywhere(stream) if stream else contextlib.nullcontext():
+        with current_everywhere(stream) if stream else current_stream():
             return measurement.by_events(fn, setup, stream or current_stream(), notes)
 
 

@@ -1,0 +1,175 @@
+"""apecore.measure beside Triton's timers, with CUPTI's record of each kernel as the truth.
+
+python benchmarks/timer.py        # needs PyTorch, Triton and CuPy
+"""
+
+import statistics
+import time
+
+import cupy
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from scoreboard import Scoreboard
+from triton.testing import do_bench, do_bench_cudagraph
+
+import apecore
+from apecore.kernels.elementwise import Elementwise
+from apecore.kernels.expression import Expression, Step
+from apecore.timer.rig import rig_for
+
+REPEATS, CUPTI_LAUNCHES = 5, 40
+
+
+@triton.jit
+def double(source, target):
+    offsets = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(target + offsets, 2 * tl.load(source + offsets))
+
+
+def spin(cycles):
+    return lambda: torch.cuda._sleep(cycles)  # PyTorch's spin, not the one that calibrates ape
+
+
+def add(size):
+    a, b, out = torch.randn(3, size, device="cuda")
+    return lambda: torch.add(a, b, out=out)
+
+
+def row_sums(rows):
+    a = torch.randn(rows, 1024, device="cuda")
+    return lambda: a.sum(1)
+
+
+def gemm(size):
+    a, b = torch.randn(2, size, size, device="cuda", dtype=torch.float64)
+    return lambda: a @ b
+
+
+def triton_double(size):
+    source, target = torch.randn(2, size, device="cuda")
+    return lambda: double[(size // 1024,)](source, target)
+
+
+def cupy_sine(size):
+    a = cupy.linspace(0, 1, size)
+    return lambda: cupy.sin(a)
+
+
+def own_add(size):
+    kernel = Elementwise(Expression(("float32",) * 2, (Step("add", (0, 1), "float32"),), (2,)))
+    a, b = (apecore.to_device(np.random.default_rng(n).random(size, "f4")) for n in range(2))
+    return lambda: kernel(a, b)
+
+
+def kernels():
+    """Each launches one kernel. Triton's graph timer can only capture those on PyTorch's stream."""
+    cycles = (1_000, 4_000, 20_000, 200_000, 2_000_000)
+    return {
+        **{f"spin {count:,} cycles": (spin(count), True) for count in cycles},
+        **{f"add 2^{power}": (add(2**power), True) for power in (14, 20, 24, 27)},
+        **{f"sum {rows}×1024": (row_sums(rows), True) for rows in (256, 65536)},
+        **{f"GEMM {size}": (gemm(size), True) for size in (256, 1024, 2048)},
+        "Triton 2^20": (triton_double(2**20), True),
+        "CuPy sin 2^20": (cupy_sine(2**20), False),
+        "ape add 2^20": (own_add(2**20), False),
+    }
+
+
+def cupti_seconds(fn, cold):
+    """The median record over launches that follow each other, as they do under every timer here."""
+    rig, stream = rig_for(0), apecore.current_stream()
+
+    def launches():
+        for _ in range(CUPTI_LAUNCHES):
+            if cold:
+                rig.flush_cache(stream)
+            fn()
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        fn()
+        rig.flush_cache(stream)
+        apecore.synchronize()
+        rig.gated(launches, stream)
+    records = [
+        event
+        for event in profile.profiler.kineto_results.events()
+        if event.device_type() == torch.autograd.DeviceType.CUDA and "ape::" not in event.name()
+    ]
+    assert len(records) == CUPTI_LAUNCHES + 1, {event.name() for event in records}
+    return statistics.median(event.duration_ns() for event in records) * 1e-9
+
+
+def walled(timer):
+    start = time.perf_counter()
+    return timer(), time.perf_counter() - start
+
+
+def ape_answers(fn, **options):
+    """Five independent answers, and the median wall time of one."""
+    runs = [walled(lambda: apecore.measure(fn, **options)) for _ in range(REPEATS)]
+    return [timing for timing, _ in runs], statistics.median(wall for _, wall in runs)
+
+
+def read_timers(fn, capturable_by_triton):
+    readings = {
+        "replay": ape_answers(fn),
+        "events": ape_answers(fn, stream=0),
+        "cold": ape_answers(fn, cache="cold"),
+        "do_bench": walled(lambda: do_bench(fn, return_mode="median") * 1e-3),
+    }
+    if capturable_by_triton:
+        readings["cudagraph"] = walled(lambda: do_bench_cudagraph(fn, return_mode="median") * 1e-3)
+    return readings
+
+
+def micro(seconds):
+    return f"{seconds * 1e6:.2f}"
+
+
+def main():
+    board, cases = Scoreboard(), kernels()
+    _, first_wall = walled(lambda: apecore.measure(spin(1000)))
+    do_bench(spin(1000)), do_bench_cudagraph(spin(1000))  # every timer's one-off costs are left out
+    # Once attached, CUPTI slows launches for good, so it goes last.
+    readings = {name: read_timers(*case) for name, case in cases.items()}
+    board.table(
+        *("kernel (µs)", "CUPTI", "ape", "ape, by events", "do_bench_cudagraph"),
+        *("CUPTI, cold", "ape, cold", "do_bench (cold)", "range of 5", "ape's wall ms"),
+    )
+    for name, (fn, _) in cases.items():
+        hot, cold, row = cupti_seconds(fn, False), cupti_seconds(fn, True), readings[name]
+        medians = {}
+        for mode, truth, floor, share in (
+            ("replay", hot, 0.2e-6, 0.005),
+            ("events", hot, 0.7e-6, 0.01),
+            ("cold", cold, 0.7e-6, 0.01),
+        ):
+            answers = [timing.seconds for timing in row[mode][0]]
+            medians[mode] = median = statistics.median(answers)
+            miss, span = abs(median - truth), max(answers) - min(answers)
+            board.check(f"{name}, {mode}: {micro(miss)} µs off", miss <= max(floor, share * truth))
+            if mode == "replay":
+                spread = span
+                board.check(
+                    f"{name}: answers span {micro(span)} µs", span <= max(1e-7, median / 100)
+                )
+                board.check(f"{name} was not replayed", row[mode][0][0].method == "graph replay")
+        graph = micro(row["cudagraph"][0]) if "cudagraph" in row else ""
+        board.row(
+            *(name, micro(hot), micro(medians["replay"]), micro(medians["events"]), graph),
+            *(micro(cold), micro(medians["cold"]), micro(row["do_bench"][0]), micro(spread)),
+            f"{row['replay'][1] * 1e3:.1f}",
+        )
+    print(f"\nape's first call, which calibrates, took {first_wall * 1e3:.0f} ms.")
+    for peer in ("do_bench", "cudagraph"):
+        ratios = [row[peer][1] / row["replay"][1] for row in readings.values() if peer in row]
+        ratio = statistics.geometric_mean(ratios)
+        print(f"ape answers {ratio:.1f} times as quickly as {peer} (geometric mean).")
+        board.check(f"5 times as quick as {peer}", ratio >= 5)
+    board.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""Device times as ordinary pytest-benchmark results.
+
+pytest loads this in every project that has ape installed, so it imports nothing heavy until used.
+"""
+
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pytest
+
+if TYPE_CHECKING:
+    from apecore import Timing
+
+T = TypeVar("T")
+
+
+class DoubtfulTimingWarning(UserWarning):
+    """The timer fell back, or saw noise, throttling or another process."""
+
+
+class _Clock:
+    """pytest-benchmark takes no samples from outside, but it does take a clock. ape sets this."""
+
+    __name__ = "ape_device_time"
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def __call__(self) -> float:
+        reading, self.seconds = self.seconds, 0.0  # each round starts from 0, and so stays exact
+        return reading
+
+
+_CLOCK = pytest.StashKey[_Clock]()
+
+
+class DeviceBenchmark:
+    """What the `device_benchmark` fixture gives."""
+
+    def __init__(self, benchmark: Any, clock: _Clock) -> None:
+        self._benchmark, self._clock = benchmark, clock
+
+    def __call__(self, fn: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Record the device time of `fn(*args, **kwargs)`, and give the result of one more call."""
+        call = functools.partial(fn, *args, **kwargs)
+        self.measure(call)
+        return call()
+
+    def measure(self, fn: Callable[[], object], **options: Any) -> "Timing | None":
+        """The same, with `apecore.measure`'s options. None if benchmarks are disabled."""
+        import apecore
+
+        if self._benchmark.disabled:
+            self._benchmark.pedantic(fn, setup=_discarding(options.get("setup")))
+            return None
+        timing = apecore.measure(fn, **options)
+        if not timing.seconds:
+            pytest.fail(
+                'no GPU work was launched; to time CPU code, use .measure(fn, device="cpu")'
+            )
+        self.record(timing)
+        return timing
+
+    def record(self, timing: "Timing") -> None:
+        for text in timing.warnings:
+            warnings.warn(text, DoubtfulTimingWarning, stacklevel=3)
+        facts = ("method", "cache", "host_seconds", "sm_clock_mhz", "warnings")
+        self._benchmark.extra_info.update({name: getattr(timing, name) for name in facts})
+        samples = iter(timing.samples)
+
+        def replay() -> None:
+            self._clock.seconds = next(samples, timing.seconds)
+
+        self._benchmark.pedantic(replay, rounds=len(timing.samples))
+
+
+@pytest.fixture
+def device_benchmark(request: pytest.FixtureRequest, benchmark: Any) -> DeviceBenchmark:
+    """`device_benchmark(fn, *args)` records the time that `fn`'s work takes on the GPU."""
+    if _CLOCK not in request.node.stash:
+        pytest.fail("name device_benchmark among the test's arguments; getfixturevalue is too late")
+    return DeviceBenchmark(benchmark, request.node.stash[_CLOCK])
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if "device_benchmark" in getattr(item, "fixturenames", ()):
+            clock = item.stash[_CLOCK] = _Clock()
+            # Only the closest marker is read, so the user's options are carried into this one.
+            users = item.get_closest_marker("benchmark")
+            options = {**(users.kwargs if users else {}), "timer": clock}
+            item.add_marker(pytest.mark.benchmark(**options), append=False)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_benchmark_update_machine_info(machine_info: dict[str, Any]) -> None:
+    """Clocks are left out: they would make every run look like another machine."""
+    from apecore.timer.conditions import installed_gpus
+
+    if gpus := installed_gpus():
+        machine_info["gpus"] = gpus
+        machine_info["cuda_visible_devices"] = os.environ.get("CUDA_VISIBLE_DEVICES")
+
+
+def _discarding(setup: Callable[[], object] | None) -> Callable[[], None]:
+    """pytest-benchmark would take a setup's result for arguments."""
+
+    def run() -> None:
+        if setup:
+            setup()
+
+    return run

@@ -1,0 +1,55 @@
+import itertools
+import statistics
+
+import numpy as np
+
+from apecore.timer.stopping import Rule, collect, uncertainty
+
+
+def run(readings, **changes):
+    """Each reading takes one second of a made-up clock."""
+    rule = {"tolerance": 0.01, "resolution_seconds": 0, "min_samples": 3, "max_seconds": 1000}
+    readings, taken = iter(readings), []
+
+    def sample():
+        taken.append(next(readings))
+        return taken[-1]
+
+    return collect(sample, Rule(**rule | changes), clock=lambda: len(taken))
+
+
+def test_steady_readings_stop_early():
+    assert run(itertools.repeat(5.0)) == ((5.0,) * 7, [])
+
+
+def test_readings_that_are_still_falling_are_left_out():
+    samples, warnings = run(itertools.chain(np.geomspace(100, 1, 30), itertools.repeat(1.0)))
+    assert set(samples) == {1.0}
+    assert not warnings
+
+
+def test_noise_is_sampled_until_the_median_is_known(rng):
+    samples, warnings = run(rng.normal(10, 0.5, 5000))
+    assert 30 < len(samples) < 900
+    assert abs(statistics.median(samples) - 10) < 0.2
+    assert not warnings
+
+
+def test_the_cap_ends_it_with_a_warning(rng):
+    samples, warnings = run(rng.lognormal(0, 1, 5000), max_seconds=40)
+    assert len(samples) < 40
+    assert warnings[0].startswith("noisy")
+
+
+def test_the_least_number_of_samples_outranks_the_cap():
+    assert len(run(itertools.repeat(1.0), min_samples=50, max_seconds=1)[0]) == 50
+
+
+def test_a_drift_is_flagged():
+    assert "drifted" in run(np.linspace(1, 1.3, 1001), min_samples=900)[1][0]
+
+
+def test_the_interval_covers_the_true_median(rng):
+    trials = rng.exponential(size=(2000, 15))
+    covered = [abs(np.median(row) - np.log(2)) <= uncertainty(row.tolist()) for row in trials]
+    assert np.mean(covered) >= 0.95
