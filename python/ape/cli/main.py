@@ -1,5 +1,6 @@
 """The `ape` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import signal
 from collections.abc import Callable
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 import ape
 from ape.cli.devices import devices
+from ape.cli.links import links
 from ape.cli.output import explained
 from ape.cli.profile import profile, show
 
@@ -17,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [devices, profile, show]
+_COMMANDS: list[Callable[..., None]] = [devices, profile, links, show]
 for command in _COMMANDS:
     app.command()(explained(command))
 
@@ -41,4 +43,5 @@ def _options(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # end the workers, and say where
     app(prog_name="ape")

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, ParamSpec
 
 import typer
@@ -14,7 +14,7 @@ from ape.errors import ApeError, WorkerError
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from ape.timings.profiling import Progress
+    from ape.timings.turns import Progress
 
 P = ParamSpec("P")
 
@@ -23,6 +23,7 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 _WIDTH_OFF_A_TERMINAL = 160
+_FAILURES_SHOWN = 5
 
 
 def explained(command: Callable[P, None]) -> Callable[P, None]:
@@ -35,11 +36,33 @@ def explained(command: Callable[P, None]) -> Callable[P, None]:
         except ApeError as error:
             complain(f"error: {error}")
             raise typer.Exit(FAILED if isinstance(error, WorkerError) else BAD_INPUT) from None
-        except KeyboardInterrupt:
-            complain("interrupted")
+        except KeyboardInterrupt as interrupt:
+            complain(" ".join(["interrupted", *getattr(interrupt, "__notes__", ())]).strip())
             raise typer.Exit(INTERRUPTED) from None
 
     return run
+
+
+def once_for_the_job(command: Callable[P, None]) -> Callable[P, None]:
+    """Under `mpiexec` or `srun`, rank 0 runs the command and speaks. The rest are its workers."""
+
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        from ape.workers import allocation
+
+        try:
+            allocation.together(functools.partial(command, *args, **kwargs))
+        except ApeError:
+            if allocation.position()[0] == 0:
+                raise
+
+    return run
+
+
+def fail_with(failures: Sequence[str]) -> None:
+    if failures:
+        complain("\n".join(f"error: {failure}" for failure in failures[:_FAILURES_SHOWN]))
+        raise typer.Exit(FAILED)
 
 
 def complain(message: str) -> None:

@@ -1,6 +1,8 @@
 """`ape profile` and `ape show`."""
 
+from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,12 +10,18 @@ import typer
 
 import ape
 from ape.cli import output
+from ape.cli.options import ClusterOption, FreshOption, TimeoutOption, WorkersOption, chosen_cluster
 from ape.cli.output import JsonOption
 from ape.errors import InputError
 from ape.files import check_writable
 
 if TYPE_CHECKING:
+    from ape.cluster.cluster import Cluster
     from ape.costs.profile import Profile
+    from ape.graph.frontend import Runner
+    from ape.graph.graph import Graph
+
+_SLOW_IMPORTS = ("pytensor", "ape.timings.campaign", "ape.timings.stopwatches")
 
 TopOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="List only the N costliest nodes.")
@@ -25,18 +33,20 @@ class CpuRunner(StrEnum):
     compiled = "compiled"
 
 
+@output.once_for_the_job
 def profile(
     graph: Annotated[str, typer.Argument(help="A graph file, or an example such as kalman.")],
     out: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the profile.")
     ] = None,
+    cluster: ClusterOption = None,
+    workers: WorkersOption = None,
+    fresh: FreshOption = False,
     cpu: Annotated[
         CpuRunner, typer.Option(help="Time NumPy calls, or PyTensor's compiled code.")
     ] = CpuRunner.numpy,
     as_written: Annotated[bool, typer.Option("--as-written", help="Skip graph rewrites.")] = False,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Give up on a node after this long.")
-    ] = 600,
+    timeout: TimeoutOption = 600,
     top: TopOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -47,20 +57,18 @@ def profile(
     if out is not None:
         out = out.absolute()  # the graph file may change directory
         check_writable(out)
-        if out.exists() and Path(graph).exists() and out.samefile(graph):
-            raise InputError(f"saving to {out} would overwrite the graph file")
+        for source, kind in ((Path(graph), "graph"), (cluster, "cluster")):
+            if source and source.exists() and out.exists() and out.samefile(source):
+                raise InputError(f"saving to {out} would overwrite the {kind} file")
+    load = partial(ape.load_graph, graph, rewrite=not as_written)
     with output.stdout_reserved():
-        loaded = ape.load_graph(graph, rewrite=not as_written)
-        with output.progress_bars() as progress:
-            result = ape.profile(loaded, cpu=cpu.value, timeout_seconds=timeout, progress=progress)
+        result = _measure(load, chosen_cluster(cluster, workers), cpu.value, timeout, fresh)
     try:
         if out is not None:
             result.save(out)
     finally:
         _print(result, top, as_json)
-    if failures := _failures(result):
-        output.complain("\n".join(f"error: {failure}" for failure in failures[:5]))
-        raise typer.Exit(output.FAILED)
+    output.fail_with(_failures(result))
 
 
 def show(
@@ -70,6 +78,27 @@ def show(
 ) -> None:
     """Print a saved profile. This needs no GPU and no PyTensor."""
     _print(ape.Profile.load(path), top, as_json)
+
+
+def _measure(
+    load: Callable[[], "Graph"],
+    cluster: "Cluster | None",
+    runner: "Runner",
+    timeout: float,
+    fresh: bool,
+) -> "Profile":
+    from ape.timings.campaign import Campaign
+    from ape.timings.profiling import measure_profile
+    from ape.workers.pool import needs_mpi, start_workers
+
+    # A lone worker starts while the graph loads. Ranks wait: they could not be given the
+    # environment variables that a graph file sets.
+    early = load() if needs_mpi(cluster) else None
+    with start_workers(cluster, timeout, preload=_SLOW_IMPORTS) as workers:
+        graph = early or load()
+        with output.progress_bars() as progress:
+            campaign = Campaign(workers, graph.frontend, runner, fresh=fresh, progress=progress)
+            return ape.Profile(measure_profile(campaign, graph))
 
 
 def _print(result: "Profile", top: int | None, as_json: bool) -> None:

@@ -1,23 +1,19 @@
 """A cluster: its machines, the links between them, and which machines are alike."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, Self
 
-import msgspec
-
-from ape.errors import InputError
+from ape.cluster import cluster_file
+from ape.cluster.fields import ClusterError, Place, record, tidy
+from ape.cluster.machines import Machine, MpiSettings, read_machine
+from ape.errors import InputError, unknown
+from ape.files import PathLike, read_text
 from ape.graph.routes import Ends
 
 LinkType = Literal["mpi", "togpu", "fromgpu"]
-
-
-class Machine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A CPU worker, or a GPU that the worker `host` drives."""
-
-    type: Literal["cpu", "gpu"] = "cpu"
-    host: str | None = None
-    device: Annotated[int, msgspec.Meta(ge=0)] = 0
-    threads: Annotated[int, msgspec.Meta(ge=1)] | None = None
+Machines = Mapping[str, Mapping[str, Any] | Machine]
+Network = Mapping[Ends, Mapping[str, Any] | str]
+Group = tuple[str, ...]
 
 
 class Cluster:
@@ -25,22 +21,42 @@ class Cluster:
 
     `network` is `{(source, destination): {"type": "mpi" | "togpu" | "fromgpu"}}`. By default MPI
     joins all CPU machines, and each GPU is joined to its host. `machine_groups` lists machines
-    that are identical, so that one is measured for all.
+    that are identical, so that one is measured for all. `mpi` is a cluster file's `[mpi]` table.
     """
 
     def __init__(
         self,
-        machines: Mapping[str, Mapping[str, Any]],
-        network: Mapping[Ends, Mapping[str, Any]] | None = None,
+        machines: Machines,
+        network: Network | None = None,
         machine_groups: Iterable[Iterable[str]] | None = None,
+        *,
+        mpi: Mapping[str, Any] | MpiSettings | None = None,
     ) -> None:
-        self.machines = {name: _machine(name, fields) for name, fields in machines.items()}
-        if not self.cpus:
-            raise InputError("a cluster needs at least one CPU machine")
+        self.machines = _read_machines(machines)
         for name in self.gpus:
-            if self.machines[name].host not in self.cpus:
-                raise InputError(f"GPU {name!r} needs a 'host' that is one of the CPU machines")
-        self.network = self._default_network()
+            place = ("machines", name, "host")
+            self._check_cpu(self.host_of(name), f"the host of GPU {name!r}", place)
+        if not self.cpus:
+            raise ClusterError("a cluster needs at least one CPU machine")
+        if network is None:
+            self.network = self._joined((a, b) for a in self.cpus for b in self.cpus if a != b)
+        else:
+            self.network = {ends: self._read_link(ends, link) for ends, link in network.items()}
+        self._groups = self._read_groups(machine_groups or ())
+        self.mpi = record(MpiSettings, {} if mpi is None else mpi, "[mpi]", ("mpi",))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """The cluster in a TOML cluster file, or in a hostfile of MPICH or Open MPI."""
+        text = read_text(path)
+        try:
+            entries = cluster_file.parse(text, path)
+            cluster = cls(entries["machines"], None, entries.get("groups"), mpi=entries.get("mpi"))
+            if "links" in entries:
+                cluster.network = cluster._joined(cluster._both_ways(entries["links"]))
+        except ClusterError as error:
+            raise InputError(f"{path}{cluster_file.locate(text, error.place)}: {error}") from None
+        return cluster
 
     @property
     def cpus(self) -> list[str]:
@@ -55,25 +71,103 @@ class Cluster:
         """The first CPU machine: inputs start there and outputs end there."""
         return self.cpus[0]
 
+    @property
+    def groups(self) -> list[Group]:
+        """Every machine is in one group, alone if it was put in none."""
+        return list(dict.fromkeys(map(self.group_of, self.machines)))
+
+    def group_of(self, name: str) -> Group:
+        """The machines that are identical to this one. The first is measured for all."""
+        return self._groups.get(name, (name,))
+
     def host_of(self, name: str) -> str:
         """The CPU machine whose worker does this machine's work."""
         return self.machines[name].host or name
 
-    def _default_network(self) -> dict[Ends, LinkType]:
-        network: dict[Ends, LinkType] = {
-            (a, b): "mpi" for a in self.cpus for b in self.cpus if a != b
-        }
+    def address_of(self, name: str) -> str:
+        return self.machines[self.host_of(name)].address or name
+
+    def _joined(self, pairs: Iterable[Ends]) -> dict[Ends, LinkType]:
+        network: dict[Ends, LinkType] = dict.fromkeys(pairs, "mpi")
         for gpu in self.gpus:
             network[self.host_of(gpu), gpu] = "togpu"
             network[gpu, self.host_of(gpu)] = "fromgpu"
         return network
 
+    def _both_ways(self, links: object) -> list[Ends]:
+        pairs = []
+        for index, ends in enumerate(_lists_of_names(links, "links")):
+            if len(ends) != 2 or ends[0] == ends[1]:
+                raise ClusterError(f"a link joins two machines, not {list(ends)}", ("links", index))
+            for name in ends:
+                self._check_cpu(name, "an end of a link", ("links", index))
+            pairs += [(ends[0], ends[1]), (ends[1], ends[0])]
+        return pairs
+
+    def _read_link(self, ends: Ends, link: Mapping[str, Any] | str) -> LinkType:
+        if not isinstance(ends, tuple) or len(ends) != 2 or ends[0] == ends[1]:
+            raise ClusterError(f"a link's key must be (source, destination), not {ends!r}")
+        for name in ends:
+            self._check_known(name, f"link {ends}", ())
+        source, destination = (self.machines[name] for name in ends)
+        possible: LinkType
+        if source.type == destination.type == "cpu":
+            possible = "mpi"
+        elif destination.host == ends[0]:
+            possible = "togpu"
+        elif source.host == ends[1]:
+            possible = "fromgpu"
+        else:
+            raise ClusterError(f"link {ends}: a GPU can be linked only to its own host")
+        given = link.get("type", possible) if isinstance(link, Mapping) else link
+        if tidy(str(given)) != possible:
+            raise ClusterError(f"link {ends} must have the type {possible!r}, not {given!r}")
+        return possible
+
+    def _read_groups(self, given: object) -> dict[str, Group]:
+        groups: dict[str, Group] = {}
+        for index, group in enumerate(_lists_of_names(given, "groups")):
+            place = ("groups", index)
+            for name in group:
+                self._check_known(name, f"group {index + 1}", place)
+                if name in groups:
+                    where = "twice in one group" if groups[name] is group else "in two groups"
+                    raise ClusterError(f"machine {name!r} is {where}", place)
+                groups[name] = group
+            if len({self.machines[name].type for name in group}) > 1:
+                raise ClusterError(f"group {list(group)} mixes CPUs with GPUs", place)
+        return groups
+
+    def _check_known(self, name: str, what: str, place: Place) -> None:
+        if name not in self.machines:
+            raise ClusterError(f"{what}: {unknown('machine', name, self.machines)}", place)
+
+    def _check_cpu(self, name: str, what: str, place: Place) -> None:
+        self._check_known(name, what, place)
+        if self.machines[name].type != "cpu":
+            raise ClusterError(f"{what} must be a CPU machine, and {name!r} is a GPU", place)
+
     def __repr__(self) -> str:
         return f"<Cluster of {', '.join(self.machines)}>"
 
 
-def _machine(name: str, fields: Mapping[str, Any]) -> Machine:
-    try:
-        return msgspec.convert(dict(fields), Machine)
-    except msgspec.ValidationError as error:
-        raise InputError(f"machine {name!r}: {error}") from None
+def _read_machines(given: object) -> dict[str, Machine]:
+    if not isinstance(given, Mapping):
+        raise ClusterError("`machines` must have a table for each machine's name", ("machines",))
+    machines = {}
+    for key, fields in given.items():
+        if not isinstance(key, str) or not (name := key.strip()):
+            raise ClusterError(f"{key!r} can't be a machine's name", ("machines", key))
+        if name in machines:
+            raise ClusterError(f"two machines are named {name!r}", ("machines", key))
+        machines[name] = read_machine(name, fields)
+    return machines
+
+
+def _lists_of_names(given: object, key: str) -> list[tuple[str, ...]]:
+    def listed(thing: object) -> list[Any]:
+        if isinstance(thing, str | Mapping) or not isinstance(thing, Iterable):
+            raise ClusterError(f'`{key}` must be lists of names, as in [["a", "b"]]', (key,))
+        return sorted(thing) if isinstance(thing, set | frozenset) else list(thing)
+
+    return [tuple(str(name).strip() for name in listed(names)) for names in listed(given)]

@@ -2,11 +2,15 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterable
 from itertools import pairwise
+
+from msgspec.structs import replace
 
 from ape.cluster.cluster import LinkType
 from ape.costs.records import Count, Record, Seconds
 from ape.errors import InputError
+from ape.graph.routes import Ends
 
 
 class Point(Record, frozen=True):
@@ -15,10 +19,14 @@ class Point(Record, frozen=True):
     spread_seconds: Seconds
     samples: Count
     warnings: tuple[str, ...] = ()
+    age_seconds: Seconds | None = None  # if it came from the cache, how old it was then
 
 
 class Link(Record, frozen=True, kw_only=True):
-    """One direction between two machines. With no points, `reason` says what went wrong."""
+    """One direction between two machines. With no points, `reason` says what went wrong.
+
+    `same_as` names the link that was measured in this one's place. A file holds the points once.
+    """
 
     source: str
     destination: str
@@ -26,9 +34,10 @@ class Link(Record, frozen=True, kw_only=True):
     method: str = ""
     points: tuple[Point, ...] = ()
     reason: str | None = None
+    same_as: Ends | None = None
 
     def __post_init__(self) -> None:
-        if bool(self.points) == (self.reason is not None):
+        if self.same_as is None and bool(self.points) == (self.reason is not None):
             raise ValueError("a link needs either `points` or a `reason`")
         if any(a.nbytes >= b.nbytes for a, b in pairwise(self.points)):
             raise ValueError("a link's points must be in order of size, with no size twice")
@@ -58,6 +67,32 @@ class Link(Record, frozen=True, kw_only=True):
         above = self.points[index]
         share = (nbytes - below.nbytes) / (above.nbytes - below.nbytes)
         return (1 - share) * below.seconds + share * above.seconds
+
+
+class GpuTransfer(Record, frozen=True, kw_only=True):
+    """One method of moving data to, from or within a GPU, at a tiny size and a large one."""
+
+    machine: str
+    direction: str
+    memory: str | None = None
+    peer: str | None = None
+    points: tuple[Point, ...] = ()
+    latency_seconds: Seconds | None = None
+    bytes_per_second: float | None = None
+    reason: str | None = None
+
+
+def by_ends(links: Iterable[Link]) -> dict[Ends, Link]:
+    """Each link with its points, even if it was measured as another."""
+    listed = {(link.source, link.destination): link for link in links}
+
+    def filled(link: Link) -> Link:
+        if link.same_as is None:
+            return link
+        twin = listed[link.same_as]
+        return replace(link, method=twin.method, points=twin.points, reason=twin.reason)
+
+    return {ends: filled(link) for ends, link in listed.items()}
 
 
 def check_size(nbytes: float) -> None:

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Self, TypeVar
 
 from ape.costs import profile_file
-from ape.costs.links import Link, check_size
+from ape.costs.links import Link, by_ends, check_size
 from ape.costs.profile_file import ProfileRecord
 from ape.costs.records import Cost, MachineRecord, NodeRecord, ValueRecord
 from ape.errors import unknown
@@ -24,7 +24,7 @@ class Profile:
     def __init__(self, record: ProfileRecord) -> None:
         self.record = record
         self._nodes = {node.name: node for node in record.graph.nodes}
-        self._links = {(link.source, link.destination): link for link in record.links}
+        self._links = by_ends(record.links)
         self._routes = Routes(self._links)
 
     @classmethod

@@ -1,5 +1,6 @@
 """The profile's file format: versioned JSON that holds no code."""
 
+from collections import Counter
 from typing import Literal
 
 import msgspec
@@ -42,6 +43,7 @@ def read(path: PathLike) -> ProfileRecord:
         record = msgspec.json.decode(text, type=ProfileRecord)
         _check_graph(record.graph)
         _check_machines(record)
+        _check_links(record.links)
     except (msgspec.ValidationError, InputError) as error:
         raise InputError(f"{path} can't be read as a profile: {error}") from None
     except msgspec.DecodeError as error:
@@ -95,3 +97,14 @@ def _check_machines(record: ProfileRecord) -> None:
         for node in record.graph.nodes:
             if node.signature not in costs:
                 raise InputError(f"node {node.name!r} has no cost on {machine!r}")
+
+
+def _check_links(links: tuple[Link, ...]) -> None:
+    listed = Counter((link.source, link.destination) for link in links)
+    measured = {(link.source, link.destination) for link in links if link.same_as is None}
+    for link in links:
+        name = f"the link from {link.source!r} to {link.destination!r}"
+        if listed[link.source, link.destination] > 1:
+            raise InputError(f"it has {name} twice")
+        if link.same_as is not None and link.same_as not in measured:
+            raise InputError(f"{name} is the same as {link.same_as}, which was not measured")

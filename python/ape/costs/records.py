@@ -28,6 +28,7 @@ class Cost(Record, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     reason: str | None = None  # why `seconds` is infinite
     failed: bool = False  # the node should have run here, and measuring it went wrong
+    age_seconds: Seconds | None = None  # if it came from the cache, how old it was then
 
     def __post_init__(self) -> None:
         if math.isinf(self.seconds) != (self.reason is not None):
@@ -75,3 +76,5 @@ class MachineRecord(Record, frozen=True, kw_only=True):
     host: str | None = None
     hardware: dict[str, str | int]
     versions: dict[str, str]
+    environment: dict[str, str] = {}  # the variables that were set, of those that change speed
+    same_as: str | None = None  # the member of its group that was measured in its place

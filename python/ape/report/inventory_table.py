@@ -19,6 +19,8 @@ def inventory_table(inventory: Inventory) -> Table:
             f"{library} {version}" for library, version in machine.versions.items()
         )
         table.add_row("", plain(versions, "dim"))
+    for part, description in inventory.mpi.items():
+        table.add_row(f"MPI {part}", plain(description))
     for thing, why in inventory.missing.items():
         table.add_row(plain(f"no {thing}"), plain(why, "yellow"))
     return table

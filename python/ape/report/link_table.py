@@ -1,28 +1,91 @@
 """Links on the terminal."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 
 from rich import box
+from rich.console import RenderableType
 from rich.table import Table
 
-from ape.costs.links import Link
-from ape.report.text import plain
+from ape.costs.links import GpuTransfer, Link, Point
+from ape.report.text import format_age, plain
 from ape.units import format_bytes, format_seconds
 
 _SIZES = (8, 32 << 10, 1 << 20, 64 << 20)
+_COPIES = {
+    "to_device": "host → GPU",
+    "to_host": "GPU → host",
+    "both": "both ways at once, each way",
+    "on_device": "within the GPU",
+    "ipc": "from another process (IPC)",
+    "peer": "to",
+}
 
 
-def link_table(links: Iterable[Link]) -> Table:
-    table = Table(box=box.SIMPLE, pad_edge=False, collapse_padding=True)
-    table.add_column("link", overflow="fold")
-    for heading in (*map(format_bytes, _SIZES), "largest"):
-        table.add_column(heading, justify="right")
-    for link in links:
-        name = plain(f"{link.source} → {link.destination}")
+def render_links(links: Collection[Link]) -> Iterator[RenderableType]:
+    """A row for each link that was measured, with a count of those that it stands for."""
+    alike = Counter(link.same_as for link in links)
+    measured = [link for link in links if link.same_as is None]
+    table = _table("link", *map(format_bytes, _SIZES), "bandwidth")
+    if any(map(_oldest, measured)):
+        table.add_column("cached")
+    for link in measured:
+        others = alike[link.source, link.destination]
+        name = plain(_name(link)) + plain(f" and {others} like it" if others else "", "dim")
         if link.reason is not None:
             table.add_row(name + plain(f" failed: {link.reason}", "red"))
-            continue
-        last = link.points[-1]
-        rate = f"{last.nbytes / last.seconds / 1e9:.3g} GB/s" if last.seconds else ""
-        table.add_row(name, *(format_seconds(link.seconds(size)) for size in _SIZES), rate)
+        else:
+            cells = [*(_time(link, size) for size in _SIZES), _rate(link.points[-1])]
+            table.add_row(name, *cells, *filter(None, [_oldest(link)]))
+    if measured:
+        yield table
+    for link in measured:
+        if doubtful := [point for point in link.points if point.warnings]:
+            count = f"{len(doubtful)} of {len(link.points)} sizes"
+            yield plain(f"~ on {_name(link)} ({count}): {doubtful[0].warnings[0]}")
+
+
+def gpu_method_table(methods: Iterable[GpuTransfer]) -> Table:
+    table = _table("copy", "memory", "latency", "bandwidth")
+    for method in methods:
+        name = plain(f"{method.machine}: {_COPIES[method.direction]} {method.peer or ''}".strip())
+        if method.reason is not None:
+            table.add_row(name + plain(f" failed: {method.reason}", "red"), method.memory)
+        else:
+            tiny, large = method.points
+            latency = _mark(tiny) + format_seconds(tiny.seconds)
+            table.add_row(name, method.memory, latency, _rate(large))
     return table
+
+
+def _table(first: str, *headings: str) -> Table:
+    table = Table(box=box.SIMPLE, pad_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for heading in headings:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _name(link: Link) -> str:
+    return f"{link.source} → {link.destination}"
+
+
+def _time(link: Link, nbytes: int) -> str:
+    nearest = min(link.points, key=lambda point: abs(point.nbytes - nbytes))
+    return _mark(nearest) + format_seconds(link.seconds(nbytes))
+
+
+def _rate(point: Point) -> str:
+    if not point.seconds:
+        return ""
+    rate = float(f"{point.nbytes / point.seconds:.3g}")
+    return _mark(point) + (f"{rate / 1e9:,g} GB/s" if rate >= 1e9 else f"{rate / 1e6:g} MB/s")
+
+
+def _mark(point: Point) -> str:
+    return "~" if point.warnings else ""
+
+
+def _oldest(link: Link) -> str:
+    ages = [point.age_seconds for point in link.points if point.age_seconds is not None]
+    return format_age(max(ages)) if ages else ""

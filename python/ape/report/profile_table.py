@@ -11,8 +11,8 @@ from rich.text import Text
 
 from ape.costs.profile import Profile
 from ape.costs.records import Cost, MachineRecord
-from ape.report.link_table import link_table
-from ape.report.text import plain
+from ape.report.link_table import render_links
+from ape.report.text import format_age, plain
 from ape.units import format_seconds, format_shape
 
 _SHAPES_SHOWN = 3
@@ -30,40 +30,63 @@ def render_profile(profile: Profile, top: int | None = None) -> Iterator[Rendera
     for name, machine in record.machines.items():
         yield plain(f"{name}: {_hardware(machine)}", "dim")
     yield _node_table(profile, top)
-    if profile.links:
-        yield link_table(profile.links.values())
+    yield from render_links(profile.links.values())
     yield from map(plain, _caveats(profile))
 
 
 def _hardware(machine: MachineRecord) -> str:
-    threads = machine.hardware.get("threads")
-    return f"{machine.hardware.get('name', '')}" + (f", {threads} threads" if threads else "")
+    facts = [str(machine.hardware.get("name", ""))]
+    if threads := machine.hardware.get("threads"):
+        facts.append("1 thread" if threads == 1 else f"{threads} threads")
+    if machine.same_as:
+        facts.append(f"has the times of {machine.same_as}")
+    return ", ".join(facts)
+
+
+def _measured(profile: Profile) -> list[str]:
+    """One machine of each group: the others would only repeat its column."""
+    return [name for name in profile.machines if profile.machine(name).same_as is None]
 
 
 def _node_table(profile: Profile, top: int | None) -> Table:
+    machines = _measured(profile)
+    ages = {node: _age(profile, node, machines) for node in profile.nodes}
     table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, collapse_padding=True)
     table.add_column("node", "total", overflow="fold")
     table.add_column("op", max_width=28, no_wrap=True)
     table.add_column("shapes", overflow="fold")
-    for machine in profile.machines:
+    for machine in machines:
         costs = [profile.cost(node, machine) for node in profile.nodes]
         total = _total([cost.seconds for cost in costs])
         table.add_column(plain(machine), total, justify="right", min_width=9)
         if profile.machine(machine).type == "gpu":
             launches = [cost.host_seconds if cost.reason is None else math.inf for cost in costs]
             table.add_column("launch", _total(launches), justify="right", min_width=7)
+    if any(ages.values()):
+        table.add_column("cached", style="dim")
     nodes = sorted(profile.nodes, key=lambda node: -_weight(profile, node))
     for node in nodes[:top]:
         cells = [plain(node), plain(profile.node(node).op), plain(_shapes(profile, node))]
-        for machine in profile.machines:
+        for machine in machines:
             cost = profile.cost(node, machine)
             cells.append(_time(cost))
             if profile.machine(machine).type == "gpu":
                 cells.append(Text("" if cost.reason else format_seconds(cost.host_seconds), "dim"))
-        table.add_row(*cells)
+        table.add_row(*cells, *([plain(ages[node])] if ages[node] else []))
     if top is not None and len(nodes) > top:
         table.add_row(Text(f"{len(nodes) - top} more", "dim"))
     return table
+
+
+def _age(profile: Profile, node: str, machines: list[str]) -> str:
+    """The row's oldest figure, and which machines' came from the cache unless all did."""
+    costs = {name: cost for name in machines if (cost := profile.cost(node, name)).reason is None}
+    ages = {name: cost.age_seconds for name, cost in costs.items() if cost.age_seconds is not None}
+    if not ages:
+        return ""
+    return format_age(max(ages.values())) + (
+        f" on {', '.join(ages)}" if len(ages) < len(costs) else ""
+    )
 
 
 def _weight(profile: Profile, node: str) -> float:
@@ -98,7 +121,7 @@ def _shapes(profile: Profile, node: str) -> str:
 
 
 def _caveats(profile: Profile) -> Iterator[str]:
-    for machine in profile.machines:
+    for machine in _measured(profile):
         affected: dict[tuple[str, str], list[str]] = defaultdict(list)
         for node in profile.nodes:
             cost = profile.cost(node, machine)
@@ -109,6 +132,9 @@ def _caveats(profile: Profile) -> Iterator[str]:
         for (mark, text), nodes in affected.items():
             more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
             yield f"{mark} on {machine} ({', '.join(nodes[:_NODES_NAMED])}{more}): {text}"
+    costs = [profile.cost(node, name) for name in _measured(profile) for node in profile.nodes]
+    if cached := sum(cost.age_seconds is not None for cost in costs):
+        yield f"{cached} of {len(costs)} node times came from the cache; --fresh ignores it."
     if seeded := profile.record.graph.seeded:
         yield (
             f"Seeded from shapes alone: {', '.join(seeded)}. "

@@ -17,3 +17,14 @@ def printable(text: str) -> str:
 
 def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style)
+
+
+def format_age(seconds: float) -> str:
+    """
+    >>> format_age(5.2), format_age(200), format_age(3 * 86400)
+    ('5 s old', '3 min old', '3 days old')
+    """
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit} old"
+    return f"{seconds:.0f} s old"

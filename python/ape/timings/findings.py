@@ -1,6 +1,7 @@
 """Gathering what the workers report into a profile's records."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from ape.costs.records import Cost, GraphRecord, NodeRecord, ValueRecord
 from ape.errors import NoGpuFormError
@@ -37,6 +38,9 @@ class Findings:
             case Lost(node, reason):
                 self._lost[machine][node] = reason
 
+    def recall(self, machine: str, costs: Mapping[str, Cost]) -> None:
+        self._costs[machine].update(costs)
+
     def lost_on(self, machine: str) -> list[Lost]:
         return [Lost(node, reason) for node, reason in self._lost[machine].items()]
 
@@ -57,6 +61,10 @@ class Findings:
                 failure = Cost(reason=self._lost[machine][node], failed=True)
                 costs.setdefault(self._signature(node), failure)
         return costs
+
+    def costs_by_node(self, machine: str) -> dict[str, Cost]:
+        costs = self.costs_on(machine)
+        return {node: costs[self._signature(node)] for node in self._tasks}
 
     def graph_record(self) -> GraphRecord:
         graph, names = self._graph, self._graph.names

@@ -1,41 +1,110 @@
-"""Measuring a link over a grid of sizes."""
+"""Measuring a cluster's links: one for each two groups, and several at a time."""
 
 from collections.abc import Iterator
+from functools import partial
 
-import apecore
-from ape.cluster.cluster import LinkType
-from ape.costs.links import Point
-
-_SMALLEST_NBYTES = 8
-_ALWAYS_UP_TO_NBYTES = 64 << 20  # well into the range where bandwidth is all that matters
-
-
-def size_grid(largest_nbytes: int) -> list[int]:
-    """Doubling sizes, up to the largest value that may be sent.
-
-    >>> sizes = size_grid(100 << 20)
-    >>> sizes[:3], [size >> 20 for size in sizes[-3:]]
-    ([8, 16, 32], [32, 64, 100])
-    """
-    top = max(largest_nbytes, _ALWAYS_UP_TO_NBYTES)
-    doublings = ((top - 1) // _SMALLEST_NBYTES).bit_length()
-    return [*(_SMALLEST_NBYTES << doubling for doubling in range(doublings)), top]
+from ape.costs.cache import Shelf
+from ape.costs.links import Link, Point
+from ape.errors import WorkerError
+from ape.graph.routes import Ends
+from ape.timings import gpu_transfers, mpi_transfers
+from ape.timings.campaign import Campaign
+from ape.timings.curves import Sizes, size_grid, trace
+from ape.timings.turns import Step, Turn
+from ape.workers import environment
+from ape.workers.remote import JobLostError
 
 
-def measure_gpu_link(device: int, link_type: LinkType, sizes: list[int]) -> Iterator[Point]:
-    """In a worker: time the very calls that move an ordinary array in a run."""
-    direction = "to_device" if link_type == "togpu" else "to_host"
-    with apecore.use_device(device):
-        for nbytes in sizes:
-            try:
-                timing = apecore.measure_transfer(nbytes, direction, memory="auto")
-            except MemoryError:
-                if nbytes == sizes[0]:
-                    raise
-                return  # a value that doesn't fit can't be sent either
-            yield point_of(nbytes, timing)
+def measure_links(campaign: Campaign, largest_nbytes: int = 0) -> tuple[Link, ...]:
+    """Every link of the network, over sizes that reach `largest_nbytes`."""
+    network, measured = campaign.cluster.network, {}
+    twins = _representatives(campaign)
+
+    def work(ends: Ends, shelf: Shelf[Point], step: Step) -> None:
+        measured[ends] = _measure(campaign, ends, largest_nbytes, shelf, step)
+
+    turns = [
+        Turn(" → ".join(ends), campaign.needs(*ends), partial(work, ends, _shelf(campaign, ends)))
+        for ends in dict.fromkeys(twins.values())
+    ]
+    campaign.run(turns)
+    return tuple(
+        measured.get((a, b)) or Link(source=a, destination=b, type=kind, same_as=twins[a, b])
+        for (a, b), kind in network.items()
+    )
 
 
-def point_of(nbytes: int, timing: apecore.Timing) -> Point:
-    samples = len(timing.samples)
-    return Point(nbytes, timing.seconds, timing.spread_seconds, samples, timing.warnings)
+def time_link(campaign: Campaign, ends: Ends, sizes: Sizes) -> Iterator[Point]:
+    """One link, at the sizes that `sizes` chooses."""
+    cluster, (source, destination) = campaign.cluster, ends
+    if cluster.network[ends] == "mpi":
+        sender, receiver = (campaign.workers.ranks[name] for name in ends)
+        answered = receiver.begin(mpi_transfers.answer, sender.number)
+        yield from sender.stream(mpi_transfers.send_to, receiver.number, sizes)
+        answered()
+    else:
+        upward = cluster.network[ends] == "togpu"
+        gpu, direction = (destination, "to_device") if upward else (source, "to_host")
+        device = cluster.machines[gpu].device
+        yield from campaign.workers.of(gpu).stream(
+            gpu_transfers.copy, device, direction, "auto", sizes
+        )
+
+
+def _representatives(campaign: Campaign) -> dict[Ends, Ends]:
+    """The link to measure for each. One within a host never stands for one between hosts."""
+    cluster, hostname = campaign.cluster, campaign.workers.hostname
+    firsts: dict[object, Ends] = {}
+    return {
+        (a, b): firsts.setdefault(
+            (cluster.group_of(a)[0], cluster.group_of(b)[0], hostname(a) == hostname(b)), (a, b)
+        )
+        for a, b in cluster.network
+    }
+
+
+def _measure(
+    campaign: Campaign, ends: Ends, largest_nbytes: int, shelf: Shelf[Point], step: Step
+) -> Link:
+    kind = campaign.cluster.network[ends]
+    link = partial(Link, source=ends[0], destination=ends[1], type=kind)
+    points = list(shelf.recalled.values())
+    if not points:
+        shelf.clear()  # the link may have changed, so old points must not mix with new ones
+    expected = len(size_grid(largest_nbytes))
+    sizes = partial(trace, largest_nbytes=largest_nbytes, known=tuple(points))
+    step("", 0, expected)
+    try:
+        for point in time_link(campaign, ends, sizes):
+            shelf.keep(str(point.nbytes), point)
+            points.append(point)
+            step("", len(points), max(expected, len(points) + 1))
+    except WorkerError as error:
+        if kind == "mpi" or isinstance(error, JobLostError):
+            raise
+        campaign.workers.of(ends[0]).renew()
+        return link(reason=str(error))
+    step("", len(points), len(points))
+    method = mpi_transfers.METHOD if kind == "mpi" else gpu_transfers.METHOD
+    return link(method=method, points=tuple(sorted(points, key=lambda point: point.nbytes)))
+
+
+def _shelf(campaign: Campaign, ends: Ends) -> Shelf[Point]:
+    """A link's cost doesn't depend on the graph's library, nor on the threads that it may use."""
+    cluster, conditions = campaign.cluster, list[object]()
+    for name in ends:
+        machine = campaign.machines[name]
+        conditions += [
+            {key: value for key, value in machine.hardware.items() if key != "threads"},
+            [machine.versions.get(key) for key in ("ape", "python", "cuda", "cuda_driver")],
+        ]
+    if cluster.network[ends] == "mpi":
+        conditions += [
+            [
+                (cluster.address_of(name), campaign.workers.ranks[name].hello.versions)
+                for name in ends
+            ],
+            cluster.mpi.args,
+            environment.variables(environment.TRANSPORT),
+        ]
+    return campaign.cache.shelf(Point, *conditions)

@@ -8,7 +8,8 @@ from ape.errors import WorkerError
 from ape.graph.frontend import Runner
 from ape.graph.program import Program
 from ape.timings.survey import Begun, Evaluated, Timed, Trial, survey
-from ape.workers.process import Worker
+from ape.workers.calls import Worker
+from ape.workers.remote import JobLostError
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ def measure_nodes(
                 yield event
             return
         except WorkerError as error:
-            if suspect is None:
+            if suspect is None or isinstance(error, JobLostError):
                 raise
-            worker.close()  # some CUDA errors poison the whole process
+            worker.renew()
             reason = f"while {suspect.stage} {suspect.node}, {error}"
             if suspect.stage == "timing":
                 timed.add(signatures[suspect.node])

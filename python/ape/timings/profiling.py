@@ -1,30 +1,32 @@
 """`ape.profile`: measure a graph's nodes on every machine, and the links between them."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
-from typing import get_args
+from numbers import Integral
+from typing import Final, get_args
 
-import apecore
 from ape.cluster.cluster import Cluster
-from ape.costs.links import Link
+from ape.costs.cache import Shelf
 from ape.costs.profile import Profile
 from ape.costs.profile_file import FORMAT, VERSION, ProfileRecord
-from ape.costs.records import MachineRecord
-from ape.errors import InputError, WorkerError
-from ape.graph.frontend import Frontend, Runner
+from ape.costs.records import Cost
+from ape.errors import InputError
+from ape.graph.frontend import Runner
 from ape.graph.graph import Graph, program_of
-from ape.graph.routes import Ends
+from ape.timings.campaign import Campaign
 from ape.timings.findings import Findings
-from ape.timings.links import measure_gpu_link, size_grid
+from ape.timings.links import measure_links
 from ape.timings.nodes import measure_nodes
 from ape.timings.stopwatches import CpuStopwatch, GpuStopwatch
-from ape.timings.survey import Begun
-from ape.workers.hardware import describe_cpu, describe_gpu, local_cluster
-from ape.workers.process import Worker
+from ape.timings.survey import Begun, Timed
+from ape.timings.turns import Progress, Step, Turn
+from ape.workers.allocation import together
+from ape.workers.pool import start_workers
 
-# Called with a stage (a machine or a link), the item in hand, items done and items in all.
-Progress = Callable[[str, str, int, int], None]
+MIN_SAMPLES = 3
+_CACHE_MODE: Final = "hot"
 
 
 def profile(
@@ -32,14 +34,17 @@ def profile(
     cluster: Cluster | None = None,
     *,
     cpu: Runner = "numpy",
-    min_samples: int = 3,
+    min_samples: int = MIN_SAMPLES,
     timeout_seconds: float = 600,
+    fresh: bool = False,
     progress: Progress | None = None,
 ) -> Profile:
     """Measure `graph` on `cluster`, by default this host's CPU and GPUs.
 
     `cpu="compiled"` times the graph library's compiled code for each node. A node that crashes
-    its worker, or takes longer than `timeout_seconds`, gets a reason in place of a time.
+    its worker, or takes longer than `timeout_seconds`, gets a reason in place of a time. What was
+    measured before comes from the cache, unless `fresh`. In a program that runs under `mpiexec`,
+    every rank must call this; the ranks are the cluster, and all get the profile.
     """
     if not isinstance(graph, Graph):
         raise InputError(
@@ -48,92 +53,94 @@ def profile(
         )
     if cpu not in get_args(Runner):
         raise InputError(f"cpu must be 'numpy' or 'compiled', not {cpu!r}")
-    if not 0 < timeout_seconds < 1e6:
-        raise InputError(f"the timeout must be between 0 and 1e6 seconds, not {timeout_seconds}")
-    notes = []
-    if cluster is None:
-        cluster = local_cluster()
-        if not cluster.gpus:
-            notes.append(f"No GPU was profiled: {apecore.why_no_device()}.")
-    if len(cluster.cpus) > 1:
-        raise InputError("only one CPU machine can be profiled")
-    report = progress or (lambda *_: None)
-    findings = Findings(graph)
-    threads = cluster.machines[cluster.home].threads
-    with Worker(threads=threads, timeout_seconds=timeout_seconds) as worker:
-        machines = {
-            name: worker.call(_describe, cluster, name, graph.frontend, cpu)
-            for name in cluster.machines
-        }
-        for name in (*cluster.cpus, *cluster.gpus):
-            _measure_machine(worker, graph, cluster, name, cpu, min_samples, findings, report)
-        sizes = size_grid(findings.largest_nbytes())
-        links = tuple(
-            _measure_link(worker, cluster, ends, sizes, report) for ends in cluster.network
-        )
-    record = ProfileRecord(
-        format=FORMAT,
-        version=VERSION,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        cpu_runner=cpu,
-        cache_mode="hot",
-        notes=tuple(notes),
-        graph=findings.graph_record(),
-        machines=machines,
-        costs={name: findings.costs_on(name) for name in machines},
-        links=links,
-    )
+    check_count(min_samples, "min_samples")
+
+    def work() -> tuple[ProfileRecord, list[str]]:
+        with start_workers(cluster, timeout_seconds) as workers:
+            campaign = Campaign(workers, graph.frontend, cpu, fresh=fresh, progress=progress)
+            return measure_profile(campaign, graph, min_samples), campaign.doubts
+
+    record, doubts = together(work)
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=2)
     return Profile(record)
 
 
-def _describe(cluster: Cluster, name: str, frontend: Frontend, runner: Runner) -> MachineRecord:
-    machine, versions = cluster.machines[name], frontend.versions(runner)
-    if machine.type == "gpu":
-        return describe_gpu(machine.device, cluster.host_of(name), versions)
-    return describe_cpu(versions)
+def check_count(count: object, argument: str) -> None:
+    if not isinstance(count, Integral) or int(count) < 1:
+        raise InputError(f"`{argument}` must be a whole number, 1 or more, not {count!r}")
+
+
+def measure_profile(
+    campaign: Campaign, graph: Graph, min_samples: int = MIN_SAMPLES
+) -> ProfileRecord:
+    cluster = campaign.cluster
+    findings = measure_graph(campaign, graph, [group[0] for group in cluster.groups], min_samples)
+    links = measure_links(campaign, findings.largest_nbytes())
+    return ProfileRecord(
+        format=FORMAT,
+        version=VERSION,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        cpu_runner=campaign.runner,
+        cache_mode=_CACHE_MODE,
+        notes=campaign.notes(),
+        graph=findings.graph_record(),
+        machines=campaign.machines,
+        costs={name: findings.costs_on(cluster.group_of(name)[0]) for name in cluster.machines},
+        links=links,
+    )
+
+
+def measure_graph(
+    campaign: Campaign, graph: Graph, machines: Iterable[str], min_samples: int
+) -> Findings:
+    """Every node on each of `machines`. CPUs go first, to spare GPUs the nodes that crash."""
+    findings, turns = Findings(graph), []
+    for name in sorted(machines, key=campaign.cluster.gpus.__contains__):
+        shelf = _shelf(campaign, name)
+        work = partial(_measure_machine, campaign, graph, name, min_samples, shelf, findings)
+        turns.append(Turn(name, campaign.needs(name), work))
+    campaign.run(turns)
+    return findings
 
 
 def _measure_machine(
-    worker: Worker,
+    campaign: Campaign,
     graph: Graph,
-    cluster: Cluster,
     name: str,
-    runner: Runner,
     min_samples: int,
+    shelf: Shelf[Cost],
     findings: Findings,
-    report: Progress,
+    step: Step,
 ) -> None:
-    program, machine = program_of(graph), cluster.machines[name]
+    program, machine = program_of(graph), campaign.cluster.machines[name]
     stopwatch = (
         GpuStopwatch(machine.device, min_samples)
         if machine.type == "gpu"
         else CpuStopwatch(min_samples)
     )
-    lost = findings.lost_on(cluster.host_of(name))  # a GPU's inputs are computed by its host
+    known = {key: cost for key, cost in shelf.recalled.items() if cost.samples >= min_samples}
+    findings.recall(name, known)
+    lost = findings.lost_on(campaign.cluster.host_of(name))  # a GPU's inputs come from its host
     for casualty in lost:
         findings.add(name, casualty)
-    position = {task.name: index for index, task in enumerate(program.tasks)}
     skipped = frozenset(casualty.node for casualty in lost)
-    for event in measure_nodes(worker, program, runner, stopwatch, lost=skipped):
+    position = {task.name: index for index, task in enumerate(program.tasks)}
+    worker = campaign.workers.of(name)
+    for event in measure_nodes(
+        worker, program, campaign.runner, stopwatch, frozenset(known), skipped
+    ):
         findings.add(name, event)
-        if isinstance(event, Begun):
-            report(name, event.node, position[event.node], len(position))
-    report(name, "", len(position), len(position))
+        match event:
+            case Begun(node):
+                step(node, position[node], len(position))
+            case Timed(signature, cost) if cost.reason is None:
+                shelf.keep(signature, cost)
+    step("", len(position), len(position))
 
 
-def _measure_link(
-    worker: Worker, cluster: Cluster, ends: Ends, sizes: list[int], report: Progress
-) -> Link:
-    source, destination = ends
-    link_type = cluster.network[ends]
-    device = cluster.machines[destination if link_type == "togpu" else source].device
-    link = partial(Link, source=source, destination=destination, type=link_type)
-    points = []
-    try:
-        for point in worker.stream(measure_gpu_link, device, link_type, sizes):
-            points.append(point)
-            report(f"{source} → {destination}", "", len(points), len(sizes))
-    except WorkerError as error:
-        worker.close()
-        return link(reason=str(error))
-    return link(method="host clock, to completion, ordinary memory", points=tuple(points))
+def _shelf(campaign: Campaign, name: str) -> Shelf[Cost]:
+    """A GPU's launch times depend on its host as well."""
+    machines = (campaign.machines[each] for each in (name, campaign.cluster.host_of(name)))
+    described = [(machine.hardware, machine.versions, machine.environment) for machine in machines]
+    return campaign.cache.shelf(Cost, described, campaign.runner, _CACHE_MODE)

@@ -3,7 +3,9 @@
 import os
 import platform
 import socket
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import psutil
 import threadpoolctl
@@ -12,18 +14,43 @@ import ape
 import apecore
 from ape.cluster.cluster import Cluster
 from ape.costs.records import MachineRecord
+from ape.errors import InputError
+from ape.workers import environment
 from apecore.devices import cuda_versions, describe_device
 from apecore.kernels.compiler import templates_version
 from apecore.libraries import library_versions
 
 
-def local_cluster() -> Cluster:
-    """This host: the CPU machine `local`, and its GPUs `local-gpu`, `local-2-gpu`, ..."""
-    machines: dict[str, dict[str, object]] = {"local": {"type": "cpu"}}
-    for device in range(apecore.device_count()):
-        name = f"local-{device + 1}-gpu" if device else "local-gpu"
-        machines[name] = {"type": "gpu", "host": "local", "device": device}
-    return Cluster(machines)
+def local_cluster(workers: int = 1) -> Cluster:
+    """This host: CPU machines `local`, `worker2`, ..., and GPUs `local-gpu`, `local-2-gpu`, ...
+
+    Several workers divide the cores between them, talk over MPI, and form one group.
+    """
+    if not isinstance(workers, int) or workers < 1:
+        raise InputError(f"`workers` must be a whole number, 1 or more, not {workers!r}")
+    threads = max(1, len(os.sched_getaffinity(0)) // workers) if workers > 1 else None
+    cpus = {worker_name(i): {"address": "localhost", "threads": threads} for i in range(workers)}
+    gpus = gpu_machines("local", range(apecore.device_count()))
+    return Cluster(cpus | gpus, machine_groups=[list(cpus)])
+
+
+def worker_name(index: int) -> str:
+    return f"worker{index + 1}" if index else "local"
+
+
+def gpu_machines(host: str, devices: Iterable[int]) -> dict[str, dict[str, Any]]:
+    return {
+        f"{host}-{count}-gpu" if count > 1 else f"{host}-gpu": {
+            "type": "gpu",
+            "host": host,
+            "device": device,
+        }
+        for count, device in enumerate(devices, 1)
+    }
+
+
+def gpu_uuids() -> list[str]:
+    return [describe_device(device).uuid for device in range(apecore.device_count())]
 
 
 def describe_cpu(versions: dict[str, str]) -> MachineRecord:
@@ -41,10 +68,14 @@ def describe_cpu(versions: dict[str, str]) -> MachineRecord:
             "memory_nbytes": psutil.virtual_memory().total,
         },
         versions=_own_versions() | versions | ({"blas": ", ".join(blas)} if blas else {}),
+        environment=environment.variables(environment.COMPUTING),
     )
 
 
 def describe_gpu(device: int, host: str, versions: dict[str, str]) -> MachineRecord:
+    if device >= (count := apecore.device_count()):
+        why = apecore.why_no_device() or f"it has {count}, numbered from 0"
+        raise InputError(f"{socket.gethostname()} has no GPU {device}: {why}")
     gpu = describe_device(device)
     return MachineRecord(
         type="gpu",
@@ -62,6 +93,7 @@ def describe_gpu(device: int, host: str, versions: dict[str, str]) -> MachineRec
         | cuda_versions()
         | library_versions()
         | {"kernels": templates_version()},
+        environment=environment.variables(environment.COMPUTING),
     )
 
 

@@ -4,7 +4,11 @@ import msgspec
 
 import apecore
 from ape.costs.records import MachineRecord
+from ape.errors import WorkerError
+from ape.workers import mpi
 from ape.workers.hardware import describe_cpu, describe_gpu, local_cluster
+from ape.workers.launcher import find_launcher
+from ape.workers.process import LocalWorker
 from apecore.devices import build_description
 from apecore.libraries import missing_libraries
 
@@ -12,6 +16,7 @@ from apecore.libraries import missing_libraries
 class Inventory(msgspec.Struct, frozen=True):
     build: str
     machines: dict[str, MachineRecord]
+    mpi: dict[str, str]  # the launcher and the library, as far as they were found
     missing: dict[str, str]  # each thing that is missing: why, and the cure
 
 
@@ -21,4 +26,18 @@ def take_inventory() -> Inventory:
     for name in cluster.gpus:
         machines[name] = describe_gpu(cluster.machines[name].device, cluster.home, {})
     missing = missing_libraries() if cluster.gpus else {"GPU": apecore.why_no_device() or ""}
-    return Inventory(build_description(), machines, missing)
+    found, trouble = _find_mpi()
+    return Inventory(
+        build_description(), machines, found, missing | ({"MPI": trouble} if trouble else {})
+    )
+
+
+def _find_mpi() -> tuple[dict[str, str], str | None]:
+    found = {}
+    try:
+        with LocalWorker() as worker:  # a broken MPI library can crash the process that loads it
+            found["library"] = worker.call(mpi.library_version)
+        launcher = find_launcher()
+    except WorkerError as error:
+        return found, str(error)
+    return found | {"launcher": str(launcher)}, launcher.mismatch(found["library"])

@@ -1,69 +1,60 @@
 """A worker process on this host, so that a crash takes the worker and not the caller."""
 
 import os
-import pickle
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from multiprocessing.connection import Connection
-from typing import Any, Self, TypeVar
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Self
 
-import cloudpickle
-
-from ape.errors import InputError, WorkerError, summarise
-
-T = TypeVar("T")
-
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
-_START_SECONDS = 120  # an import from a network file system can take this long
+from ape.errors import WorkerError
+from ape.workers import environment
+from ape.workers.calls import Worker
+from ape.workers.channel import Channel
 
 
-class WorkerDiedError(WorkerError):
-    """The worker crashed or hung, and is gone. The next call starts a new one."""
-
-
-class Worker:
+class LocalWorker(Worker):
     """Calls functions in a child process, which starts on demand and dies with its parent.
 
-    A call that is silent for `timeout_seconds` counts as hung.
+    The child imports from `paths` and then from this process's, and works in `folder` if that
+    exists on this host.
     """
 
-    def __init__(self, *, threads: int | None = None, timeout_seconds: float | None = None) -> None:
-        self._limits = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}
-        self._timeout_seconds = timeout_seconds
+    def __init__(
+        self,
+        threads: int | None = None,
+        timeout_seconds: float = 600,
+        paths: Sequence[str] = (),
+        folder: str | None = None,
+    ) -> None:
+        self.timeout_seconds = timeout_seconds
+        self._limits = dict.fromkeys(environment.THREADS, str(threads)) if threads else {}
+        self._paths = paths
+        self._folder = folder if folder and os.access(folder, os.X_OK) else None
         self._process: subprocess.Popen[bytes] | None = None
 
-    def call(self, function: Callable[..., T], *args: Any) -> T:
-        [result] = self.stream(_once, function, *args)
-        return result  # type: ignore[no-any-return]
-
-    def stream(self, generator: Callable[..., Iterator[T]], *args: Any) -> Iterator[T]:
-        """What `generator(*args)` yields in the worker. Leaving early ends the worker."""
-        request = _pickled((generator, args))
-        if self._process is None:
-            self._start()
-        finished = False
-        try:
-            self._send(request)
-            del request
-            self._receive(_START_SECONDS)  # unpickling imports libraries; that isn't a hang
-            while (reply := self._receive(self._timeout_seconds))[0] == "item":
-                yield reply[1]
-            finished = True
-        finally:
-            if not finished:
-                self.close()
-        if reply[0] == "error":
-            raise reply[1]
+    def start(self, *modules: str) -> None:
+        """Start now and import `modules`, while the caller does something else."""
+        ours, theirs = socket.socketpair()
+        # A node that prints would do so once for every sample, so its output is kept aside.
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._started_in = self._surroundings()
+        arguments = [str(theirs.fileno()), str(os.getpid()), *modules]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "ape.workers.serving", *arguments],
+                cwd=self._folder,
+                env=self._environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C goes to the parent, which ends the worker
+            )
+        self._connection = Channel(ours)
 
     def close(self) -> None:
         if self._process is not None:
@@ -74,71 +65,61 @@ class Worker:
             self._connection.close()
             self._output.close()
 
+    def renew(self) -> None:
+        self.close()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        # A node that prints would do so once for every sample, so its output is kept aside.
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        path = os.pathsep.join(entry or os.curdir for entry in sys.path)
-        arguments = [str(theirs.fileno()), str(os.getpid())]
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "ape.workers.serving", *arguments],
-                env={**os.environ, **self._limits, "PYTHONPATH": path},
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C goes to the parent, which ends the worker
-            )
-        self._connection = Connection(ours.detach())
+    def _channel(self) -> Channel:
+        if self._process is not None and self._started_in != self._surroundings():
+            self.close()  # it had a head start, and then a graph file changed them
+        if self._process is None:
+            self.start()
+        return self._connection
 
-    def _send(self, request: bytes) -> None:
-        try:
-            self._connection.send_bytes(request)
-        except OSError:
-            raise self._obituary() from None
+    def _environment(self) -> dict[str, str]:
+        paths = dict.fromkeys([*self._paths, *import_paths()])
+        return environment.for_a_child() | self._limits | {"PYTHONPATH": os.pathsep.join(paths)}
 
-    def _receive(self, timeout_seconds: float | None) -> tuple[str, Any]:
-        try:
-            if self._connection.poll(timeout_seconds):
-                return pickle.loads(self._connection.recv_bytes())  # type: ignore[no-any-return]
-        except (EOFError, OSError):
-            raise self._obituary() from None
-        raise WorkerDiedError(f"the worker gave no answer in {timeout_seconds:g} s, and was ended")
+    def _surroundings(self) -> object:
+        # Libraries set variables of their own as they load, and will do so in the child too.
+        settings = environment.variables((*environment.COMPUTING, *environment.LOADING, "CUDA_"))
+        return settings, import_paths(), Path.cwd()
 
-    def _obituary(self) -> WorkerDiedError:
-        assert self._process is not None
+    def _abandon(self) -> None:
+        self.close()
+
+    def _hung(self, seconds: float) -> WorkerError:
+        return WorkerError(f"the worker gave no answer in {seconds:g} s, and was ended")
+
+    def _died(self) -> WorkerError:
+        if self._process is None:
+            return WorkerError("the worker could not be started")
         try:
             status = self._process.wait(5)
         except subprocess.TimeoutExpired:
-            return WorkerDiedError("the worker closed its connection")
+            return WorkerError("the worker closed its connection")
         if status >= 0:
             cause = f"exited with status {status}"
         else:
             cause = f"was killed by signal {-status} ({signal.strsignal(-status)})"
             if -status == signal.SIGKILL:
                 cause += ", as happens when memory runs out"
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 300))
-        lines = self._output.read().decode(errors="replace").strip().splitlines()
+        lines = last_lines(self._output, 300)
         last_words = f"; its last output was {lines[-1]!r}" if lines else ""
-        return WorkerDiedError(f"the worker {cause}{last_words}")
+        return WorkerError(f"the worker {cause}{last_words}")
 
 
-def _once(function: Callable[..., Any], *args: Any) -> Iterator[Any]:
-    yield function(*args)
+def import_paths() -> list[str]:
+    return [str(Path(entry).absolute()) for entry in sys.path]
 
 
-def _pickled(request: object) -> bytes:
-    try:
-        return cloudpickle.dumps(request)  # type: ignore[no-any-return]
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"the work can't be sent to a worker, because part of it doesn't pickle "
-            f"({summarise(error)})"
-        ) from error
+def last_lines(output: IO[bytes], nbytes: int) -> list[str]:
+    """The end of a file that another process may still be writing, less its blank lines."""
+    start = max(0, os.fstat(output.fileno()).st_size - nbytes)
+    text = os.pread(output.fileno(), nbytes, start).decode(errors="replace")
+    return [line.strip() for line in text.splitlines() if line.strip()]

@@ -1,0 +1,50 @@
+"""`ape links`."""
+
+from ape.cli import output
+from ape.cli.options import ClusterOption, FreshOption, TimeoutOption, WorkersOption, chosen_cluster
+from ape.cli.output import JsonOption
+
+
+@output.once_for_the_job
+def links(
+    cluster: ClusterOption = None,
+    workers: WorkersOption = None,
+    fresh: FreshOption = False,
+    timeout: TimeoutOption = 600,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure the links between machines, and every way to copy to, from and within a GPU."""
+    from ape.costs.links import by_ends
+    from ape.report.link_table import gpu_method_table, render_links
+    from ape.report.text import plain
+    from ape.timings.campaign import Campaign
+    from ape.timings.gpu_transfers import measure_gpu_methods
+    from ape.timings.links import measure_links
+    from ape.workers.pool import start_workers
+
+    with (
+        start_workers(chosen_cluster(cluster, workers), timeout) as running,
+        output.progress_bars() as progress,
+    ):
+        campaign = Campaign(running, fresh=fresh, progress=progress)
+        measured = list(by_ends(measure_links(campaign)).values())
+        methods = measure_gpu_methods(campaign)
+    notes = list(campaign.notes())
+    if not measured:
+        notes.append("There are no links to measure; --cluster or --workers adds machines.")
+    if as_json:
+        output.print_json(
+            {
+                "machines": campaign.machines,
+                "links": measured,
+                "gpu_methods": methods,
+                "notes": notes,
+            }
+        )
+    else:
+        tables = [*render_links(measured), *([gpu_method_table(methods)] if methods else [])]
+        output.print_all([*tables, *map(plain, notes)])
+    output.fail_with(
+        [f"{k.source} → {k.destination} has no times: {k.reason}" for k in measured if k.reason]
+        + [f"{m.direction} has no times on {m.machine}: {m.reason}" for m in methods if m.reason]
+    )

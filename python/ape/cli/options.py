@@ -1,0 +1,31 @@
+"""The options of the commands that start workers."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import ape
+from ape.errors import InputError
+
+if TYPE_CHECKING:
+    from ape.cluster.cluster import Cluster
+
+ClusterOption = Annotated[
+    Path | None, typer.Option("--cluster", metavar="FILE", help="A cluster file or a hostfile.")
+]
+WorkersOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Use N CPU workers on this host.")
+]
+FreshOption = Annotated[bool, typer.Option("--fresh", help="Take nothing from the cache.")]
+TimeoutOption = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Give up on one measurement after this long.")
+]
+
+
+def chosen_cluster(path: Path | None, workers: int | None) -> "Cluster | None":
+    if path is not None and workers is not None:
+        raise InputError("give --cluster or --workers, not both")
+    if path is not None:
+        return ape.Cluster.load(path)
+    return None if workers is None else ape.local_cluster(workers)

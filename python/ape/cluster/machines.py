@@ -1,0 +1,63 @@
+"""One machine of a cluster, and the settings of the launcher that reaches it."""
+
+import re
+from typing import Annotated, Literal
+
+import msgspec
+
+from ape.cluster.fields import ClusterError, Place, record
+
+# Launchers hand addresses to ssh and split them at commas and colons, so little else is safe.
+_ADDRESS = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*", re.ASCII)
+
+
+class Machine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A CPU worker at `address`, or a GPU that the worker `host` drives."""
+
+    type: Literal["cpu", "gpu"] = "cpu"
+    address: str | None = None
+    python: str | None = None
+    threads: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    host: str | None = None
+    device: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+class MpiSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    launcher: str | None = None
+    args: tuple[str, ...] = ()
+    start_seconds: Annotated[float, msgspec.Meta(gt=0, lt=1e6)] = 60
+
+
+def read_machine(name: str, fields: object) -> Machine:
+    what, place = f"machine {name!r}", ("machines", name)
+    machine = record(Machine, fields, what, place)
+    if machine.type == "gpu":
+        for key in ("address", "python", "threads"):
+            if getattr(machine, key) is not None:
+                raise ClusterError(f"{what} is a GPU, so set `{key}` on its host", (*place, key))
+        if not machine.host:
+            raise ClusterError(f"GPU {name!r} needs a `host`: the CPU machine that it is in", place)
+        return machine
+    if machine.host is not None or machine.device:
+        key = "device" if machine.host is None else "host"
+        raise ClusterError(
+            f'{what} is a CPU, and `{key}` is for GPUs: add type = "gpu", or give an `address`',
+            (*place, key),
+        )
+    if machine.python is not None and machine.python[:1] in ("", "-", ":"):
+        raise ClusterError(f"{what}: {machine.python!r} can't be a Python", (*place, "python"))
+    address = name if machine.address is None else machine.address
+    check_address(address, what, (*place, "address"))
+    return msgspec.structs.replace(machine, address=address)
+
+
+def check_address(address: str, what: str, place: Place = ()) -> None:
+    if address.startswith("-"):
+        raise ClusterError(
+            f"{what}: the address {address!r} begins with '-', so ssh would take it for an option",
+            place,
+        )
+    if not _ADDRESS.fullmatch(address):
+        raise ClusterError(
+            f"{what}: the address {address!r} is not a host name or an IPv4 address", place
+        )

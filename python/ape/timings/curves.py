@@ -1,0 +1,94 @@
+"""Choosing the sizes at which to measure a link. These rules see only numbers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+
+import apecore
+from ape.costs.links import Point
+
+# Given a function that measures one size, it chooses the sizes, as `trace` and `exactly` do.
+Sizes = Callable[[Callable[[int], Point]], Iterable[Point]]
+
+_SMALLEST_NBYTES = 8
+_USUALLY_UP_TO_NBYTES = 64 << 20  # well into the range where bandwidth is all that matters
+_BANDWIDTH_BOUND_SECONDS = 0.2  # a slow link gets there sooner
+_LONGEST_SECONDS = 10  # past this, even the graph's own sizes are extrapolated
+
+_STEP = 0.1  # a bend of this share of the time is worth another point
+_NARROWEST = 1 / 16  # of the size
+_MOST_REFINEMENTS = 20
+
+
+def size_grid(largest_nbytes: int) -> list[int]:
+    """Doubling sizes, up to the largest value that may be sent.
+
+    >>> sizes = size_grid(100 << 20)
+    >>> sizes[:3], [size >> 20 for size in sizes[-3:]]
+    ([8, 16, 32], [32, 64, 100])
+    """
+    top = max(largest_nbytes, _USUALLY_UP_TO_NBYTES)
+    doublings = ((top - 1) // _SMALLEST_NBYTES).bit_length()
+    return [*(_SMALLEST_NBYTES << doubling for doubling in range(doublings)), top]
+
+
+def trace(
+    measure: Callable[[int], Point], largest_nbytes: int, known: Iterable[Point] = ()
+) -> Iterator[Point]:
+    """The points that `known` lacks: the grid, and then more wherever the curve steps."""
+    points = {point.nbytes: point for point in known}
+    for nbytes in size_grid(largest_nbytes):
+        if nbytes not in points:
+            if nbytes.bit_count() > 1 and max(points) > nbytes:
+                break
+            try:
+                points[nbytes] = measure(nbytes)
+            except MemoryError:
+                if not points:
+                    raise
+                break  # a value that doesn't fit can't be sent either
+            yield points[nbytes]
+        enough = _BANDWIDTH_BOUND_SECONDS if nbytes >= largest_nbytes else _LONGEST_SECONDS
+        if points[nbytes].seconds > enough:
+            break
+    while sum(nbytes.bit_count() > 1 for nbytes in points) < _MOST_REFINEMENTS:
+        if (middle := _middle_of_worst_step([points[n] for n in sorted(points)])) is None:
+            return
+        points[middle] = measure(middle)
+        yield points[middle]
+
+
+def exactly(sizes: Sequence[int]) -> Sizes:
+    return lambda measure: map(measure, sizes)
+
+
+def point_of(nbytes: int, timing: apecore.Timing) -> Point:
+    samples = len(timing.samples)
+    return Point(nbytes, timing.seconds, timing.spread_seconds, samples, timing.warnings)
+
+
+def _middle_of_worst_step(points: Sequence[Point]) -> int | None:
+    steps = {
+        (below.nbytes + above.nbytes) // 2: _step_between(points, index)
+        for index, (below, above) in enumerate(pairwise(points))
+        if above.nbytes - below.nbytes > max(_NARROWEST * below.nbytes, _SMALLEST_NBYTES)
+    }
+    worst = max(steps, key=steps.__getitem__, default=None)
+    return worst if worst is not None and steps[worst] > _STEP else None
+
+
+def _step_between(points: Sequence[Point], index: int) -> float:
+    """How far both neighbouring lines, if extended, would miss the far end of this interval.
+
+    Next to a step, only one of them misses. What noise could explain doesn't count.
+    """
+    below, above = points[index], points[index + 1]
+    misses = [_miss(points[index - 1], below, above)] if index else []
+    if index + 2 < len(points):
+        misses.append(_miss(points[index + 2], above, below))
+    noise = (below.spread_seconds + above.spread_seconds) / 2
+    return (min(misses, default=0.0) - noise) / max(below.seconds, above.seconds, 1e-9)
+
+
+def _miss(first: Point, second: Point, target: Point) -> float:
+    slope = (second.seconds - first.seconds) / (second.nbytes - first.nbytes)
+    return abs(second.seconds + slope * (target.nbytes - second.nbytes) - target.seconds)

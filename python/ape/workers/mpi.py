@@ -1,0 +1,55 @@
+"""MPI inside a rank: joining the world, and the routine that moves a value between machines."""
+
+import functools
+from typing import Any
+
+from ape.errors import WorkerError, summarise
+
+CURE = "install the site's MPI and `pip install mpi4py`, or `pip install 'ape-profiler[mpi]'`"
+
+_CHUNK_NBYTES = 1 << 30  # Open MPI refuses a message over 2 GiB
+
+
+@functools.cache
+def library() -> Any:
+    """mpi4py's `MPI` module. Loading it here does not start MPI."""
+    try:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise WorkerError(f"MPI doesn't load ({summarise(error)}); {CURE}") from None
+    return MPI
+
+
+def library_version() -> str:
+    """Such as `MPICH 5.0.2` or `Open MPI 4.1.6`."""
+    name, version = library().get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+@functools.cache
+def world() -> Any:
+    """ape's own communicator. The first call waits for every rank to make it."""
+    mpi = library()
+    if not mpi.Is_initialized():
+        mpi.Init_thread(mpi.THREAD_SERIALIZED)
+    return mpi.COMM_WORLD.Dup()
+
+
+def position() -> tuple[int, int]:
+    """This process's rank, and the size of its world."""
+    return world().rank, world().size
+
+
+def send(data: memoryview, rank: int, tag: int = 0) -> None:
+    """Send bytes of any length. The receiver knows how many to expect."""
+    for start in range(0, len(data) or 1, _CHUNK_NBYTES):
+        world().Send(data[start : start + _CHUNK_NBYTES], rank, tag)
+
+
+def receive(into: memoryview, rank: int, tag: int = 0) -> None:
+    """Fill `into`. This spins while it waits, as MPI does."""
+    for start in range(0, len(into) or 1, _CHUNK_NBYTES):
+        world().Recv(into[start : start + _CHUNK_NBYTES], rank, tag)
