@@ -16,6 +16,16 @@ if TYPE_CHECKING:
     from ape.frontends.theano.importing import from_pymc as from_pymc
     from ape.frontends.theano.importing import from_theano as from_theano
     from ape.graph.graph import Graph as Graph
+    from ape.timings.link_times import comm_times_fromgpu as comm_times_fromgpu
+    from ape.timings.link_times import comm_times_togpu as comm_times_togpu
+    from ape.timings.link_times import commtime_dict as commtime_dict
+    from ape.timings.link_times import make_commtime_function as make_commtime_function
+    from ape.timings.node_times import comptime_dict as comptime_dict
+    from ape.timings.node_times import comptime_dict_cpu as comptime_dict_cpu
+    from ape.timings.node_times import comptime_dict_gpu as comptime_dict_gpu
+    from ape.timings.node_times import comptime_run as comptime_run
+    from ape.timings.node_times import compute_time_on_machine as compute_time_on_machine
+    from ape.timings.node_times import make_runtime_function as make_runtime_function
     from ape.timings.profiling import profile as profile
     from ape.workers.hardware import local_cluster as local_cluster
 
@@ -29,6 +39,20 @@ _EXPORTS = {
     "frontends.loading": ["load_graph"],
     "frontends.theano.importing": ["from_pymc", "from_theano"],
     "graph.graph": ["Graph"],
+    "timings.link_times": [
+        "comm_times_fromgpu",
+        "comm_times_togpu",
+        "commtime_dict",
+        "make_commtime_function",
+    ],
+    "timings.node_times": [
+        "comptime_dict",
+        "comptime_dict_cpu",
+        "comptime_dict_gpu",
+        "comptime_run",
+        "compute_time_on_machine",
+        "make_runtime_function",
+    ],
     "timings.profiling": ["profile"],
     "workers.hardware": ["local_cluster"],
 }
