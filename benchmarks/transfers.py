@@ -13,6 +13,7 @@ from scoreboard import Scoreboard
 
 import apecore
 from ape.units import format_bytes
+from apecore.copying import STAGED_FROM_NBYTES
 from apecore.timer.rig import rig_for
 
 DIRECTIONS = {
@@ -85,12 +86,12 @@ def ordinary(board):
     board.table("ordinary memory", "size", "ape GB/s", "cudaMemcpy GB/s", "ratio")
     for direction in DIRECTIONS:
         for nbytes in (4 << 10, 256 << 10, 1 << 20, 2 << 20, 8 << 20, 64 << 20, 256 << 20, 1 << 30):
-            # Each has its own arrays, or one would find them in the caches of the other's cores.
-            hosts = [np.ones(nbytes, np.uint8) for _ in range(2)]
-            calls = [
-                way(direction, apecore.to_device(host), host)
-                for way, host in zip((ours, bare), hosts, strict=True)
-            ]
+            # A shared array has the same alignment for both. But after ape's threads had moved it,
+            # the bare call would have to fetch it from their cores' caches.
+            host = np.ones(nbytes, np.uint8)
+            other = host.copy() if nbytes >= STAGED_FROM_NBYTES else host
+            device = apecore.to_device(host)
+            calls = [ours(direction, device, host), bare(direction, device, other)]
             own, peer = side_by_side(calls, max(5, min(300, (1 << 30) // nbytes)))
             rates = (f"{nbytes / seconds / 1e9:.2f}" for seconds in (own, peer))
             board.row(direction, format_bytes(nbytes), *rates, f"{peer / own:.2f}")

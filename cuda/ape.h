@@ -27,6 +27,6 @@ cudaError_t context_is_foreign(bool* foreign);
 
 // Copies between pageable and device memory, and returns when the last byte has arrived.
 cudaError_t staged_copy(void* destination, const void* source, size_t nbytes, bool to_device,
-                        int threads, size_t chunk_nbytes);
+                        int threads);
 
 }  // namespace ape

@@ -1,6 +1,6 @@
 // Moves pageable memory at close to the link's speed. The driver stages it through pinned memory on
-// one thread, whose memcpy bounds it. Here several threads do, each with its own stream and two
-// pinned buffers, so that a thread fills one buffer while the other crosses the link.
+// one thread, whose memcpy bounds it. Here several threads do, each with two pinned buffers
+// and a stream for each, so that a thread fills one buffer while the other crosses the link.
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -8,13 +8,15 @@
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "ape.h"
 
 namespace ape {
 namespace {
 
-constexpr size_t kBufferBytes = 2 << 20;
+constexpr size_t kBufferBytes = 4 << 20, kGrainBytes = 512 << 10;
+constexpr size_t kTaper = 12;  // the link is about this many times as quick as one memcpy
 
 struct Chunk {
   size_t offset = 0, nbytes = 0;
@@ -23,34 +25,41 @@ struct Chunk {
 struct Transfer {
   char* destination;
   const char* source;
-  size_t nbytes, chunk_nbytes;
+  size_t nbytes;
   bool to_device;
   std::atomic<size_t> claimed{0};
 
-  // Threads claim chunks as they come free, so one that is slow holds nobody up.
+  // Threads claim chunks as they come free, so one that is slow holds nobody up. Large chunks make
+  // for fewer calls, but the link idles during an upload's first memcpy and a download's last, so
+  // chunks taper towards that end.
   Chunk claim() {
-    const size_t offset = claimed.fetch_add(chunk_nbytes);
-    return offset < nbytes ? Chunk{offset, std::min(chunk_nbytes, nbytes - offset)} : Chunk{};
+    for (size_t offset = claimed; offset < nbytes;) {
+      const size_t from_the_end = to_device ? offset : nbytes - offset;
+      const size_t size = std::min(
+          {(from_the_end / kTaper / kGrainBytes + 1) * kGrainBytes, kBufferBytes, nbytes - offset});
+      if (claimed.compare_exchange_weak(offset, offset + size)) return {offset, size};
+    }
+    return {};
   }
 };
 
-// One thread's stream and buffers.
+// One thread's streams and buffers.
 class Lane {
  public:
   cudaError_t work_on(Transfer& transfer, int device) {
     if (auto status = open(device)) return status;
     const cudaError_t status = transfer.to_device ? upload(transfer) : download(transfer);
-    const cudaError_t drained = cudaStreamSynchronize(stream_);
-    return status ? status : drained;
+    const cudaError_t first = wait(0), second = wait(1);
+    return status ? status : first ? first : second;
   }
 
  private:
   cudaError_t open(int device) {
     if (memory_) return cudaSuccess;
     if (auto status = cudaSetDevice(device)) return status;
-    if (auto status = cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)) return status;
-    for (cudaEvent_t& event : crossed_) {
-      if (auto status = cudaEventCreateWithFlags(&event, cudaEventDisableTiming)) return status;
+    for (cudaStream_t& stream : streams_) {
+      if (stream) continue;
+      if (auto status = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)) return status;
     }
     return cudaMallocHost(reinterpret_cast<void**>(&memory_), 2 * kBufferBytes);
   }
@@ -58,13 +67,17 @@ class Lane {
   char* buffer(int side) { return memory_ + side * kBufferBytes; }
 
   cudaError_t send(void* to, const void* from, size_t nbytes, cudaMemcpyKind kind, int side) {
-    if (auto status = cudaMemcpyAsync(to, from, nbytes, kind, stream_)) return status;
-    return cudaEventRecord(crossed_[side], stream_);
+    busy_[side] = true;
+    return cudaMemcpyAsync(to, from, nbytes, kind, streams_[side]);
+  }
+
+  cudaError_t wait(int side) {
+    return std::exchange(busy_[side], false) ? cudaStreamSynchronize(streams_[side]) : cudaSuccess;
   }
 
   cudaError_t upload(Transfer& transfer) {
     for (int side = 0;; side ^= 1) {
-      if (auto status = cudaEventSynchronize(crossed_[side])) return status;
+      if (auto status = wait(side)) return status;
       const Chunk chunk = transfer.claim();
       if (!chunk.nbytes) return cudaSuccess;
       std::memcpy(buffer(side), transfer.source + chunk.offset, chunk.nbytes);
@@ -86,7 +99,7 @@ class Lane {
         }
       }
       if (arriving.nbytes) {
-        if (auto status = cudaEventSynchronize(crossed_[side ^ 1])) return status;
+        if (auto status = wait(side ^ 1)) return status;
         std::memcpy(transfer.destination + arriving.offset, buffer(side ^ 1), arriving.nbytes);
       }
       if (!next.nbytes) return cudaSuccess;
@@ -94,8 +107,8 @@ class Lane {
     }
   }
 
-  cudaStream_t stream_ = nullptr;
-  cudaEvent_t crossed_[2] = {};
+  cudaStream_t streams_[2] = {};
+  bool busy_[2] = {};
   char* memory_ = nullptr;
 };
 
@@ -156,12 +169,12 @@ Crew& crew_of(int device) {
 }  // namespace
 
 cudaError_t staged_copy(void* destination, const void* source, size_t nbytes, bool to_device,
-                        int threads, size_t chunk_nbytes) {
-  if (threads < 1 || chunk_nbytes == 0 || chunk_nbytes > kBufferBytes) return cudaErrorInvalidValue;
+                        int threads) {
+  if (threads < 1) return cudaErrorInvalidValue;
   int device;
   if (auto status = cudaGetDevice(&device)) return status;
   Transfer transfer{static_cast<char*>(destination), static_cast<const char*>(source), nbytes,
-                    chunk_nbytes, to_device};
+                    to_device};
   return crew_of(device).run(transfer, threads);
 }
 

@@ -13,9 +13,38 @@ if TYPE_CHECKING:
     from ape.costs.records import Cost as Cost
     from ape.errors import ApeError as ApeError
     from ape.frontends.loading import load_graph as load_graph
+    from ape.frontends.theano.dags import dag_to_theano_graph as dag_to_theano_graph
+    from ape.frontends.theano.dags import theano_graph_to_dag as theano_graph_to_dag
+    from ape.frontends.theano.gpu_graphs import cpu_to_gpu_graph as cpu_to_gpu_graph
+    from ape.frontends.theano.gpu_graphs import cpu_to_gpu_var as cpu_to_gpu_var
+    from ape.frontends.theano.gpu_graphs import gpu_dag as gpu_dag
+    from ape.frontends.theano.gpu_graphs import gpu_dag_transfers as gpu_dag_transfers
+    from ape.frontends.theano.gpu_graphs import gpu_job as gpu_job
+    from ape.frontends.theano.gpu_graphs import (
+        internal_gpu_theano_graph as internal_gpu_theano_graph,
+    )
+    from ape.frontends.theano.gpu_graphs import merge_cpu_gpu_dags as merge_cpu_gpu_dags
+    from ape.frontends.theano.gpu_ops import GpuFromHost as GpuFromHost
+    from ape.frontends.theano.gpu_ops import HostFromGpu as HostFromGpu
+    from ape.frontends.theano.gpu_ops import gpu_mode as gpu_mode
+    from ape.frontends.theano.gpu_ops import tocpu_data as tocpu_data
+    from ape.frontends.theano.gpu_ops import togpu_data as togpu_data
+    from ape.frontends.theano.helpers import clean_variable as clean_variable
+    from ape.frontends.theano.helpers import give_variables_names as give_variables_names
+    from ape.frontends.theano.helpers import graph_iter as graph_iter
+    from ape.frontends.theano.helpers import list_of_nodes as list_of_nodes
+    from ape.frontends.theano.helpers import shape_of_variables as shape_of_variables
     from ape.frontends.theano.importing import from_pymc as from_pymc
     from ape.frontends.theano.importing import from_theano as from_theano
     from ape.graph.graph import Graph as Graph
+    from ape.graph.messages import inputs_of as inputs_of
+    from ape.graph.messages import is_gpu_machine as is_gpu_machine
+    from ape.graph.messages import isrecv as isrecv
+    from ape.graph.messages import issend as issend
+    from ape.graph.messages import non_comm_dag as non_comm_dag
+    from ape.graph.messages import outputs_of as outputs_of
+    from ape.graph.splitting import merge_dags as merge_dags
+    from ape.graph.splitting import split_dag as split_dag
     from ape.timings.link_times import comm_times_fromgpu as comm_times_fromgpu
     from ape.timings.link_times import comm_times_togpu as comm_times_togpu
     from ape.timings.link_times import commtime_dict as commtime_dict
@@ -37,8 +66,41 @@ _EXPORTS = {
     "costs.records": ["Cost"],
     "errors": ["ApeError"],
     "frontends.loading": ["load_graph"],
+    "frontends.theano.dags": ["dag_to_theano_graph", "theano_graph_to_dag"],
+    "frontends.theano.gpu_graphs": [
+        "cpu_to_gpu_graph",
+        "cpu_to_gpu_var",
+        "gpu_dag",
+        "gpu_dag_transfers",
+        "gpu_job",
+        "internal_gpu_theano_graph",
+        "merge_cpu_gpu_dags",
+    ],
+    "frontends.theano.gpu_ops": [
+        "GpuFromHost",
+        "HostFromGpu",
+        "gpu_mode",
+        "tocpu_data",
+        "togpu_data",
+    ],
+    "frontends.theano.helpers": [
+        "clean_variable",
+        "give_variables_names",
+        "graph_iter",
+        "list_of_nodes",
+        "shape_of_variables",
+    ],
     "frontends.theano.importing": ["from_pymc", "from_theano"],
     "graph.graph": ["Graph"],
+    "graph.messages": [
+        "inputs_of",
+        "is_gpu_machine",
+        "isrecv",
+        "issend",
+        "non_comm_dag",
+        "outputs_of",
+    ],
+    "graph.splitting": ["merge_dags", "split_dag"],
     "timings.link_times": [
         "comm_times_fromgpu",
         "comm_times_togpu",

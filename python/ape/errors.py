@@ -12,6 +12,10 @@ class InputError(ApeError, ValueError):
     """A graph, file or option is invalid."""
 
 
+class WrongTypeError(ApeError, TypeError):
+    """A variable or array is not of the kind that is needed."""
+
+
 class UnknownNameError(ApeError, KeyError):
     """A node, value, machine or link was asked for that does not exist."""
 

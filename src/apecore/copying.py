@@ -7,10 +7,9 @@ from apecore.errors import OutOfMemoryError
 from apecore.native import cuda
 from apecore.streams import Stream
 
-STAGED_FROM_NBYTES = 2 << 20  # below this, waking the threads costs more than they save
+STAGED_FROM_NBYTES = 8 << 20  # below this, waking the threads costs more than they save
 _MOST_THREADS = 12
-_SMALLEST_CHUNK, _LARGEST_CHUNK = 256 << 10, 2 << 20
-_CHUNKS_PER_THREAD = 4
+_NBYTES_PER_THREAD = 1 << 20
 
 
 def move(
@@ -28,11 +27,9 @@ def move(
 
 def staged(destination: int, source: int, nbytes: int, to_device: bool, stream: Stream) -> None:
     """Through pinned chunks on several threads. It has finished when it returns."""
-    chunk = nbytes // (_threads() * _CHUNKS_PER_THREAD) // _SMALLEST_CHUNK * _SMALLEST_CHUNK
-    chunk = min(max(chunk, _SMALLEST_CHUNK), _LARGEST_CHUNK)
-    threads = max(1, min(_threads(), nbytes // (2 * chunk)))
+    threads = max(1, min(_threads(), nbytes // _NBYTES_PER_THREAD))
     cuda.stream_synchronize(stream.handle)
-    cuda.staged_copy(destination, source, nbytes, to_device, threads, chunk)
+    cuda.staged_copy(destination, source, nbytes, to_device, threads)
 
 
 @functools.cache

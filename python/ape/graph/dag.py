@@ -46,14 +46,19 @@ def dag_of(nodes: Iterable[Node]) -> Dag:
     return {node.key: {"fn": node.fn, "args": node.args} for node in nodes}
 
 
-def makers_of(dag: Dag) -> dict[Value, Key]:
-    """The key of the job that makes each value."""
-    makers: dict[Value, Key] = {}
+def check_jobs(dag: Dag) -> None:
     for key, job in dag.items():
-        if not isinstance(job, Mapping) or "fn" not in job or "args" not in job:
+        if not isinstance(job, dict | Mapping) or "fn" not in job or "args" not in job:
             raise InputError(f"the job for {key} must be a dict with 'fn' and 'args', not {job!r}")
         if not isinstance(job["args"], tuple | list):
             raise InputError(f"the args of {key} must be a tuple, not {job['args']!r}")
+
+
+def makers_of(dag: Dag) -> dict[Value, Key]:
+    """The key of the job that makes each value."""
+    check_jobs(dag)
+    makers: dict[Value, Key] = {}
+    for key in dag:
         for value in values_of(key):
             if value in makers:
                 raise InputError(f"{value} is made twice: by {makers[value]} and by {key}")

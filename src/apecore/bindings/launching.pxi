@@ -47,17 +47,22 @@ def capture_begin(uintptr_t stream):
 
 
 def capture_end(uintptr_t stream):
-    """The graph, ready to launch, or 0 if nothing was captured."""
     cdef cudaGraph_t graph = NULL
+    check(cudaStreamEndCapture(as_stream(stream), &graph))
+    return <uintptr_t>graph
+
+
+def capture_destroy(uintptr_t graph):
+    check(cudaGraphDestroy(<cudaGraph_t>graph))
+
+
+def graph_instantiate(uintptr_t graph):
+    """A capture made ready to launch, or 0 if it is empty."""
     cdef cudaGraphExec_t executable = NULL
     cdef size_t nodes = 0
-    check(cudaStreamEndCapture(as_stream(stream), &graph))
-    try:
-        check(cudaGraphGetNodes(graph, NULL, &nodes))
-        if nodes:
-            check(cudaGraphInstantiate(&executable, graph, 0))
-    finally:
-        cudaGraphDestroy(graph)
+    check(cudaGraphGetNodes(<cudaGraph_t>graph, NULL, &nodes))
+    if nodes:
+        check(cudaGraphInstantiate(&executable, <cudaGraph_t>graph, 0))
     return <uintptr_t>executable
 
 

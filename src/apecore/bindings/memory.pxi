@@ -79,12 +79,10 @@ def copy(uintptr_t destination, uintptr_t source, size_t nbytes, uintptr_t strea
     check(status)
 
 
-def staged_copy(
-    uintptr_t to, uintptr_t source, size_t nbytes, bint to_device, int threads, size_t chunk
-):
+def staged_copy(uintptr_t to, uintptr_t source, size_t nbytes, bint to_device, int threads):
     cdef cudaError_t status
     with nogil:
-        status = ape_staged_copy(<void*>to, <void*>source, nbytes, to_device, threads, chunk)
+        status = ape_staged_copy(<void*>to, <void*>source, nbytes, to_device, threads)
     check(status)
 
 

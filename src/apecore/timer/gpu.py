@@ -2,31 +2,35 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from apecore.devices import check_context, synchronize
 from apecore.native import cuda
 from apecore.streams import LEGACY, Stream, current_stream
 from apecore.timer import conditions
-from apecore.timer.graphs import CapturedCalls
 from apecore.timer.redirecting import current_everywhere
 from apecore.timer.rig import Rig, rig_for
 from apecore.timer.stopping import Rule, collect
 from apecore.timer.subject import Behaviour, Subject
 from apecore.timer.timing import Timing
 
-_REPLAY_SECONDS = 2e-4  # long enough that an error in the graph's fixed cost is negligible
-_CAPTURE_SECONDS = 3e-3
-_MOST_CAPTURED_CALLS = 48
-
 NO_WORK = "no GPU work"
 
-_NOTHING_LAUNCHED = "the call launched nothing on the GPU"
-_WAITS = (
-    "the call waits for the GPU, or queues too much work to be held back, "
-    "so this time includes the host's"
-)
-_STRAYS = "the call uses another stream, so the whole device was timed; pass that one as stream="
-_NOT_CAPTURED = "the call could not be captured in a CUDA graph, so single launches were timed"
+_REPLAY_SECONDS = 3e-3  # the first kernel after a pause runs slower, and should weigh little
+_CAPTURE_SECONDS = 3e-3
+_MOST_CAPTURED_CALLS = 48
+_LONGEST_GAP_SECONDS = 4e-7
+_GAP_MATTERS_BELOW_SECONDS = 1e-4
+_TOLERATED_SHARE_OF_TIMEOUTS = 0.25
+
+_WARNINGS = {
+    Behaviour.WAITS: "the call waits for the GPU, or queues too much work to be held back, "
+    "so this time includes the host's",
+    Behaviour.STRAYS: "the call uses another stream, so the whole device was timed; "
+    "pass that one as stream=",
+    Behaviour.RESISTS_CAPTURE: "the call could not be captured in a CUDA graph, "
+    "so single launches were timed",
+}
 
 
 def measure_gpu(
@@ -42,74 +46,80 @@ def measure_gpu(
     rule = Rule(
         tolerance=0.005, resolution_seconds=4e-8, min_samples=min_samples, max_seconds=max_seconds
     )
-    measurement = _Measurement(rig, rule, cache)
+    measurement = _Measurement(fn, setup, cache, rig, rule)
+    outcome: Timing | Behaviour = Behaviour.QUEUES
     with rig.lock:
-        notes: list[str] = []
         if cache == "hot" and not setup and (stream is None or stream.handle != LEGACY):
             with current_everywhere(stream or rig.stream):
-                timing, notes = measurement.by_replay(Subject(fn, None), stream or rig.stream)
-            if timing:
-                return timing
+                outcome = measurement.by_replay(stream or rig.stream)
+        if isinstance(outcome, Timing):
+            return outcome
         with current_everywhere(stream) if stream else current_stream():
-            return measurement.by_events(fn, setup, stream or current_stream(), notes)
+            return measurement.by_events(current_stream(), outcome)
 
 
+@dataclass(frozen=True)
 class _Measurement:
-    def __init__(self, rig: Rig, rule: Rule, cache: str) -> None:
-        self._rig, self._rule, self._cache = rig, rule, cache
+    fn: Callable[[], object]
+    setup: Callable[[], object] | None
+    cache: str
+    rig: Rig
+    rule: Rule
 
-    def by_replay(self, subject: Subject, stream: Stream) -> tuple[Timing | None, list[str]]:
-        """No timing, and perhaps a warning, if the work can't be replayed from a graph."""
-        rig = self._rig
-        subject.warm_up()
-        if subject.probe(rig, stream) is not Behaviour.QUEUES:
-            return None, []
-        overhead = rig.graph_overhead
+    def by_replay(self, stream: Stream) -> Timing | Behaviour:
+        """The timing, or the behaviour that rules this method out."""
+        subject = Subject(self.fn, None, self.rig, stream)
+        behaviour = subject.probe()
+        if behaviour is Behaviour.QUEUES:
+            subject.time_launches()
+        elif behaviour is Behaviour.STRAYS or subject.host_seconds < _CAPTURE_SECONDS:
+            return behaviour  # a slow call may only have filled the queue, which a capture can't
+        overhead = self.rig.graph_overhead
         count = min(
             math.ceil(_REPLAY_SECONDS / max(subject.rough_seconds, 1e-7)),
             math.ceil(_CAPTURE_SECONDS / subject.host_seconds),
             _MOST_CAPTURED_CALLS,
         )
-        try:
-            graph = CapturedCalls(subject.fn, count, stream)
-        except Exception:  # it ran uncaptured just now, so the capture is what it objects to
-            return None, [_NOT_CAPTURED]
+        graph = subject.capture(count)
+        if isinstance(graph, Behaviour):
+            return graph if behaviour is Behaviour.QUEUES else behaviour
         if graph.is_empty:
-            samples = (0.0,) * max(count, self._rule.min_samples)  # one for each call
             return Timing(
-                samples=samples,
+                samples=(0.0,) * max(count, self.rule.min_samples),  # one for each call
                 host_seconds=subject.host_seconds,
                 method=NO_WORK,
-                warnings=(_NOTHING_LAUNCHED,),
-            ), []
+                warnings=("the call launched nothing on the GPU",),
+            )
         graph.replay()  # the first replay uploads it
 
         def sample() -> float:
-            return (rig.gated(graph.replay, stream).seconds - overhead) / count
+            return (self.rig.gated(graph.replay, stream).seconds - overhead) / count
 
-        return self._timing(subject, sample, "graph replay", []), []
+        timing = self._timing(subject, sample, "graph replay", lambda: Behaviour.QUEUES)
+        if count > 1 and timing.seconds < _GAP_MATTERS_BELOW_SECONDS:
+            # A replay includes the gap that follows each call's last kernel. A lone call has none.
+            alone = self.rig.typical(self.fn, stream, subject.patience_seconds(1))
+            gap = timing.seconds - (alone - self.rig.event_overhead(stream))
+            gap = min(max(gap, 0.0), _LONGEST_GAP_SECONDS, min(timing.samples) / 2)
+            return replace(timing, samples=tuple(seconds - gap for seconds in timing.samples))
+        return timing
 
-    def by_events(
-        self,
-        fn: Callable[[], object],
-        setup: Callable[[], object] | None,
-        stream: Stream,
-        notes: list[str],
-    ) -> Timing:
-        rig = self._rig
+    def by_events(self, stream: Stream, known: Behaviour) -> Timing:
+        rig = self.rig
 
         def prepare() -> None:
-            if setup:
-                setup()
+            if self.setup:
+                self.setup()
                 synchronize()  # it may have used any stream
-            if self._cache == "cold":
+            if self.cache == "cold":
                 rig.flush_cache(stream)
 
-        subject = Subject(fn, prepare if setup or self._cache == "cold" else None)
-        subject.warm_up()
-        behaviour, patience = subject.probe(rig, stream), subject.patience_seconds
-        strays = behaviour is Behaviour.STRAYS
-        overhead = rig.event_overhead(stream) + (rig.idle_lag(stream) if strays else 0)
+        needs_preparing = self.setup or self.cache == "cold"
+        subject = Subject(self.fn, prepare if needs_preparing else None, rig, stream)
+        probed = subject.probe()
+        behaviour = known if probed is Behaviour.QUEUES else probed
+        strays, patience = behaviour is Behaviour.STRAYS, subject.patience_seconds(1)
+        overhead = rig.event_overhead(stream) + (rig.idle(stream).lag_seconds if strays else 0)
         held: list[bool] = []
 
         def ungated() -> float:
@@ -120,31 +130,35 @@ class _Measurement:
             prepare()
             reading = rig.gated(subject, stream, patience, everywhere=strays)
             held.append(reading.held)
-            if held.count(False) * 4 > len(held) > 4 and _WAITS not in notes:
-                notes.append(_WAITS)
-            return reading.seconds + reading.lag_seconds - overhead
+            return reading.total_seconds - overhead
+
+        def in_hindsight() -> Behaviour:
+            often_waited = held.count(False) > _TOLERATED_SHARE_OF_TIMEOUTS * len(held)
+            return Behaviour.WAITS if often_waited else behaviour
 
         if behaviour is Behaviour.WAITS:
-            return self._timing(subject, ungated, "ungated events", [_WAITS])
-        if strays:
-            notes = [_STRAYS]
-        return self._timing(
-            subject, gated, "device-wide events" if strays else "gated events", notes
-        )
+            return self._timing(subject, ungated, "ungated events", in_hindsight)
+        method = "device-wide events" if strays else "gated events"
+        return self._timing(subject, gated, method, in_hindsight)
 
     def _timing(
-        self, subject: Subject, sample: Callable[[], float], method: str, notes: list[str]
+        self,
+        subject: Subject,
+        sample: Callable[[], float],
+        method: str,
+        behaviour: Callable[[], Behaviour],
     ) -> Timing:
         first_clock = conditions.sm_clock_mhz()
-        samples, doubts = collect(lambda: max(sample(), 0.0), self._rule)
+        samples, doubts = collect(lambda: max(sample(), 0.0), self.rule)
         now = conditions.read_conditions()
         synchronize()
+        fallback = [_WARNINGS[behaviour()]] if behaviour() in _WARNINGS else []
         return Timing(
             samples=samples,
             host_seconds=subject.host_seconds,
             method=method,
-            warnings=(*notes, *doubts, *conditions.warnings_about(first_clock, now)),
-            cache=self._cache,
+            warnings=(*fallback, *doubts, *conditions.warnings_about(first_clock, now)),
+            cache=self.cache,
             sm_clock_mhz=now.sm_clock_mhz,
             memory_clock_mhz=now.memory_clock_mhz,
         )

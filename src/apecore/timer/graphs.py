@@ -1,6 +1,7 @@
 """Capturing calls as a CUDA graph, whose replay has no launch gaps."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable
 
@@ -20,12 +21,17 @@ class CapturedCalls:
                 fn()
         except BaseException:
             with contextlib.suppress(CudaError):
-                if graph := cuda.capture_end(stream.handle):
-                    cuda.graph_destroy(graph)
+                cuda.capture_destroy(cuda.capture_end(stream.handle))
             raise
-        self._graph = cuda.capture_end(stream.handle)
-        if self._graph:
-            weakref.finalize(self, release, cuda.graph_destroy, self._graph).atexit = False
+        self._capture = cuda.capture_end(stream.handle)
+        weakref.finalize(self, release, cuda.capture_destroy, self._capture).atexit = False
+
+    @functools.cached_property
+    def _graph(self) -> int:
+        """Made on first use, because that may wait for the GPU and capturing doesn't."""
+        if graph := cuda.graph_instantiate(self._capture):
+            weakref.finalize(self, release, cuda.graph_destroy, graph).atexit = False
+        return graph
 
     @property
     def is_empty(self) -> bool:

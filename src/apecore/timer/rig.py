@@ -19,7 +19,7 @@ PATIENT_SECONDS = 1.0  # for work that is known not to wait for the GPU
 
 _SPIN_CYCLES = 8000
 _SPINS_IN_A_ROW = 33
-_CALIBRATION_SAMPLES = 15
+_READINGS = 32
 _FLUSH_TIMES_L2 = 2
 
 
@@ -27,6 +27,10 @@ class Reading(NamedTuple):
     seconds: float
     held: bool  # the gate lasted until the work was queued
     lag_seconds: float = 0.0  # how much later the last of the device's streams finished
+
+    @property
+    def total_seconds(self) -> float:
+        return self.seconds + self.lag_seconds
 
 
 class Rig:
@@ -55,20 +59,24 @@ class Rig:
         self._queue(work, stream, everywhere=True)
         return sum(self._read(everywhere=True))
 
+    def typical(self, work: Work, stream: Stream, timeout: float = PATIENT_SECONDS) -> float:
+        """The mean of the middle half of some readings, which is finer than the events' clock."""
+        readings = sorted(self.gated(work, stream, timeout).seconds for _ in range(_READINGS))
+        return statistics.fmean(readings[_READINGS // 4 : -_READINGS // 4])
+
     def flush_cache(self, stream: Stream) -> None:
         cuda.launch_flush(pointer_on(self._zeros, stream), self._zeros.nbytes, stream.handle)
 
-    def idle_lag(self, stream: Stream) -> float:
-        """The lag with no work at all. It grows with the number of streams, so it isn't kept."""
-        return statistics.median(
-            self.gated(lambda: None, stream, everywhere=True).lag_seconds for _ in range(3)
-        )
+    def idle(self, stream: Stream) -> Reading:
+        """A typical reading of no work at all. It depends on which streams exist, so isn't kept."""
+        readings = [self.gated(lambda: None, stream, everywhere=True) for _ in range(3)]
+        return sorted(readings, key=lambda reading: reading.total_seconds)[1]
 
     def event_overhead(self, stream: Stream) -> float:
         """What a gated pair of events adds to a kernel's time."""
         is_default = stream.handle == LEGACY
         if is_default not in self._event_overheads:
-            alone = self._typical(lambda: self._spin(stream), stream)
+            alone = self.typical(lambda: self._spin(stream), stream)
             self._event_overheads[is_default] = alone - self._replayed_spins[0]
         return self._event_overheads[is_default]
 
@@ -86,7 +94,7 @@ class Rig:
         ]
         for graph in graphs:
             graph.replay()
-        one, many = (self._typical(graph.replay, self.stream) for graph in graphs)
+        one, many = (self.typical(graph.replay, self.stream) for graph in graphs)
         each = (many - one) / (_SPINS_IN_A_ROW - 1)
         return each, one - each
 
@@ -111,10 +119,6 @@ class Rig:
 
     def _spin(self, stream: Stream) -> None:
         cuda.launch_spin(_SPIN_CYCLES, stream.handle)
-
-    def _typical(self, work: Work, stream: Stream) -> float:
-        readings = (self.gated(work, stream) for _ in range(_CALIBRATION_SAMPLES))
-        return statistics.median(reading.seconds for reading in readings)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The code being timed, and a probe that finds out how it behaves."""
+"""The code being timed, and probes that find out how it behaves."""
 
 import enum
 import statistics
@@ -7,78 +7,113 @@ from time import perf_counter
 
 from apecore.devices import synchronize
 from apecore.streams import Stream
+from apecore.timer.graphs import CapturedCalls
 from apecore.timer.rig import Rig
 
-_PROBE_SECONDS = 1e-3
-_MOST_PROBE_CALLS = 12  # a stream's queue is finite, and filling it behind a gate would block
-_PROBE_ATTEMPTS = 3
-_LAG_NOISE_SECONDS = 6e-6
+_BATCH_SECONDS = 1e-3
+_MOST_CALLS_IN_A_BATCH = 12  # a stream's queue is finite, and filling it behind a gate would block
+_ATTEMPTS = 3  # a busy host can look like any fault, once
+_NOISE_SECONDS = 3e-6
+_LAUNCH_TIMING_SECONDS = 4e-3
+_LAUNCHES_TIMED = 60
 
 
 class Behaviour(enum.Enum):
     QUEUES = enum.auto()  # it queues work on the stream, and returns
     WAITS = enum.auto()  # it waits for the GPU
     STRAYS = enum.auto()  # it queues work on another stream
+    RESISTS_CAPTURE = enum.auto()
 
 
 class Subject:
     """Calling it calls the user's function, and notes how long the host took."""
 
-    def __init__(self, fn: Callable[[], object], prepare: Callable[[], object] | None) -> None:
-        self.fn = fn
-        self.prepare = prepare or (lambda: None)
-        self.repeatable = prepare is None
-        self.wall_seconds = 0.0  # of one call and all its work
-        self.rough_seconds = 0.0  # of its work on the device
+    def __init__(
+        self,
+        fn: Callable[[], object],
+        prepare: Callable[[], object] | None,
+        rig: Rig,
+        stream: Stream,
+    ) -> None:
+        self._fn, self._prepare, self._rig, self._stream = fn, prepare, rig, stream
         self._host_times: list[float] = []
+        self.rough_seconds = 0.0  # of one call's work on the device, once probed
+        # The first call may compile, load or allocate, none of which can happen behind a gate.
+        for _ in range(2):
+            self._host_times.clear()
+            self._make_ready()
+            start = perf_counter()
+            self()
+            synchronize()
+            wall_seconds = perf_counter() - start
+        calls = min(int(_BATCH_SECONDS / wall_seconds) + 1, _MOST_CALLS_IN_A_BATCH)
+        self._batch_calls = 1 if prepare else calls
 
     def __call__(self) -> None:
         start = perf_counter()
-        self.fn()
+        self._fn()
         self._host_times.append(perf_counter() - start)
 
     @property
     def host_seconds(self) -> float:
-        return statistics.median_low(self._host_times)
+        """From the later calls, because the host's caches warm up too."""
+        return statistics.median_low(self._host_times[len(self._host_times) // 3 :])
 
-    @property
-    def patience_seconds(self) -> float:
-        """How long a gate should wait for one call."""
-        return 2e-3 + 3 * self.host_seconds
+    def patience_seconds(self, calls: int) -> float:
+        """How long a gate should wait for so many calls."""
+        return 2e-3 + 4 * calls * self.host_seconds
 
-    def warm_up(self) -> None:
-        """The first call may compile, load or allocate, none of which can happen behind a gate."""
-        for _ in range(2):
-            self._host_times.clear()
-            self.prepare()
-            synchronize()
-            start = perf_counter()
-            self()
-            synchronize()
-            self.wall_seconds = perf_counter() - start
-
-    def probe(self, rig: Rig, stream: Stream) -> Behaviour:
+    def probe(self) -> Behaviour:
         """Several calls in a row make even a short kernel on another stream stand out."""
-        calls = min(int(_PROBE_SECONDS / self.wall_seconds) + 1, _MOST_PROBE_CALLS)
-        calls = calls if self.repeatable else 1
-        patience, known = (
-            self.patience_seconds + 3 * calls * self.host_seconds,
-            len(self._host_times),
-        )
+        patience, known = self.patience_seconds(self._batch_calls), len(self._host_times)
         behaviour = Behaviour.WAITS
-        for attempt in range(_PROBE_ATTEMPTS):  # a busy host can look like either fault, once
-            self.prepare()
-            synchronize()
-            reading = rig.gated(lambda: self._repeat(calls), stream, patience * 2**attempt, True)
+        for attempt in range(_ATTEMPTS):
+            self._make_ready()
+            reading = self._rig.gated(self._batch, self._stream, patience * 2**attempt, True)
             if not reading.held:
                 del self._host_times[known:]  # they waited for the gate
                 continue
-            self.rough_seconds = reading.seconds / calls
-            if reading.lag_seconds - rig.idle_lag(stream) <= _LAG_NOISE_SECONDS:
+            self.rough_seconds = reading.seconds / self._batch_calls
+            if reading.lag_seconds - self._rig.idle(self._stream).lag_seconds <= _NOISE_SECONDS:
                 return Behaviour.QUEUES
             behaviour = Behaviour.STRAYS
         return behaviour
 
-    def _repeat(self, calls: int) -> None:
-        for _ in range(calls):
+    def time_launches(self) -> None:
+        """A replay doesn't call the function, so its host time needs some calls of its own."""
+        deadline = perf_counter() + _LAUNCH_TIMING_SECONDS
+        while len(self._host_times) < _LAUNCHES_TIMED and perf_counter() < deadline:
+            self._rig.gated(self._batch, self._stream, self.patience_seconds(self._batch_calls))
+
+    def capture(self, count: int) -> CapturedCalls | Behaviour:
+        """Captured work doesn't run, so whatever the GPU does meanwhile was on another stream.
+
+        The probe can miss that, when the two streams share one of the GPU's hardware queues.
+        """
+        graphs: list[CapturedCalls] = []
+
+        def record() -> None:
+            graphs.append(CapturedCalls(self._fn, count, self._stream))
+
+        behaviour = Behaviour.RESISTS_CAPTURE
+        for attempt in range(_ATTEMPTS):
+            patience = self.patience_seconds(count) * 4**attempt
+            try:
+                reading = self._rig.gated(record, self._stream, patience, everywhere=True)
+            except Exception:  # it has just run uncaptured, so the capture is what it objects to
+                return Behaviour.RESISTS_CAPTURE
+            if reading.held:
+                busy_seconds = reading.total_seconds - self._rig.idle(self._stream).total_seconds
+                if busy_seconds <= _NOISE_SECONDS:
+                    return graphs[-1]
+                behaviour = Behaviour.STRAYS
+        return behaviour
+
+    def _batch(self) -> None:
+        for _ in range(self._batch_calls):
             self()
+
+    def _make_ready(self) -> None:
+        if self._prepare:
+            self._prepare()
+        synchronize()

@@ -10,10 +10,8 @@ from apecore.linalg import solves
 F4 = np.dtype("f4")
 DENSE, TRANSPOSED = ((64, 64), (256, 4), F4, 0), ((64, 64), (4, 256), F4, 0)
 ADD = Expression(("float32", "float32"), (Step("add", (0, 1), "float32"),), (2,))
-ARITY = {"clip": 3, "switch": 3} | dict.fromkeys(
-    ["add", "and", "arctan2", "divide", "eq", "floor_divide", "ge", "gt", "le", "lt", "maximum", "minimum", "mod", "mul", "neq", "or", "pow", "second", "sub", "xor"],
-    2,
-)
+BINARY = "add and arctan2 divide eq floor_divide ge gt le lt maximum minimum mod mul neq or pow"
+ARITY = {"clip": 3, "switch": 3} | dict.fromkeys([*BINARY.split(), "second", "sub", "xor"], 2)
 
 
 def launches():

@@ -70,10 +70,10 @@ def test_a_pageable_download_falls_back():
 
 @pytest.mark.parametrize("blocking", [True, False])
 def test_work_on_another_stream_is_found_and_timed(blocking):
-    other = apecore.Stream(blocking=blocking)
-    timing = apecore.measure(lambda: (spin(cycles=100), spin(other)))
-    assert any("another stream" in text or "captured" in text for text in timing.warnings)
-    assert timing.seconds == pytest.approx(CYCLES / timing.sm_clock_mhz / 1e6, rel=0.1)
+    # Of so many streams, some share a hardware queue with the one that is being timed.
+    for other in [apecore.Stream(blocking=blocking) for _ in range(20)]:
+        timing = apecore.measure(lambda other=other: (spin(cycles=100), spin(other)))
+        assert_one_spin(timing, "device-wide events", "another stream")
 
 
 def test_even_a_tiny_kernel_on_another_stream_is_found():
@@ -131,7 +131,9 @@ def test_libraries_still_work_after_a_capture_that_they_refuse():
         assert fn().max().item() > 0
 
 
-def test_a_numba_kernel_that_compiles_on_its_first_call():
+def test_a_numba_kernel_that_compiles_on_its_first_call(monkeypatch):
+    # Some releases of numba-cuda need a name that NumPy 2.5 removed.
+    monkeypatch.setattr(np, "row_stack", np.vstack, raising=False)
     numba = pytest.importorskip("numba.cuda")
 
     @numba.jit

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from ape.frontends.arrays import NumpyData
-from ape.frontends.theano import compiled_calls, gpu_forms, numpy_calls, signatures
+from ape.frontends.theano import compiled_calls, gpu_forms, host_side, numpy_calls, signatures
 from ape.frontends.theano.library import Apply, family, library_named
 from ape.frontends.theano.walking import applied, stand_in
 from ape.graph.dag import Node
@@ -29,6 +29,7 @@ class TheanoFrontend(NumpyData):
 
     def job(self, node: Node) -> "TheanoJob":
         args = [stand_in(arg, named=False) for arg in node.args]
+        host_side.remember(node.args, args)
         return TheanoJob(applied(node.fn, args, node.outputs))
 
     def versions(self, runner: Runner) -> dict[str, str]:

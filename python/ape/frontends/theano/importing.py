@@ -78,10 +78,12 @@ def from_pymc(model: Any, *, rewrite: bool = True) -> Graph:
     return dataclasses.replace(graph, name=model.name or "model")
 
 
-def checked_ends(inputs: Any, outputs: Any) -> tuple[list[Variable], list[Variable]]:
+def checked_ends(
+    inputs: Any, outputs: Any, *, may_be_empty: bool = False
+) -> tuple[list[Variable], list[Variable]]:
     """A graph's inputs and outputs as lists of variables. A lone variable is a list of one."""
     inputs, outputs = _variables(inputs, "inputs"), _variables(outputs, "outputs")
-    if not outputs:
+    if not outputs and not may_be_empty:
         raise InputError("`outputs` is empty, so there is nothing to compute")
     if len({library_of(variable).name for variable in (*inputs, *outputs)}) > 1:
         raise InputError("a graph can't mix Theano's variables with PyTensor's")

@@ -98,13 +98,13 @@ def _as_value(value: Any, variable: Variable, label: str) -> Data:
         ) from None
 
 
-def _declared_shape(variable: Variable) -> tuple[int | None, ...]:
+def declared_shape(variable: Variable) -> tuple[int | None, ...]:
     fallback = (1 if fixed else None for fixed in getattr(variable.type, "broadcastable", ()))
     return tuple(getattr(variable.type, "shape", fallback))
 
 
 def _static_shape(variable: Variable, label: str) -> Shape:
-    declared = _declared_shape(variable)
+    declared = declared_shape(variable)
     if None in declared:
         raise InputError(f"input {label} has no shape: add it to `input_shapes` or `input_values`")
     return tuple(length or 0 for length in declared)
@@ -114,7 +114,7 @@ def _checked(shape: Shape, variable: Variable, label: str) -> Shape:
     kind = variable.type
     if is_a(kind, "SparseTensorType") or not (is_a(kind, "TensorType") or is_a(kind, "ScalarType")):
         raise InputError(f"ape can't make up a {kind} for input {label}: give `input_values`")
-    declared = _declared_shape(variable)
+    declared = declared_shape(variable)
     if len(shape) != len(declared):
         raise InputError(f"input {label} has {len(declared)} dimensions, but got shape {shape}")
     if any(fixed not in (None, length) for fixed, length in zip(declared, shape, strict=True)):

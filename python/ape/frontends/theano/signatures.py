@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from ape.frontends.theano.host_side import is_host_side
 from ape.frontends.theano.library import Apply, Op, family, inner_graph, is_a, is_builtin
 from ape.frontends.theano.walking import leaves, list_of_nodes
 
@@ -32,7 +33,8 @@ _STEERED_SCALAR_OPS = frozenset(
 
 def signature(node: Apply) -> str:
     """A hash of the op's class, properties and inner graph, and of the node's types."""
-    facts = _facts((node.op, [v.type for v in node.inputs], [v.type for v in node.outputs]))
+    args = [(arg.type, is_host_side(arg)) for arg in node.inputs]
+    facts = _facts((node.op, args, [output.type for output in node.outputs]))
     return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
 
 

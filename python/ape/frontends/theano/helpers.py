@@ -1,0 +1,75 @@
+"""The small functions that scripts written for the original APE call."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ape.errors import InputError, summarise
+from ape.frontends.theano import walking
+from ape.frontends.theano.importing import checked_ends, from_theano
+from ape.frontends.theano.library import Apply, Variable, is_a, library_of
+from ape.frontends.theano.samples import ByInput
+from ape.graph.graph import program_of
+from ape.graph.naming import Namer
+
+
+def list_of_nodes(i: Sequence[Variable], o: Sequence[Variable]) -> list[Apply]:
+    """The graph's nodes, each after those that it needs."""
+    return walking.list_of_nodes(*checked_ends(i, o, may_be_empty=True))
+
+
+def graph_iter(apply_nodes: Iterable[Apply]) -> Iterator[Any]:
+    """A `FunctionGraph` for each node, with a copy of that node alone."""
+    for node in apply_nodes:
+        inputs = [arg for arg in dict.fromkeys(node.inputs) if not is_a(arg, "Constant")]
+        yield library_of(node).function_graph(
+            *walking.copy_graph(inputs, node.outputs), clone=False
+        )
+
+
+def shape_of_variables(
+    i: Sequence[Variable],
+    o: Sequence[Variable],
+    input_shapes: ByInput | None,
+    *,
+    input_values: ByInput | None = None,
+) -> dict[Variable, tuple[int, ...]]:
+    """Every variable's shape. The graph is evaluated, because shapes may depend on values."""
+    i, o = checked_ends(i, o)
+    graph = from_theano(i, o, input_shapes, input_values, rewrite=False)
+    program = program_of(graph)
+    data = dict(program.samples)
+    for task in program.tasks:
+        try:
+            results = task.job.cpu_call("numpy")(*(data[name] for name in task.args))
+        except Exception as error:
+            cure = "; if the inputs' contents matter, give `input_values`" if graph.seeded else ""
+            raise InputError(f"node {task.name} failed: {summarise(error)}{cure}") from error
+        data.update(zip(task.outputs, results, strict=True))
+    # `from_theano` may have copied the graph, so the user's variables are matched by position.
+    pairs = zip(_variables(i, o), _variables(graph.inputs, graph.outputs), strict=True)
+    return {ours: graph.frontend.layout(data[graph.names[its]]).shape for ours, its in pairs}
+
+
+def give_variables_names(variables: Iterable[Variable]) -> list[Variable]:
+    """Give each variable a name of its own, in place. The first to have a name keeps it."""
+    variables = list(variables)
+    namer, seen = Namer(v.name for v in variables if v.name), set()
+    for variable in dict.fromkeys(variables):
+        if not variable.name:
+            variable.name = namer.numbered("var")
+        elif variable.name in seen:
+            variable.name = namer.plain(variable.name)
+        seen.add(variable.name)
+    return variables
+
+
+def clean_variable(v: Variable) -> Variable:
+    """Replace each `.` in the variable's name with `_dot_`, in place."""
+    if v.name:
+        v.name = v.name.replace(".", "_dot_")
+    return v
+
+
+def _variables(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
+    nodes = walking.list_of_nodes(inputs, outputs)
+    return [*inputs, *(v for node in nodes for v in (*node.inputs, *node.outputs)), *outputs]

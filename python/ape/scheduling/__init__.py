@@ -1,0 +1,1 @@
+"""Plans, and the steps that they are lowered to."""
