@@ -1,6 +1,7 @@
 """Choosing the sizes at which to measure a link. These rules see only numbers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 
 import apecore
@@ -18,6 +19,9 @@ _STEP = 0.1  # a bend of this share of the time is worth another point
 _NARROWEST = 1 / 16  # of the size
 _MOST_REFINEMENTS = 20
 
+_QUICK_SECONDS = 0.002
+_UNSTEADY = f"noisy: no two of three sweeps agreed to within {_STEP:.0%}"
+
 
 def size_grid(largest_nbytes: int) -> list[int]:
     """Doubling sizes, up to the largest value that may be sent.
@@ -34,36 +38,81 @@ def size_grid(largest_nbytes: int) -> list[int]:
 def trace(
     measure: Callable[[int], Point], largest_nbytes: int, known: Iterable[Point] = ()
 ) -> Iterator[Point]:
-    """The points that `known` lacks: the grid, and then more wherever the curve steps."""
+    """The points that `known` lacks: the grid, and then more wherever the curve steps.
+
+    A size may be given again, with a better point than before.
+    """
     points = {point.nbytes: point for point in known}
-    for nbytes in size_grid(largest_nbytes):
-        if nbytes not in points:
-            if nbytes.bit_count() > 1 and max(points) > nbytes:
-                break
-            try:
-                points[nbytes] = measure(nbytes)
-            except MemoryError:
-                if not points:
-                    raise
-                break  # a value that doesn't fit can't be sent either
-            yield points[nbytes]
-        enough = _BANDWIDTH_BOUND_SECONDS if nbytes >= largest_nbytes else _LONGEST_SECONDS
-        if points[nbytes].seconds > enough:
-            break
-    while sum(nbytes.bit_count() > 1 for nbytes in points) < _MOST_REFINEMENTS:
-        if (middle := _middle_of_worst_step([points[n] for n in sorted(points)])) is None:
-            return
-        points[middle] = measure(middle)
-        yield points[middle]
+    for stage in (partial(_grid, largest_nbytes=largest_nbytes), _refinements):
+        new = []
+        for point in stage(measure, points):
+            points[point.nbytes] = point
+            new.append(point)
+            yield point
+        for point in _revisited(measure, new):
+            points[point.nbytes] = point
+            yield point
 
 
 def exactly(sizes: Sequence[int]) -> Sizes:
-    return lambda measure: map(measure, sizes)
+    """One point for each of `sizes`, in their order."""
+
+    def choose(measure: Callable[[int], Point]) -> list[Point]:
+        points = {nbytes: measure(nbytes) for nbytes in sizes}
+        points |= {point.nbytes: point for point in _revisited(measure, points.values())}
+        return [points[nbytes] for nbytes in sizes]
+
+    return choose
 
 
 def point_of(nbytes: int, timing: apecore.Timing) -> Point:
     samples = len(timing.samples)
     return Point(nbytes, timing.seconds, timing.spread_seconds, samples, timing.warnings)
+
+
+def _grid(
+    measure: Callable[[int], Point], points: Mapping[int, Point], largest_nbytes: int
+) -> Iterator[Point]:
+    for nbytes in size_grid(largest_nbytes):
+        if nbytes not in points:
+            if _is_off_grid(nbytes) and max(points) > nbytes:
+                return
+            try:
+                yield measure(nbytes)
+            except MemoryError:
+                if not points:
+                    raise
+                return  # a value that doesn't fit can't be sent either
+        enough = _BANDWIDTH_BOUND_SECONDS if nbytes >= largest_nbytes else _LONGEST_SECONDS
+        if points[nbytes].seconds > enough:
+            return
+
+
+def _refinements(measure: Callable[[int], Point], points: Mapping[int, Point]) -> Iterator[Point]:
+    while sum(map(_is_off_grid, points)) < _MOST_REFINEMENTS:
+        if (middle := _middle_of_worst_step([points[n] for n in sorted(points)])) is None:
+            return
+        yield measure(middle)
+
+
+def _revisited(measure: Callable[[int], Point], points: Iterable[Point]) -> Iterator[Point]:
+    """A quick size is measured in milliseconds, and a host's speed wanders over longer than that.
+
+    So each is measured in two more sweeps. Its time is the middle one of the three.
+    """
+    first = [point for point in points if point.seconds < _QUICK_SECONDS]
+    sweeps = [[measure(point.nbytes) for point in first] for _ in range(2)]
+    for visits in zip(first, *sweeps, strict=True):
+        low, middle, high = sorted(visits, key=lambda point: point.seconds)
+        spread = max(middle.spread_seconds, (high.seconds - low.seconds) / 2)
+        nearest = min(middle.seconds - low.seconds, high.seconds - middle.seconds)
+        warnings = (_UNSTEADY,) if nearest > _STEP * middle.seconds else middle.warnings
+        samples = sum(visit.samples for visit in visits)
+        yield Point(middle.nbytes, middle.seconds, spread, samples, warnings)
+
+
+def _is_off_grid(nbytes: int) -> bool:
+    return nbytes.bit_count() > 1
 
 
 def _middle_of_worst_step(points: Sequence[Point]) -> int | None:

@@ -1,6 +1,6 @@
 """Timing copies to, from and within a GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from msgspec.structs import replace
@@ -9,14 +9,14 @@ import apecore
 from ape.costs.links import GpuTransfer, Point
 from ape.errors import WorkerError
 from ape.timings.campaign import Campaign
-from ape.timings.curves import Sizes, exactly, point_of
+from ape.timings.curves import Sizes, point_of
 from ape.timings.turns import Step, Turn
 from ape.workers.remote import JobLostError
 from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES
 
 METHOD = "host clock, to completion, ordinary memory"
 
-_TINY_AND_LARGE = (8, 128 << 20)  # the second is well beyond a GPU's L2 cache
+_LARGE_NBYTES = 128 << 20  # well beyond a GPU's L2 cache
 
 
 def copy(
@@ -67,8 +67,7 @@ def _measured(campaign: Campaign, method: GpuTransfer) -> GpuTransfer:
     device, memory = machines[method.machine].device, method.memory or "pinned"
     peer = machines[method.peer].device if method.peer else None
     try:
-        sizes = exactly(_TINY_AND_LARGE)
-        tiny, large = worker.stream(copy, device, method.direction, memory, sizes, peer)
+        tiny, large = worker.stream(copy, device, method.direction, memory, _tiny_and_large, peer)
     except JobLostError:
         raise
     except WorkerError as error:
@@ -78,3 +77,8 @@ def _measured(campaign: Campaign, method: GpuTransfer) -> GpuTransfer:
     return replace(
         method, points=(tiny, large), latency_seconds=tiny.seconds, bytes_per_second=rate
     )
+
+
+def _tiny_and_large(measure: Callable[[int], Point]) -> list[Point]:
+    """One visit to each, because an IPC copy starts a process every time."""
+    return [measure(8), measure(_LARGE_NBYTES)]

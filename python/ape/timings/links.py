@@ -68,16 +68,16 @@ def _measure(
 ) -> Link:
     kind = campaign.cluster.network[ends]
     link = partial(Link, source=ends[0], destination=ends[1], type=kind)
-    points = list(shelf.recalled.values())
+    points = {point.nbytes: point for point in shelf.recalled.values()}
     if not points:
         shelf.clear()  # the link may have changed, so old points must not mix with new ones
     expected = len(size_grid(largest_nbytes))
-    sizes = partial(trace, largest_nbytes=largest_nbytes, known=tuple(points))
+    sizes = partial(trace, largest_nbytes=largest_nbytes, known=tuple(points.values()))
     step("", 0, expected)
     try:
         for point in time_link(campaign, ends, sizes):
             shelf.keep(str(point.nbytes), point)
-            points.append(point)
+            points[point.nbytes] = point
             step("", len(points), max(expected, len(points) + 1))
     except WorkerError as error:
         if kind == "mpi" or isinstance(error, JobLostError):
@@ -86,25 +86,27 @@ def _measure(
         return link(reason=str(error))
     step("", len(points), len(points))
     method = mpi_transfers.METHOD if kind == "mpi" else gpu_transfers.METHOD
-    return link(method=method, points=tuple(sorted(points, key=lambda point: point.nbytes)))
+    return link(method=method, points=tuple(points[nbytes] for nbytes in sorted(points)))
 
 
 def _shelf(campaign: Campaign, ends: Ends) -> Shelf[Point]:
     """A link's cost doesn't depend on the graph's library, nor on the threads that it may use."""
-    cluster, conditions = campaign.cluster, list[object]()
+    conditions: list[object] = []
     for name in ends:
         machine = campaign.machines[name]
         conditions += [
             {key: value for key, value in machine.hardware.items() if key != "threads"},
             [machine.versions.get(key) for key in ("ape", "python", "cuda", "cuda_driver")],
         ]
-    if cluster.network[ends] == "mpi":
-        conditions += [
-            [
-                (cluster.address_of(name), campaign.workers.ranks[name].hello.versions)
-                for name in ends
-            ],
-            cluster.mpi.args,
-            environment.variables(environment.TRANSPORT),
-        ]
+    if campaign.cluster.network[ends] == "mpi":
+        conditions.append(_mpi_conditions(campaign, ends))
     return campaign.cache.shelf(Point, *conditions)
+
+
+def _mpi_conditions(campaign: Campaign, ends: Ends) -> object:
+    cluster, ranks = campaign.cluster, campaign.workers.ranks
+    return (
+        [(cluster.address_of(name), ranks[name].hello.versions["MPI"]) for name in ends],
+        cluster.mpi.args,
+        environment.variables(environment.TRANSPORT),
+    )

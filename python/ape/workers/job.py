@@ -16,19 +16,14 @@ from ape.cluster.cluster import Cluster
 from ape.errors import WorkerError
 from ape.workers import environment, mpi
 from ape.workers.hosts import is_this_host
-from ape.workers.launcher import find_launcher
+from ape.workers.launcher import RANK_FAILURE, find_launcher
 from ape.workers.process import last_lines
-from ape.workers.remote import Rank, Roster
+from ape.workers.remote import JobLostError, Rank, Roster
 from ape.workers.rendezvous import INVITATION_VARIABLE, Invitation, Reception
 
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 5
 _LINES_QUOTED = 8
-# Hydra waits for ever for a host that ssh has given up on.
-_SSH_FAILURE = re.compile(
-    r"^ssh: |Host key verification failed|Permission denied \("
-    r"|hydra_pmi_proxy.*: (No such|not found)"
-)
 
 
 class Job:
@@ -93,25 +88,15 @@ class Job:
                 self._roster.add(hello, channel, names[hello.index])
             elif self._guardian.poll() is not None:
                 raise self._no_start(f"{self._launcher.path} gave up")
-            elif any(map(_SSH_FAILURE.search, self._printed())):
-                raise self._no_start("ssh failed")
+            elif RANK_FAILURE.search(text := "\n".join(self._printed())) or "execvp error" in text:
+                raise self._no_start("its `python` could not run ape")
             if time.monotonic() > deadline:
                 raise self._no_start(f"no answer in {seconds:g} s (`start_seconds` under [mpi])")
 
     def _no_start(self, cause: str) -> WorkerError:
-        """One bad host can keep the rest from starting, so prefer those that the output names."""
-        cluster, printed = self._cluster, "\n".join(self._printed())
-        absent = [name for i, name in enumerate(cluster.cpus) if i not in self._roster.ranks]
-
-        def mentioned(word: str | None) -> bool:
-            return bool(word and re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w-]|\.\w)", printed))
-
-        suspects = (
-            [name for name in absent if mentioned(cluster.machines[name].python)]
-            or [n for n in absent if mentioned(a := cluster.address_of(n)) and not is_this_host(a)]
-            or absent
-        )
-        listed = ", ".join(f"{name!r} (address {cluster.address_of(name)})" for name in suspects)
+        absent = [name for i, name in enumerate(self._cluster.cpus) if i not in self._roster.ranks]
+        suspects = _suspects(self._cluster, absent, self._printed())
+        listed = ", ".join(f"{n!r} (address {self._cluster.address_of(n)})" for n in suspects)
         return WorkerError(f"no worker started on machine {listed}: {cause}{self._last_words()}")
 
     def _check_versions(self) -> None:
@@ -126,9 +111,16 @@ class Job:
 
     def _form_world(self) -> None:
         seconds = self._cluster.mpi.start_seconds
-        waits = {rank: rank.begin(mpi.position, seconds=seconds) for rank in self.ranks.values()}
-        for rank, wait in waits.items():
-            rank.number, size = wait()
+        try:
+            waits = [rank.begin(mpi.join, seconds=seconds) for rank in self.ranks.values()]
+            positions = [wait() for wait in waits]
+        except JobLostError:  # they wait for one another, so the first to fail may be blameless
+            raise WorkerError(
+                f"the workers on {', '.join(map(repr, self.ranks))} started, but could not reach "
+                f"one another over MPI{self._last_words()}"
+            ) from None
+        for rank, (number, size) in zip(self.ranks.values(), positions, strict=True):
+            rank.number = number
             if size != len(self.ranks):
                 raise WorkerError(
                     f"{rank} is in an MPI world of {size}, not {len(self.ranks)}: the launcher, "
@@ -153,3 +145,17 @@ class Job:
                 finally:
                     self._guardian.terminate()
                     self._guardian.wait()
+
+
+def _suspects(cluster: Cluster, absent: list[str], printed: list[str]) -> list[str]:
+    """One bad host can keep the rest from starting, so prefer the first that the output names."""
+    if failed := RANK_FAILURE.findall("\n".join(printed)):
+        return [cluster.cpus[int(index)] for index in failed]
+    remote = [name for name in absent if not is_this_host(cluster.address_of(name))]
+    clues = [(name, cluster.address_of(name).rpartition("@")[2]) for name in remote]
+    clues += [(name, python) for name in absent if (python := cluster.machines[name].python)]
+    for line in printed:
+        whole_word = r"(?<![\w.-]){}(?![\w-]|\.\w)"
+        if named := [n for n, clue in clues if re.search(whole_word.format(re.escape(clue)), line)]:
+            return list(dict.fromkeys(named))
+    return remote or absent

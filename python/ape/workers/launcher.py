@@ -19,6 +19,14 @@ from ape.workers.rendezvous import INVITATION_VARIABLE
 
 Family = Literal["MPICH", "Open MPI"]
 
+# Hydra waits for ever for a rank that fails before MPI starts, so the rank must say that it has,
+# even if its Python is too old for ape or doesn't have it.
+RANK_FAILURE = re.compile(r"^ape's rank (\d+) failed", re.MULTILINE)
+_RANK_PROGRAM = (
+    "import sys; sys.excepthook = lambda kind, error, _: "
+    """print("ape's rank", sys.argv[1], "failed:", kind.__name__ + ":", error, flush=True); """
+    "from ape.workers.rank import main; main(sys.argv[1])"
+)
 _VERSION_SECONDS = 30
 _FORWARDED = (*environment.COMPUTING, *environment.TRANSPORT, *environment.LOADING)
 
@@ -60,7 +68,7 @@ class Launcher:
                 for variable in sorted({*environment.variables(_FORWARDED), INVITATION_VARIABLE}):
                     words += ["-x", variable]
             python = cluster.machines[name].python or sys.executable
-            words += ["-n", "1", "-wdir", "/", python, "-m", "ape.workers.rank", str(index), ":"]
+            words += ["-n", "1", "-wdir", "/", python, "-c", _RANK_PROGRAM, str(index), ":"]
         return words[:-1]
 
 

@@ -1,7 +1,10 @@
 """MPI inside a rank: joining the world, and the routine that moves a value between machines."""
 
 import functools
+from pathlib import Path
 from typing import Any
+
+import psutil
 
 from ape.errors import WorkerError, summarise
 
@@ -38,8 +41,13 @@ def world() -> Any:
     return mpi.COMM_WORLD.Dup()
 
 
-def position() -> tuple[int, int]:
-    """This process's rank, and the size of its world."""
+def join() -> tuple[int, int]:
+    """Start MPI, and give this process's rank and the size of its world."""
+    world().Barrier()
+    # MPICH leaves its shared memory behind if a job is killed. By now every rank has it open.
+    for region in psutil.Process().memory_maps():
+        if region.path.startswith("/dev/shm/mpich_shm_"):
+            Path(region.path).unlink(missing_ok=True)
     return world().rank, world().size
 
 

@@ -1,4 +1,4 @@
-"""What each MPI rank runs: `python -m ape.workers.rank INDEX`.
+"""What each MPI rank runs.
 
 The death of a rank ends the whole job, so a rank does only what needs MPI. It passes all other
 calls to a child, which it replaces if a node crashes it.
@@ -10,7 +10,6 @@ import platform
 import resource
 import socket
 import sys
-import traceback
 
 import msgspec
 
@@ -71,15 +70,12 @@ def _run_here(request: Message, channel: Channel) -> None:
             os._exit(1)
 
 
-def _main(index: str) -> None:
+def main(index: str) -> None:
+    """The program that ape's launcher starts. `index` says which CPU machine this is."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
         invitation = msgspec.json.decode(os.environ.pop(INVITATION_VARIABLE), type=Invitation)
         attend(invitation, int(index))
     except BaseException as error:
-        print(*traceback.format_exception_only(error), file=sys.stderr, flush=True)
+        sys.excepthook(type(error), error, error.__traceback__)
         os._exit(1)  # an ordinary exit would wait in MPI_Finalize for the other ranks
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])

@@ -1,0 +1,58 @@
+import io
+
+from rich.console import Console
+
+import ape
+from ape.costs.links import GpuTransfer, Point
+from ape.report.link_table import gpu_method_table
+from ape.report.profile_table import render_profile
+from tests.costs.test_profile import SAMPLE
+
+
+def lines_of(parts):
+    console = Console(file=io.StringIO(), width=200)
+    for part in parts:
+        console.print(part)
+    return [" ".join(line.split()) for line in console.file.getvalue().splitlines()]
+
+
+def test_the_costliest_node_leads_and_cached_rows_show_their_age():
+    lines = lines_of(render_profile(ape.Profile.load(SAMPLE)))
+    first = lines.index("Sort_1 Sort 10×10 → 10×10 ~5 ms none")
+    assert lines[first + 1] == "Dot_1 Dot 10×10, 10×10 → 10×10 2 ms 100 µs 20 µs 2 h old on a"
+    assert "none on b-gpu (Sort_1): Sort has no GPU form" in lines
+    assert "b: A CPU, 4 threads, has the times of a" in lines
+
+
+def test_totals_cover_hidden_rows_and_say_what_they_leave_out():
+    lines = lines_of(render_profile(ape.Profile.load(SAMPLE), top=1))
+    assert lines[lines.index("total 7 ms 100 µs 20 µs") + 1] == "1 of 2 1 of 2"
+    assert "1 more" in lines
+
+
+def test_links_show_their_twins_their_age_and_their_failures():
+    lines = lines_of(render_profile(ape.Profile.load(SAMPLE)))
+    [row] = [line for line in lines if line.startswith("a → b and 1 like it 1 ms")]
+    assert row.endswith("0.336 MB/s 10 min old")
+    assert "b-gpu → b failed: the worker died" in lines
+
+
+def test_names_are_neither_markup_nor_control_codes(tmp_path):
+    text = SAMPLE.read_text()
+    for word in ("Dot_1", "b-gpu", "noisy", "A CPU", "the worker died"):
+        text = text.replace(word, f"[/red]{word}:smile:\\u001b[2J")
+    (tmp_path / "p.json").write_text(text)
+    shown = "\n".join(lines_of(render_profile(ape.Profile.load(tmp_path / "p.json"))))
+    assert "\x1b" not in shown
+    assert "[/red]Dot_1:smile:\\x1b[2J" in shown
+
+
+def test_each_gpu_method_has_a_latency_and_a_bandwidth_or_a_reason():
+    points = (Point(8, 7e-6, 0, 9), Point(10**8, 0.002, 0, 9, ("noisy",)))
+    methods = [
+        GpuTransfer(machine="g", direction="to_device", memory="pinned", points=points),
+        GpuTransfer(machine="g", direction="peer", peer="h", reason="no access"),
+    ]
+    lines = lines_of([gpu_method_table(methods)])
+    assert "g: host → GPU pinned 7 µs ~50 GB/s" in lines
+    assert "g: to h failed: no access" in lines

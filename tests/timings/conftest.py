@@ -1,0 +1,1 @@
+from tests.workers.conftest import cache  # noqa: F401

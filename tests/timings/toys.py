@@ -1,0 +1,86 @@
+"""Graphs of plain Python functions, whose workers start in a fraction of PyTensor's time."""
+
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import numpy as np
+
+from ape.cluster.cluster import Cluster
+from ape.costs.profile import Profile
+from ape.errors import NoGpuFormError
+from ape.frontends.arrays import NumpyData
+from ape.graph.frontend import GpuForm
+from ape.graph.graph import Graph
+from ape.timings.campaign import Campaign
+from ape.timings.profiling import measure_profile
+from ape.workers.calls import Worker
+from ape.workers.pool import Workers
+
+
+@dataclass(frozen=True)
+class Job:
+    function: object
+    aliases = MappingProxyType({})
+
+    @property
+    def label(self):
+        return self.function.__name__
+
+    description = signature = label
+
+    def steering(self, args):
+        return ()
+
+    def cpu_call(self, runner):
+        return lambda *args: [self.function(*args)]
+
+    def gpu_form(self):
+        if not hasattr(self.function, "on_gpu"):
+            raise NoGpuFormError("it is a toy")
+        return GpuForm(lambda *args: [self.function.on_gpu(*args)])
+
+
+@dataclass(frozen=True)
+class Frontend(NumpyData):
+    version: str = "1"
+
+    def job(self, node):
+        return Job(node.fn)
+
+    def versions(self, runner):
+        return {"toys": self.version}
+
+
+def graph(frontend=None, **jobs):
+    """`graph(y=(np.exp, "x"), z=(np.add, "x", "y"))`. The input is `x`."""
+    return Graph(
+        dag={value: {"fn": fn, "args": tuple(args)} for value, (fn, *args) in jobs.items()},
+        inputs=("x",),
+        outputs=(list(jobs)[-1],),
+        samples={"x": np.linspace(1, 2, 100)},
+        labels={"x": "x"},
+        frontend=frontend or Frontend(),
+    )
+
+
+class InProcess(Worker):
+    """A worker with no process, for tests in which processes aren't the point."""
+
+    timeout_seconds = 600
+
+    def _items(self, generator, args, seconds):
+        return generator(*args)
+
+    renew = _channel = _abandon = _hung = _died = lambda *_: None
+
+
+def campaign(cluster=None, frontend=None, **options):
+    cluster = cluster or Cluster({"local": {}})
+    workers = Workers(cluster, dict.fromkeys(cluster.cpus, InProcess()))
+    return Campaign(workers, frontend, **options)
+
+
+def profile_here(graph, cluster=None, min_samples=3, **options):
+    return Profile(
+        measure_profile(campaign(cluster, graph.frontend, **options), graph, min_samples)
+    )
