@@ -17,6 +17,7 @@ from ape.workers.pool import start_workers
 
 TARGETS = {"mpi": 0.10, "togpu": 0.05, "fromgpu": 0.05}
 HELD_OUT = 21
+HEADINGS = ("model", "one fitted line", "drift alone", "interpolation alone")
 
 
 def held_out_sizes(link):
@@ -28,15 +29,28 @@ def held_out_sizes(link):
 
 
 def errors(campaign, link):
-    """Of the model, of one least-squares line, and of simply measuring each size again."""
-    ends, sizes = (link.source, link.destination), held_out_sizes(link)
-    fresh, again = (
-        np.array([point.seconds for point in time_link(campaign, ends, exactly(sizes))])
-        for _ in range(2)
+    """Relative errors at each held-out size, in the order of HEADINGS.
+
+    A host's speed changes between fitting and checking. So the fitted sizes are measured again
+    among the others, to show how much of the error is that drift and how much is interpolation.
+    """
+    fitted, sizes = [point.nbytes for point in link.points], held_out_sizes(link)
+    everything = exactly(sorted(fitted + sizes))
+    now = {
+        p.nbytes: p.seconds
+        for p in time_link(campaign, (link.source, link.destination), everything)
+    }
+
+    def off(guesses, at):
+        return abs(np.array(guesses) / [now[nbytes] for nbytes in at] - 1)
+
+    then = [point.seconds for point in link.points]
+    return (
+        off([link.seconds(nbytes) for nbytes in sizes], sizes),
+        off(np.polyval(np.polyfit(fitted, then, 1), sizes), sizes),
+        off(then, fitted),
+        off(np.interp(sizes, fitted, [now[nbytes] for nbytes in fitted]), sizes),
     )
-    line = np.polyfit(*zip(*((p.nbytes, p.seconds) for p in link.points), strict=True), 1)
-    guesses = [link.seconds(nbytes) for nbytes in sizes], np.polyval(line, sizes), again
-    return [abs(guess / fresh - 1) for guess in guesses]
 
 
 def main(path=None):
@@ -45,19 +59,16 @@ def main(path=None):
     with start_workers(cluster) as workers:
         campaign = Campaign(workers, fresh=True)
         print(*dict.fromkeys(m.hardware["name"] for m in campaign.machines.values()), sep=", ")
-        print(
-            "\n| link | points | model, median | model, worst | one line, median | repeat, median |"
-        )
-        print("| --- | --- | --- | --- | --- | --- |")
+        print("\nMedian errors\n\n| link | points |", *(f"{heading} |" for heading in HEADINGS))
+        print("| --- " * (2 + len(HEADINGS)) + "|")
         for link in measure_links(campaign):
             name = f"{link.source} → {link.destination}"
             if link.reason:
                 missed.append(f"{name}: {link.reason}")
             elif link.points:
-                model, line, repeat = errors(campaign, link)
-                figures = np.median(model), model.max(), np.median(line), np.median(repeat)
-                print(f"| {name} | {len(link.points)} |", *(f"{x:.1%} |" for x in figures))
-                if np.median(model) > TARGETS[link.type]:
+                medians = [np.median(each) for each in errors(campaign, link)]
+                print(f"| {name} | {len(link.points)} |", *(f"{x:.1%} |" for x in medians))
+                if medians[0] > TARGETS[link.type]:
                     missed.append(f"{name}: a median error of at most {TARGETS[link.type]:.0%}")
     print("\nMissed:" if missed else "\nEvery target was met.", *missed, sep="\n- ")
     return bool(missed)

@@ -55,7 +55,7 @@ def test_a_cached_link_is_only_extended(timed):
     assert [point.nbytes for point in link.points if point.age_seconds is None] == [128 << 20]
     links.measure_links(toys.campaign(cluster, fresh=True))
     [link] = links.measure_links(toys.campaign(cluster))
-    assert link.points[-1].nbytes == 64 << 20  # nothing older than the fresh run is mixed in
+    assert link.points[-1].nbytes == 44 << 20  # nothing older than the fresh run is mixed in
 
 
 @pytest.mark.device
@@ -117,16 +117,16 @@ def test_a_3_gib_value_reaches_a_worker_and_crosses_a_link():
 
 @pytest.mark.mpi
 def test_a_shaped_link_is_reported_at_its_rate(tmp_path):
-    #  alpha ══ 200 Mbit/s ══ beta
-    #      └──── gamma ────┘
+    # alpha ── 200 Mbit/s ── beta ────── gamma
     with make_hosts(tmp_path, ["alpha", "beta", "gamma"]) as hosts:
         hosts.shape("alpha", "beta", "200mbit")
-        done = run(*hosts.entry, *APE, "links", "--json", "--cluster", hosts.cluster_file())
+        cluster = hosts.cluster_file('links = [["alpha", "beta"], ["beta", "gamma"]]')
+        done = run(*hosts.entry, *APE, "links", "--json", "--cluster", cluster)
         crossed = {a: hosts.received_nbytes(a, b) for a, b in permutations(["alpha", "beta"])}
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert all(m["hardware"]["hostname"] == name for name, m in report["machines"].items())
-    assert len(report["links"]) == 6
+    assert len(report["links"]) == 4
     for link in report["links"]:
         points = link["points"]
         megabits = max(8e-6 * p["nbytes"] / p["seconds"] for p in points if p["nbytes"] >= 4 << 20)

@@ -48,11 +48,10 @@ class Hosts:
         variables = ["UCX_TLS=tcp,self", "UCX_TCP_BRIDGE_ENABLE=y", "OMPI_MCA_btl=tcp,self"]
         return ["ip", "netns", "exec", f"{self.prefix}hub", "env", *variables]
 
-    def cluster_file(self, top="", names=None):
+    def cluster_file(self, top=""):
         tables = [
             f'[machines.{name}]\naddress = "{address}"\nthreads = 1\n'
             for name, address in self.addresses.items()
-            if names is None or name in names
         ]
         arguments = json.dumps(ssh_arguments(self.folder / "ssh"))
         path = self.folder / "cluster.toml"
