@@ -19,6 +19,7 @@ def profile():
 
 def test_a_version_1_profile_loads(profile):
     assert (profile.nodes, profile.machines) == (["Dot_1", "Sort_1"], ["a", "b", "b-gpu"])
+    assert profile.home == "a"
     assert profile.compute_time("Dot_1", "a") == 0.002
     assert profile.cost("Dot_1", "b-gpu").host_seconds == 0.00002
     assert profile.compute_time("Sort_1", "b-gpu") == math.inf

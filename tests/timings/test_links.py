@@ -73,6 +73,16 @@ def test_every_gpu_method_is_measured_and_one_failure_spares_the_rest(monkeypatc
     assert rates == pytest.approx([5e10] * len(rates), rel=0.01)
 
 
+@pytest.mark.device
+def test_both_links_of_a_gpu_are_measured_and_then_recalled():
+    cluster = ape.Cluster({"local": {}, "g": {"type": "gpu", "host": "local"}})
+    first, second = (links.measure_links(toys.campaign(cluster)) for _ in range(2))
+    assert [link.type for link in first] == ["togpu", "fromgpu"]
+    for measured, recalled in zip(first, second, strict=True):
+        assert 0 < measured.seconds(8) < measured.seconds(64 << 20) == recalled.seconds(64 << 20)
+        assert all(point.age_seconds is not None for point in recalled.points)
+
+
 @pytest.mark.gpu
 def test_ape_links_reports_every_gpu_method():
     done = run(*APE, "links", "--json")

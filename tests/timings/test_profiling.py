@@ -142,6 +142,22 @@ def test_a_gpu_that_is_not_there_is_named():
         profile_here(toys.graph(y=(np.sin, "x")), cluster)
 
 
+@pytest.mark.device
+def test_a_gpu_result_is_checked_and_a_node_with_no_gpu_form_says_so(monkeypatch):
+    def double(x):
+        return 2 * x
+
+    double.on_gpu = lambda x: x
+    timing = apecore.Timing(samples=(1.0,) * 3, host_seconds=0.5, method="a stand-in")
+    monkeypatch.setattr(apecore, "measure", lambda *_, **__: timing)
+    cluster = ape.Cluster({"local": {}, "g": {"type": "gpu", "host": "local"}}, {})
+    for recalled in ([], ["double_1"]):
+        profile = profile_here(toys.graph(y=(double, "x"), z=(np.sin, "y")), cluster)
+        assert cached(profile, "g") == recalled
+        assert "differs from the CPU's" in profile.cost("double_1", "g").warnings[0]
+        assert profile.cost("sin_1", "g") == ape.Cost(reason="it is a toy")
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("example", ["dot", "kalman", "matrix_chain"])
 def test_every_node_of_an_example_has_a_gpu_time(example):

@@ -39,13 +39,16 @@ def test_bad_input_ends_every_rank_with_one_message(tmp_path):
 
 def test_every_rank_of_a_script_gets_the_profile(tmp_path):
     code = """if True:
-        import os, sys, numpy, ape
+        import dataclasses, os, sys, numpy, pytest, ape
         sys.path.insert(0, sys.argv[2])
         from tests.timings import toys
         cluster = ape.Cluster({name: {"address": "localhost"} for name in "ab"}, {})
         for op in (numpy.sin, numpy.cos):
             profile = ape.profile(toys.graph(y=(op, "x")), cluster)
         profile.save(f"{sys.argv[1]}/{os.getpid()}.json")
+        own = dataclasses.replace(toys.graph(y=(op, "x")), samples={"x": numpy.ones(os.getpid())})
+        with pytest.raises(ape.ApeError, match="all must pass the same graph"):
+            ape.profile(own, cluster)
     """
     done = run(*mpiexec(3), sys.executable, "-c", code, tmp_path, Path(__file__).parents[2])
     assert done.returncode == 0, done.stderr
@@ -54,7 +57,11 @@ def test_every_rank_of_a_script_gets_the_profile(tmp_path):
     assert list(first["costs"]) == ["a", "b"]
 
 
-def test_a_launcher_that_started_separate_worlds_is_explained():
-    done = run(*APE, "links", env=os.environ | {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"})
+@pytest.mark.parametrize(
+    ("size", "rank"),
+    [("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"), ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")],
+)
+def test_a_launcher_that_started_separate_worlds_is_explained(size, rank):
+    done = run(*APE, "links", env=os.environ | {size: "4", rank: "0"})
     assert done.returncode == 1
-    assert "4 processes were launched, but this one's MPI world has 1" in done.stderr
+    assert "the launcher doesn't match" in done.stderr

@@ -102,6 +102,20 @@ def test_distinct_hosts_measure_at_the_same_time(tmp_path):
     assert done.stdout == "[None, None]\n", done.stderr
 
 
+def test_each_machine_lands_on_its_own_host_in_whatever_order_they_are_listed(tmp_path):
+    code = """if True:
+        import socket, sys, ape
+        from ape.workers.pool import start_workers
+        listed = ape.Cluster.load(sys.argv[1])
+        machines = {"localhost": {}, **listed.machines, "again": listed.machines["alpha"]}
+        with start_workers(ape.Cluster(machines, mpi=listed.mpi)) as workers:
+            print(*map(workers.hostname, machines))
+    """
+    with make_hosts(tmp_path, ["alpha", "beta"]) as hosts:
+        done = run(*hosts.entry, sys.executable, "-c", code, hosts.cluster_file())
+    assert done.stdout.split() == [os.uname().nodename, "alpha", "beta", "alpha"], done.stderr
+
+
 @pytest.mark.parametrize(
     ("ssh", "cause"),
     [('echo "ssh: $*: No route to host" >&2; exit 255', "gave up"), ("sleep 600", "no answer")],

@@ -56,7 +56,7 @@ def record(kind: type[S], given: object, what: str, place: Place) -> S:
         try:
             msgspec.convert({key: value}, kind, strict=False)
         except msgspec.ValidationError as error:
-            cause = str(error).partition(" - at ")[0]
+            cause = 'Use "cpu" or "gpu"' if key == "type" else str(error).partition(" - at ")[0]
             raise ClusterError(
                 f"{what}: `{key}` can't be {value!r}. {cause}", (*place, key)
             ) from None

@@ -45,6 +45,11 @@ class Profile:
         return list(self.record.machines)
 
     @property
+    def home(self) -> str:
+        """The CPU machine on which inputs start and outputs end."""
+        return self.record.home
+
+    @property
     def links(self) -> Mapping[Ends, Link]:
         """The measured links, by `(source, destination)`."""
         return MappingProxyType(self._links)

@@ -20,6 +20,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
     created: str  # ISO 8601, UTC
     cpu_runner: Literal["numpy", "compiled"]
     cache_mode: Literal["hot", "cold"]
+    home: str  # the CPU machine on which inputs start and outputs end
     notes: tuple[str, ...] = ()
     graph: GraphRecord
     machines: dict[str, MachineRecord]
@@ -89,7 +90,7 @@ def _check_graph(graph: GraphRecord) -> None:
 def _check_machines(record: ProfileRecord) -> None:
     hosts = [machine.host for machine in record.machines.values() if machine.type == "gpu"]
     ends = [end for link in record.links for end in (link.source, link.destination)]
-    for name in (*hosts, *ends, *record.costs):
+    for name in (record.home, *hosts, *ends, *record.costs):
         if name not in record.machines:
             raise InputError(f"it refers to an unknown machine, {name!r}")
     for machine in record.machines:

@@ -54,9 +54,8 @@ class Campaign:
         try:
             waits = {}
             for host in cluster.cpus:
-                waits[host] = self.workers.of(host).begin(
-                    _look, cluster, host, frontend, self.runner
-                )
+                gpus = {n: m.device for n, m in cluster.machines.items() if m.host == host}
+                waits[host] = self.workers.of(host).begin(_look, host, gpus, frontend, self.runner)
             for host, wait in waits.items():
                 found |= wait()
                 if frontend:
@@ -72,13 +71,12 @@ class Campaign:
 
 
 def _look(
-    cluster: Cluster, host: str, frontend: Frontend | None, runner: Runner
+    host: str, gpus: dict[str, int], frontend: Frontend | None, runner: Runner
 ) -> dict[str, MachineRecord]:
     """In a worker: describe its CPU machine and that machine's GPUs."""
     versions = frontend.versions(runner) if frontend else {}
-    gpus = {name: cluster.machines[name] for name in cluster.gpus if cluster.host_of(name) == host}
     return {host: describe_cpu(versions)} | {
-        name: describe_gpu(gpu.device, host, versions) for name, gpu in gpus.items()
+        name: describe_gpu(device, host, versions) for name, device in gpus.items()
     }
 
 

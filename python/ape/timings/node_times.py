@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ape.cluster.cluster import Cluster, Group, Machines
@@ -13,7 +14,7 @@ from ape.frontends.theano.library import Apply, Variable
 from ape.frontends.theano.samples import ByInput
 from ape.frontends.theano.timing_inputs import named_nodes, numeric_inputs
 from ape.timings.campaign import Campaign
-from ape.timings.profiling import check_count, measure_graph
+from ape.timings.profiling import check_count, fingerprint, measure_graph
 from ape.workers.allocation import together
 from ape.workers.pool import start_workers
 
@@ -188,7 +189,7 @@ def _measure(
             findings = measure_graph(campaign, graph, [group[0] for group in groups], niter)
         return {group: findings.costs_by_node(group[0]) for group in groups}, campaign.doubts
 
-    costs, doubts = together(work)
+    costs, doubts = together(work, partial(fingerprint, graph))
     names = named_nodes(inputs, outputs, graph)
     for group, by_node in costs.items():
         for node, name in names.items():

@@ -1,5 +1,6 @@
 """`ape.profile`: measure a graph's nodes on every machine, and the links between them."""
 
+import hashlib
 import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -60,10 +61,18 @@ def profile(
             campaign = Campaign(workers, graph.frontend, cpu, fresh=fresh, progress=progress)
             return measure_profile(campaign, graph, min_samples), campaign.doubts
 
-    record, doubts = together(work)
+    record, doubts = together(work, partial(fingerprint, graph))
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     return Profile(record)
+
+
+def fingerprint(graph: Graph) -> str:
+    """A hash of a graph's jobs and of its inputs' shapes."""
+    program = program_of(graph)
+    jobs = [(task.job.description, task.args) for task in program.tasks]
+    layouts = [graph.frontend.layout(graph.samples[value]).shape for value in graph.inputs]
+    return hashlib.sha256(repr((jobs, layouts)).encode()).hexdigest()
 
 
 def check_count(count: object, argument: str) -> None:
@@ -83,6 +92,7 @@ def measure_profile(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         cpu_runner=campaign.runner,
         cache_mode=_CACHE_MODE,
+        home=cluster.home,
         notes=campaign.notes(),
         graph=findings.graph_record(),
         machines=campaign.machines,

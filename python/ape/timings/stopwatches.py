@@ -66,9 +66,9 @@ def _check(form: GpuForm, trial: Trial, outputs: list[Data]) -> tuple[str, ...]:
 
 def _cost(timing: apecore.Timing, host_seconds: float, doubts: tuple[str, ...] = ()) -> Cost:
     return Cost(
-        seconds=timing.seconds,
-        host_seconds=host_seconds,
-        spread_seconds=timing.spread_seconds,
+        seconds=float(timing.seconds),
+        host_seconds=float(host_seconds),
+        spread_seconds=float(timing.spread_seconds),
         samples=len(timing.samples),
         method=timing.method,
         warnings=(*doubts, *(() if timing.method == NO_WORK else timing.warnings)),  # as for a view

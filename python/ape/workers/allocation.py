@@ -40,18 +40,17 @@ def position() -> tuple[int, int]:
     return 0, 1
 
 
-def together(work: Callable[[], T]) -> T:
-    """`work()`. In a running job, rank 0 does it with the ranks as workers; all get the result."""
+def together(work: Callable[[], T], subject: Callable[[], str] = str) -> T:
+    """`work()`. In a running job, rank 0 does it with the ranks as workers; all get the result.
+
+    `subject()` identifies what is measured. Every rank must have asked for the same thing.
+    """
     size = position()[1]
     if size == 1 or directed.get():
         return work()
-    world = mpi.world()
-    if world.size != size:
-        raise WorkerError(
-            f"{size} processes were launched, but this one's MPI world has {world.size}: the "
-            f"launcher doesn't match {mpi.library_version()}, which mpi4py loads. "
-            "Use that MPI's mpiexec, or give srun the --mpi option that suits it"
-        )
+    world = _join(size)
+    if len(set(world.allgather(subject()))) > 1:
+        raise InputError("the ranks of a job measure together, so all must pass the same graph")
     hostnames = world.allgather(socket.gethostname())
     if world.rank == 0:
         return _direct(work, hostnames)
@@ -99,6 +98,21 @@ def assign(roster: Roster, cluster: Cluster) -> dict[str, Rank]:
         del free[rank]
         rank.name, ranks[name] = name, rank
     return ranks
+
+
+def _join(size: int) -> Any:
+    library = mpi.library_version()
+    mismatch = (
+        f"the launcher doesn't match {library}, which mpi4py loads. "
+        "Use that MPI's mpiexec, or give srun the --mpi option that suits it"
+    )
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and not library.startswith("Open MPI"):
+        raise WorkerError(f"Open MPI started this job, so {mismatch}")  # MPICH would just abort
+    if (joined := mpi.world().size) != size:
+        raise WorkerError(
+            f"{size} processes were launched, but this one's MPI world has {joined}: {mismatch}"
+        )
+    return mpi.world()
 
 
 def _direct(work: Callable[[], T], hostnames: list[str]) -> T:

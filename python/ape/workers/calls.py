@@ -50,10 +50,10 @@ class Worker(ABC):
                 finished = reply.kind in ("done", "error")
                 patience = self._patience(IMPORT_SECONDS if reply.kind == "taken" else seconds)
                 yield reply
-        except TimeoutError:
-            raise self._hung(patience) from None
-        except (EOFError, OSError):
-            raise self._died() from None
+        except (EOFError, OSError) as error:
+            # A timeout with a number is the kernel's: the peer's host has left the network.
+            silent = isinstance(error, TimeoutError) and error.errno is None
+            raise self._hung(patience) if silent else self._died() from None
         finally:
             if not finished:
                 self._abandon()
