@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from ape.costs.records import Cost, GraphRecord, NodeRecord, ValueRecord
-from ape.errors import NoGpuFormError
+from ape.costs.outline import outline
+from ape.costs.records import Cost, GraphRecord, ValueRecord
 from ape.graph.graph import Graph, program_of
-from ape.graph.program import Task
 from ape.timings.nodes import Lost, NodeEvent
 from ape.timings.survey import Evaluated, Timed
 
@@ -80,20 +79,8 @@ class Findings:
                 name: ValueRecord(layout.dtype, layout.shape, layout.nbytes)
                 for name, layout in self._layouts.items()
             },
-            nodes=tuple(map(self._node_record, self._tasks.values())),
+            nodes=tuple(outline(task, self._signature(name)) for name, task in self._tasks.items()),
         )
 
     def _signature(self, node: str) -> str:
         return self._signatures.get(node, f"unevaluated:{node}")
-
-    def _node_record(self, task: Task) -> NodeRecord:
-        try:
-            form = task.job.gpu_form()
-            on_host = tuple(sorted(form.host_args)), tuple(sorted(form.host_outputs))
-        except NoGpuFormError:
-            on_host = (), ()
-        views = {task.outputs[view]: task.args[base] for view, base in task.job.aliases.items()}
-        signature = self._signature(task.name)
-        return NodeRecord(
-            task.name, task.job.description, signature, task.args, task.outputs, views, *on_host
-        )
