@@ -62,7 +62,7 @@ def test_every_rank_of_a_script_gets_the_profile(tmp_path):
     [("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"), ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")],
 )
 def test_a_launcher_that_started_separate_worlds_is_explained(size, rank):
-    path = f"{Path(find_launcher().path).parent}:{os.environ['PATH']}"  # for Open MPI's daemon
-    done = run(*APE, "links", env=os.environ | {size: "4", rank: "0", "PATH": path})
+    alone = {"OMPI_MCA_ess_singleton_isolated": "1"}  # Open MPI 4 would look for a daemon
+    done = run(*APE, "links", env=os.environ | alone | {size: "4", rank: "0"})
     assert done.returncode == 1
     assert "the launcher doesn't match" in done.stderr
