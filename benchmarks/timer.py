@@ -1,9 +1,10 @@
 """apecore.measure beside Triton's timers, with CUPTI's record of each kernel as the truth.
 
-python benchmarks/timer.py        # needs PyTorch, Triton and CuPy
+python benchmarks/timer.py        # needs PyTorch, Triton and CuPy; uses cuda-bench if present
 """
 
 import statistics
+import tempfile
 import time
 
 import cupy
@@ -17,9 +18,13 @@ from triton.testing import do_bench, do_bench_cudagraph
 import apecore
 from apecore.kernels.elementwise import Elementwise
 from apecore.kernels.expression import Expression, Step
+from apecore.streams import as_stream
+from apecore.timer.graphs import CapturedCalls
+from apecore.timer.redirecting import current_everywhere
 from apecore.timer.rig import rig_for
 
-REPEATS, CUPTI_LAUNCHES = 5, 40
+REPEATS, CUPTI_LAUNCHES = 5, 21
+REST_SECONDS, NVBENCH_CAP_SECONDS = 0.03, 0.5
 
 
 @triton.jit
@@ -77,31 +82,68 @@ def kernels():
     }
 
 
-def cupti_seconds(fn, cold):
-    """The median record over launches that follow each other, as they do under every timer here."""
+def cupti_seconds(fn):
+    """The median record under each pattern of launches, because the pattern changes the time."""
     rig, stream = rig_for(0), apecore.current_stream()
 
-    def launches():
+    def in_a_row():
+        rig.gated(lambda: [fn() is None for _ in range(CUPTI_LAUNCHES)], stream)
+
+    def alone(cold):
         for _ in range(CUPTI_LAUNCHES):
             if cold:
                 rig.flush_cache(stream)
-            fn()
+            rig.gated(fn, stream)
 
+    with current_everywhere(rig.stream):
+        fn()
+        graph = CapturedCalls(fn, CUPTI_LAUNCHES, rig.stream)
+    patterns = {"replay": in_a_row, "events": lambda: alone(False), "cold": lambda: alone(True)}
+    patterns["in a graph"] = graph.replay
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         fn()
         rig.flush_cache(stream)
-        apecore.synchronize()
-        rig.gated(launches, stream)
+        for pattern in patterns.values():
+            walled(pattern)
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     records = [
-        event
-        for event in profile.profiler.kineto_results.events()
+        event.duration_ns() * 1e-9
+        for event in events
         if event.device_type() == torch.autograd.DeviceType.CUDA and "ape::" not in event.name()
     ]
-    assert len(records) == CUPTI_LAUNCHES + 1, {event.name() for event in records}
-    return statistics.median(event.duration_ns() for event in records) * 1e-9
+    by_pattern = np.reshape(records[1:], (len(patterns), CUPTI_LAUNCHES))
+    return dict(zip(patterns, np.median(by_pattern, 1), strict=True))
+
+
+def nvbench_seconds(cases):
+    """NVBench's cold time and its wall time, if `cuda-bench` is installed."""
+    try:
+        from cuda.bench.results import BenchmarkResult
+
+        from cuda import bench
+    except ImportError:
+        return {}
+    walls = {}
+
+    def register(name, fn):
+        def run(state):
+            with current_everywhere(as_stream(state.get_stream())):
+                walls[name] = walled(lambda: state.exec(lambda _: fn(), batched=False))[1]
+
+        bench.register(run).set_name(name).set_timeout(NVBENCH_CAP_SECONDS)
+
+    for name, (fn, _) in cases.items():
+        register(name, fn)
+    with tempfile.TemporaryDirectory() as folder:
+        bench.run_all_benchmarks(["nvbench", "--quiet", "--json", f"{folder}/times.json"])
+        result = BenchmarkResult.from_json(f"{folder}/times.json")
+    tag = "nv/cold/time/gpu/mean"
+    return {name: (result[name][0].summaries[tag].value, walls[name]) for name in cases}
 
 
 def walled(timer):
+    apecore.synchronize()
+    time.sleep(REST_SECONDS)  # a GPU that has just been busy runs slower
     start = time.perf_counter()
     return timer(), time.perf_counter() - start
 
@@ -134,36 +176,51 @@ def main():
     do_bench(spin(1000)), do_bench_cudagraph(spin(1000))  # every timer's one-off costs are left out
     # Once attached, CUPTI slows launches for good, so it goes last.
     readings = {name: read_timers(*case) for name, case in cases.items()}
+    nvbench = nvbench_seconds(cases)
     board.table(
-        *("kernel (µs)", "CUPTI", "ape", "ape, by events", "do_bench_cudagraph"),
-        *("CUPTI, cold", "ape, cold", "do_bench (cold)", "range of 5", "ape's wall ms"),
+        *(
+            "kernel (µs)",
+            "CUPTI",
+            "CUPTI, in a graph",
+            "ape",
+            "do_bench_cudagraph",
+            "CUPTI, alone",
+            "ape, events",
+        ),
+        *("CUPTI, cold", "ape, cold", "do_bench", "NVBench"),
     )
     for name, (fn, _) in cases.items():
-        hot, cold, row = cupti_seconds(fn, False), cupti_seconds(fn, True), readings[name]
+        truths, row = cupti_seconds(fn), readings[name]
         medians = {}
-        for mode, truth, floor, share in (
-            ("replay", hot, 0.2e-6, 0.005),
-            ("events", hot, 0.7e-6, 0.01),
-            ("cold", cold, 0.7e-6, 0.01),
-        ):
+        for mode in ("replay", "events", "cold"):
+            truth = truths[mode]
+            floor, share = (0.2e-6, 0.005) if mode == "replay" else (0.7e-6, 0.01)
             answers = [timing.seconds for timing in row[mode][0]]
             medians[mode] = median = statistics.median(answers)
             miss, span = abs(median - truth), max(answers) - min(answers)
             board.check(f"{name}, {mode}: {micro(miss)} µs off", miss <= max(floor, share * truth))
             if mode == "replay":
-                spread = span
                 board.check(
                     f"{name}: answers span {micro(span)} µs", span <= max(1e-7, median / 100)
                 )
                 board.check(f"{name} was not replayed", row[mode][0][0].method == "graph replay")
         graph = micro(row["cudagraph"][0]) if "cudagraph" in row else ""
         board.row(
-            *(name, micro(hot), micro(medians["replay"]), micro(medians["events"]), graph),
-            *(micro(cold), micro(medians["cold"]), micro(row["do_bench"][0]), micro(spread)),
-            f"{row['replay'][1] * 1e3:.1f}",
+            *(
+                name,
+                micro(truths["replay"]),
+                micro(truths["in a graph"]),
+                micro(medians["replay"]),
+                graph,
+            ),
+            *(micro(times[mode]) for mode in ("events", "cold") for times in (truths, medians)),
+            *(micro(row["do_bench"][0]), micro(nvbench[name][0]) if nvbench else ""),
         )
-    print(f"\nape's first call, which calibrates, took {first_wall * 1e3:.0f} ms.")
-    for peer in ("do_bench", "cudagraph"):
+        row |= {"NVBench": nvbench[name]} if nvbench else {}
+    typical = statistics.geometric_mean(row["replay"][1] for row in readings.values())
+    print(f"\nape takes {typical * 1e3:.1f} ms to answer (geometric mean).")
+    print(f"ape's first call, which calibrates, took {first_wall * 1e3:.0f} ms.")
+    for peer in ("do_bench", "cudagraph", *["NVBench"] * bool(nvbench)):
         ratios = [row[peer][1] / row["replay"][1] for row in readings.values() if peer in row]
         ratio = statistics.geometric_mean(ratios)
         print(f"ape answers {ratio:.1f} times as quickly as {peer} (geometric mean).")

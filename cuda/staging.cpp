@@ -10,13 +10,34 @@
 #include <thread>
 #include <utility>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "ape.h"
 
 namespace ape {
 namespace {
 
-constexpr size_t kBufferBytes = 4 << 20, kGrainBytes = 512 << 10;
+constexpr size_t kBufferBytes = 4 << 20, kGrainBytes = 512 << 10, kLineBytes = 64;
 constexpr size_t kTaper = 12;  // the link is about this many times as quick as one memcpy
+
+// A copy that bypasses the caches, and so doesn't read the memory that it is about to overwrite.
+void stream_out(char* to, const char* from, size_t nbytes) {
+  size_t done = 0;
+#ifdef __SSE2__
+  done = std::min(nbytes, -reinterpret_cast<uintptr_t>(to) % kLineBytes);
+  std::memcpy(to, from, done);
+  for (; done + kLineBytes <= nbytes; done += kLineBytes) {
+    for (size_t part = done; part < done + kLineBytes; part += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + part),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + part)));
+    }
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(to + done, from + done, nbytes - done);
+}
 
 struct Chunk {
   size_t offset = 0, nbytes = 0;
@@ -100,7 +121,7 @@ class Lane {
       }
       if (arriving.nbytes) {
         if (auto status = wait(side ^ 1)) return status;
-        std::memcpy(transfer.destination + arriving.offset, buffer(side ^ 1), arriving.nbytes);
+        stream_out(transfer.destination + arriving.offset, buffer(side ^ 1), arriving.nbytes);
       }
       if (!next.nbytes) return cudaSuccess;
       arriving = next;
@@ -120,43 +141,48 @@ class Crew {
 
   cudaError_t run(Transfer& transfer, int threads) {
     const std::lock_guard one_at_a_time(busy_);
-    std::unique_lock lock(mutex_);
     for (; hired_ < threads - 1; ++hired_) std::thread(&Crew::serve, this, hired_).detach();
-    transfer_ = &transfer;
-    wanted_ = working_ = threads - 1;
     status_ = cudaSuccess;
-    ++round_;
-    lock.unlock();
-    started_.notify_all();
+    offer(&transfer, threads - 1);
     const cudaError_t own_status = own_lane_.work_on(transfer, device_);
-    lock.lock();
-    finished_.wait(lock, [&] { return working_ == 0; });
-    return own_status ? own_status : status_;
+    // Waking can take as long as the copy. So a thread that is still asleep is not waited for, and
+    // this one doesn't sleep.
+    offer(nullptr, 0);
+    while (working_) std::this_thread::yield();
+    return own_status ? own_status : status_.load();
   }
 
  private:
+  void offer(Transfer* transfer, int wanted) {
+    {
+      const std::lock_guard lock(mutex_);
+      transfer_ = transfer, wanted_ = wanted, ++round_;
+    }
+    if (transfer) offered_.notify_all();
+  }
+
   void serve(int rank) {
     Lane lane;
-    std::unique_lock lock(mutex_);
     for (uint64_t last_round = 0;;) {
-      started_.wait(lock, [&] { return round_ != last_round && rank < wanted_; });
-      last_round = round_;
+      std::unique_lock lock(mutex_);
+      offered_.wait(lock, [&] { return round_ != last_round && rank < wanted_; });
+      Transfer& transfer = *transfer_;
+      last_round = round_, ++working_;
       lock.unlock();
-      const cudaError_t status = lane.work_on(*transfer_, device_);
-      lock.lock();
-      if (status) status_ = status;
-      if (--working_ == 0) finished_.notify_one();
+      if (auto status = lane.work_on(transfer, device_)) status_ = status;
+      --working_;
     }
   }
 
   const int device_;
   Lane own_lane_;
   std::mutex busy_, mutex_;
-  std::condition_variable started_, finished_;
+  std::condition_variable offered_;
   Transfer* transfer_ = nullptr;
-  int hired_ = 0, wanted_ = 0, working_ = 0;
+  int hired_ = 0, wanted_ = 0;
   uint64_t round_ = 0;
-  cudaError_t status_ = cudaSuccess;
+  std::atomic<int> working_{0};
+  std::atomic<cudaError_t> status_{cudaSuccess};
 };
 
 Crew& crew_of(int device) {

@@ -11,15 +11,16 @@ __device__ inline Index offset_in(const Operands& operands, int number, Index po
 
 template <typename T, Access kAccess, int kCount>
 __device__ inline Pack<T, kCount> load(const Operands& operands, int number, Index first) {
-  const T* data = static_cast<const T*>(operands.data[number]);
+  const void* data = operands.data[number];
   if constexpr (kAccess == kDense || kAccess == kRow) {
     const Index offset = kAccess == kDense ? first : offset_in(operands, number, first);
-    return *reinterpret_cast<const Pack<T, kCount>*>(data + offset);
+    return *reinterpret_cast<const Pack<T, kCount>*>(static_cast<const T*>(data) + offset);
   } else {
     Pack<T, kCount> pack;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      pack.at[i] = data[offset_in(operands, number, kAccess == kRepeated ? first : first + i)];
+      const Index position = kAccess == kRepeated ? first : first + i;
+      pack.at[i] = element<T, kAccess>(data, offset_in(operands, number, position));
     }
     return pack;
   }

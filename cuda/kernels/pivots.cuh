@@ -13,13 +13,15 @@ struct Parameters {
 extern "C" __global__ void __launch_bounds__(kThreads)
     pivots(const __grid_constant__ Parameters p) {
   __shared__ int32 partners[kThreads];
-  const int32 count = p.count, row = blockIdx.x * kThreads + threadIdx.x;
+  const int32 count = p.count, blocks = (count + kThreads - 1) / kThreads;  // for each list
+  const int32 row = blockIdx.x % blocks * kThreads + threadIdx.x;
+  const int64 list = blockIdx.x / blocks * p.count;
   int32 place = row;
   for (int32 first = 0; first < count; first += kThreads) {
     const int32 swap = first + threadIdx.x;
     int32 partner = swap;  // past the end, a row swaps with itself
     if (swap < count) {
-      const int32 pivot = p.pivots[swap];
+      const int32 pivot = p.pivots[list + swap];
       if (pivot < -count || pivot >= count) {
         *p.out_of_range = 1;
       } else {
@@ -34,5 +36,5 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     }
     __syncthreads();
   }
-  if (row < count) p.out[kInverse ? place : row] = kInverse ? row : place;
+  if (row < count) p.out[list + (kInverse ? place : row)] = kInverse ? row : place;
 }

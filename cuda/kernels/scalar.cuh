@@ -5,6 +5,8 @@
 
 namespace scalar {
 
+constexpr float64 kPi = 3.141592653589793;
+
 template <typename T>
 __device__ inline T maximum(T a, T b) {
   return a > b || a != a ? a : b;
@@ -101,7 +103,6 @@ __device__ inline T log1mexp(T x) {
 
 // Reflect to x > 0, step up to x >= 10, and there sum the asymptotic series.
 __device__ inline float64 digamma(float64 x) {
-  constexpr float64 kPi = 3.141592653589793;
   if (x == 0) return copysign(infinity<float64>(), -x);
   float64 result = 0;
   if (x < 0) {
@@ -113,6 +114,19 @@ __device__ inline float64 digamma(float64 x) {
   const float64 r = 1 / (x * x);
   const float64 tail = 1. / 240 - r * (1. / 132 - r * (691. / 32760 - r / 12));
   return result + log(x) - 0.5 / x - r * (1. / 12 - r * (1. / 120 - r * (1. / 252 - r * tail)));
+}
+
+// The derivative of digamma, by the same three steps.
+__device__ inline float64 trigamma(float64 x) {
+  float64 reflection = 0, sign = 1, result = 0;
+  if (x <= 0) {
+    if (x == floor(x)) return infinity<float64>();
+    const float64 root = kPi / sin(kPi * (x - rint(x)));
+    reflection = root * root, sign = -1, x = 1 - x;
+  }
+  for (; x < 15; x += 1) result += 1 / (x * x);
+  const float64 r = 1 / (x * x), tail = 1. / 42 - r * (1. / 30 - r * 5 / 66);
+  return reflection + sign * (result + (1 + 0.5 / x + r * (1. / 6 - r * (1. / 30 - r * tail))) / x);
 }
 
 }  // namespace scalar

@@ -28,29 +28,30 @@ struct Tile {
 
   __device__ bool has(int row, int column) const { return row < height && column < width; }
 
-  template <typename T>
-  __device__ T& at(const Operands& operands, int number, int row, int column) const {
+  __device__ Index offset(const Operands& operands, int number, int row, int column) const {
     const int64* strides = operands.strides[number];
-    Index offset =
+    Index at =
         (top + row) * Index(strides[kRank - 2]) + (left + column) * Index(strides[kRank - 1]);
-    if constexpr (kRank > 2) offset += offset_of<kRank - 2>(batch, operands.extents, strides);
-    return static_cast<T*>(operands.data[number])[offset];
+    if constexpr (kRank > 2) at += offset_of<kRank - 2>(batch, operands.extents, strides);
+    return at;
   }
 };
 
 #define APE_DECLARE(number, T, access)           \
   __shared__ Staging<T, access> staging##number; \
   T values##number[kSteps];
-#define APE_LOAD(number, T, access)                                                          \
-  if (const int row = access == kTransposed ? x : y, column = access == kTransposed ? y : x; \
-      tile.has(row, column)) {                                                               \
-    values##number[step] = tile.at<T>(operands, number, row, column);                        \
+#define APE_LOAD(number, T, access)                                                            \
+  if (const int row = access == kTransposed ? x : y, column = access == kTransposed ? y : x;   \
+      tile.has(row, column)) {                                                                 \
+    values##number[step] =                                                                     \
+        element<T, access>(operands.data[number], tile.offset(operands, number, row, column)); \
   }
 #define APE_STAGE(number, T, access) \
   if (access == kTransposed && tile.has(x, y)) staging##number[x][y] = values##number[step];
 #define APE_UNSTAGE(number, T, access) \
   if (access == kTransposed) values##number[step] = staging##number[y][x];
-#define APE_REFER(number, T, access) T& result##number = tile.at<T>(operands, number, y, x);
+#define APE_REFER(number, T, access) \
+  T& result##number = static_cast<T*>(operands.data[number])[tile.offset(operands, number, y, x)];
 #define APE_IN(number) values##number[step]
 #define APE_OUT(number) result##number
 

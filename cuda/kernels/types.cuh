@@ -1,6 +1,8 @@
 // NumPy's names for the element types. NVRTC has no standard headers.
 #pragma once
 
+#include "half.cuh"
+
 using int8 = signed char;
 using int16 = short;
 using int32 = int;
@@ -11,6 +13,8 @@ using uint32 = unsigned;
 using uint64 = unsigned long long;
 using float32 = float;
 using float64 = double;
+
+constexpr int kWarp = 32;
 
 template <typename T>
 constexpr bool kIsFloat = T(0.5) != T(0) && T(0.5) != T(1);

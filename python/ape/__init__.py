@@ -15,20 +15,21 @@ if TYPE_CHECKING:
     from ape.frontends.loading import load_graph as load_graph
     from ape.frontends.theano.dags import dag_to_theano_graph as dag_to_theano_graph
     from ape.frontends.theano.dags import theano_graph_to_dag as theano_graph_to_dag
-    from ape.frontends.theano.gpu_graphs import cpu_to_gpu_graph as cpu_to_gpu_graph
-    from ape.frontends.theano.gpu_graphs import cpu_to_gpu_var as cpu_to_gpu_var
-    from ape.frontends.theano.gpu_graphs import gpu_dag as gpu_dag
-    from ape.frontends.theano.gpu_graphs import gpu_dag_transfers as gpu_dag_transfers
-    from ape.frontends.theano.gpu_graphs import gpu_job as gpu_job
-    from ape.frontends.theano.gpu_graphs import (
+    from ape.frontends.theano.gpu.custom import register_gpu_form as register_gpu_form
+    from ape.frontends.theano.gpu.graphs import cpu_to_gpu_graph as cpu_to_gpu_graph
+    from ape.frontends.theano.gpu.graphs import cpu_to_gpu_var as cpu_to_gpu_var
+    from ape.frontends.theano.gpu.graphs import gpu_dag as gpu_dag
+    from ape.frontends.theano.gpu.graphs import gpu_dag_transfers as gpu_dag_transfers
+    from ape.frontends.theano.gpu.graphs import gpu_job as gpu_job
+    from ape.frontends.theano.gpu.graphs import (
         internal_gpu_theano_graph as internal_gpu_theano_graph,
     )
-    from ape.frontends.theano.gpu_graphs import merge_cpu_gpu_dags as merge_cpu_gpu_dags
-    from ape.frontends.theano.gpu_ops import GpuFromHost as GpuFromHost
-    from ape.frontends.theano.gpu_ops import HostFromGpu as HostFromGpu
-    from ape.frontends.theano.gpu_ops import gpu_mode as gpu_mode
-    from ape.frontends.theano.gpu_ops import tocpu_data as tocpu_data
-    from ape.frontends.theano.gpu_ops import togpu_data as togpu_data
+    from ape.frontends.theano.gpu.graphs import merge_cpu_gpu_dags as merge_cpu_gpu_dags
+    from ape.frontends.theano.gpu.ops import GpuFromHost as GpuFromHost
+    from ape.frontends.theano.gpu.ops import HostFromGpu as HostFromGpu
+    from ape.frontends.theano.gpu.ops import gpu_mode as gpu_mode
+    from ape.frontends.theano.gpu.ops import tocpu_data as tocpu_data
+    from ape.frontends.theano.gpu.ops import togpu_data as togpu_data
     from ape.frontends.theano.helpers import clean_variable as clean_variable
     from ape.frontends.theano.helpers import give_variables_names as give_variables_names
     from ape.frontends.theano.helpers import graph_iter as graph_iter
@@ -67,7 +68,8 @@ _EXPORTS = {
     "errors": ["ApeError"],
     "frontends.loading": ["load_graph"],
     "frontends.theano.dags": ["dag_to_theano_graph", "theano_graph_to_dag"],
-    "frontends.theano.gpu_graphs": [
+    "frontends.theano.gpu.custom": ["register_gpu_form"],
+    "frontends.theano.gpu.graphs": [
         "cpu_to_gpu_graph",
         "cpu_to_gpu_var",
         "gpu_dag",
@@ -76,7 +78,7 @@ _EXPORTS = {
         "internal_gpu_theano_graph",
         "merge_cpu_gpu_dags",
     ],
-    "frontends.theano.gpu_ops": [
+    "frontends.theano.gpu.ops": [
         "GpuFromHost",
         "HostFromGpu",
         "gpu_mode",

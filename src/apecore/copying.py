@@ -8,7 +8,7 @@ from apecore.native import cuda
 from apecore.streams import Stream
 
 STAGED_FROM_NBYTES = 8 << 20  # below this, waking the threads costs more than they save
-_MOST_THREADS = 12
+_MOST_THREADS = 16
 _NBYTES_PER_THREAD = 1 << 20
 
 

@@ -1,5 +1,7 @@
 """apecore's errors. Each is a `CudaError`, and also the built-in type that fits."""
 
+import numpy as np
+
 _OUT_OF_MEMORY = 2
 _NO_DEVICE = {35, 100}
 # After these, every CUDA call in the process fails.
@@ -34,6 +36,10 @@ class UnsupportedTypeError(CudaError, TypeError):
 
 class OutOfRangeError(CudaError, IndexError):
     """An index was out of range."""
+
+
+class SingularMatrixError(CudaError, np.linalg.LinAlgError):
+    """A matrix has no inverse."""
 
 
 class SharingError(CudaError, BufferError):

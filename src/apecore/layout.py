@@ -172,3 +172,22 @@ def indexed(shape: Ints, strides: Ints, index: Any) -> tuple[int, Ints, Ints]:
         else:
             raise OutOfRangeError(f"index {item} is out of bounds for an axis of length {length}")
     return offset, tuple(n for n, _ in kept), tuple(s for _, s in kept)
+
+
+def normalised_axes(axes: Sequence[int] | None, ndim: int) -> list[int]:
+    if axes is None:
+        return list(range(ndim))
+    if not all(-ndim <= axis < ndim for axis in axes):
+        raise ArgumentError(f"an array of {ndim} dimensions doesn't have axes {tuple(axes)}")
+    return [int(axis) % ndim for axis in axes]
+
+
+def around_axis(shape: Ints, strides: Ints, axis: int) -> tuple[int, int, int]:
+    """A dense array's memory as (outer, length of the axis, inner).
+
+    >>> around_axis((2, 3, 4), (8, 16, 48), 0)
+    (12, 2, 1)
+    """
+    faster = (n for a, n in enumerate(shape) if a != axis and strides[a] < strides[axis])
+    inner = math.prod(faster) if shape[axis] > 1 else 1
+    return math.prod(shape) // (shape[axis] * inner), shape[axis], inner

@@ -55,7 +55,7 @@ class Pool:
         with self._lock:
             idle = self._idle[stream.device, size]
             for index in range(len(idle) - 1, -1, -1):
-                if idle[index][1] is stream:
+                if idle[index][1].handle == stream.handle:
                     return PooledMemory(self, size, *idle.pop(index))
             # Another stream's block must be waited for, which a capture doesn't allow.
             if idle and not cuda.stream_is_capturing(stream.handle):

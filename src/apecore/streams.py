@@ -19,8 +19,7 @@ class Stream:
 
     handle: int
     device: int
-    _may_vanish = False  # it is known by its handle alone, so its owner may destroy it
-    _owner: object = None
+    _may_vanish = False  # it is another library's, which may destroy it at any time
 
     def __init__(self, *, blocking: bool = True) -> None:
         self.device = cuda.get_device()
@@ -109,7 +108,7 @@ def is_entered(stream: Stream) -> bool:
 
 def default_stream() -> Stream:
     device = cuda.get_device()
-    return _DEFAULTS.setdefault(device, _borrowed(LEGACY, owner=cuda))
+    return _DEFAULTS.setdefault(device, _borrowed(LEGACY))
 
 
 def as_stream(stream: Any) -> Stream:
@@ -121,13 +120,13 @@ def as_stream(stream: Any) -> Stream:
     handle = _handle_of(stream)
     if handle in (0, LEGACY):
         return default_stream()
-    return _OURS.get(handle) or _borrowed(handle, None if isinstance(stream, int) else stream)
+    return _OURS.get(handle) or _borrowed(handle)
 
 
-def _borrowed(handle: int, owner: object) -> Stream:
+def _borrowed(handle: int) -> Stream:
     stream = Stream.__new__(Stream)
     stream.handle, stream.device = handle, cuda.get_device()
-    stream._owner, stream._may_vanish = owner, owner is None
+    stream._may_vanish = handle != LEGACY
     return stream
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from apecore import faults, layout, sharing
 from apecore.arrays import DeviceArray, allocate, as_dtype, device_array, pointer_on
-from apecore.copying import move
+from apecore.copying import STAGED_FROM_NBYTES, move
 from apecore.devices import use_device
 from apecore.errors import ArgumentError, UnsupportedTypeError
 from apecore.kernels.elementwise import copy_into
@@ -33,6 +33,8 @@ def mirror(array: np.ndarray) -> DeviceArray:
 
 
 def assign(target: DeviceArray, source: Any, stream: object) -> None:
+    if stream is None and target._memory.writable and (handle := _plain_copy_on(target, source)):
+        return cuda.copy(target.pointer, cuda.address_of(source), target.nbytes, handle, True)
     if type(source) is not np.ndarray:
         source = sharing.as_host_or_device_array(source)
     _check_alike(target, source)
@@ -57,6 +59,15 @@ def assign(target: DeviceArray, source: Any, stream: object) -> None:
 
 
 def download(source: DeviceArray, out: np.ndarray | None, stream: object) -> np.ndarray:
+    if (
+        out is not None
+        and stream is None
+        and (handle := _plain_copy_on(source, out))
+        and out.flags.writeable
+    ):
+        cuda.copy(cuda.address_of(out), source.pointer, source.nbytes, handle, True)
+        faults.raise_pending()
+        return out
     queue = as_stream(stream)
     if queue.device != source._memory.device and stream is None:
         with use_device(source.device):
@@ -97,6 +108,29 @@ def copy_of(array: DeviceArray, order: str) -> DeviceArray:
     if copy.nbytes:
         _copy_on_device(copy, array, stream)
     return copy
+
+
+def dense(array: DeviceArray) -> DeviceArray:
+    """The array itself if its elements fill one block of memory, or else a copy whose do."""
+    is_dense = layout.is_dense(array.shape, array.strides, array.dtype.itemsize)
+    return array if is_dense else copy_of(array, "K")
+
+
+def _plain_copy_on(device: DeviceArray, host: Any) -> int:
+    """The stream, if one small memcpy is all that it takes, and else 0.
+
+    Such a copy is over in microseconds, so the general checks would be a good part of its cost.
+    """
+    stream = device._memory.stream
+    return stream.handle * (
+        type(host) is np.ndarray
+        and 0 < device.nbytes < STAGED_FROM_NBYTES
+        and host.strides == device.strides
+        and host.shape == device.shape
+        and host.dtype is device.dtype
+        and host.flags.forc
+        and stream is current_stream()
+    )
 
 
 def _copy_on_device(target: DeviceArray, source: DeviceArray, stream: Stream) -> None:

@@ -73,6 +73,21 @@ def potrf(t, upper, n, a, lda, workspace, length, info):
     factor[:], vector(np.int32, info, 1)[:] = factorise(factor, lower=not upper, clean=False)
 
 
+def getrf_batched(t, n, a, lda, pivots, info, count):
+    for i, address in enumerate(pointers(a, count)):
+        getrf(t, n, n, address, lda, None, pivots + 4 * n * i, info + 4 * i)
+
+
+def getrs_batched(t, transposed, n, columns, a, lda, pivots, b, ldb, info, count):
+    for i, (left, right) in enumerate(zip(pointers(a, count), pointers(b, count), strict=True)):
+        getrs(t, transposed, n, columns, left, lda, pivots + 4 * n * i, right, ldb, info)
+
+
+def potrf_batched(t, upper, n, a, lda, info, count):
+    for i, address in enumerate(pointers(a, count)):
+        potrf(t, upper, n, address, lda, None, 0, info + 4 * i)
+
+
 def getrf_buffer_size(t, *_):
     return 8
 

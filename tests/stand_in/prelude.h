@@ -5,6 +5,11 @@
 #define __launch_bounds__(...)
 #define __shared__ static
 
+#define APE_HALF_CUH
+using float16 = _Float16;
+#define APE_PREFETCH_CUH
+inline void prefetch(const void*) {}
+
 struct Position {
   unsigned x, y;
 };
@@ -18,8 +23,7 @@ void* memcpy(void*, const void*, unsigned long);
 }
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
-inline void __threadfence() {}
-inline void __syncwarp() { exchange(0, 0); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int own_lane() { return (threadIdx.y * blockDim.x + threadIdx.x) % 32; }
 
 template <typename T>
@@ -37,6 +41,12 @@ T __shfl_up_sync(unsigned mask, T value, int by) {
 template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int flip) {
   return __shfl_sync(mask, value, own_lane() ^ flip);
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  unsigned votes = unsigned(vote) << own_lane();
+  for (int flip = 1; flip < 32; flip *= 2) votes |= __shfl_xor_sync(mask, votes, flip);
+  return votes;
 }
 
 // Threads take turns, so nothing can come between a read and a write.
@@ -70,4 +80,4 @@ UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(lo
 UNARY(cos) UNARY(sin) UNARY(tan) UNARY(cosh) UNARY(sinh) UNARY(tanh)
 UNARY(acos) UNARY(asin) UNARY(atan) UNARY(acosh) UNARY(asinh) UNARY(atanh)
 UNARY(erf) UNARY(erfc) UNARY(tgamma) UNARY(lgamma)
-BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(pow)
+BINARY(fmax) BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(pow)

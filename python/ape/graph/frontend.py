@@ -30,6 +30,15 @@ class GpuForm:
     host_outputs: frozenset[int] = frozenset()
 
 
+@dataclass(frozen=True, slots=True)
+class Work:
+    """The least that a job must do: bytes read and written, and operations in a matrix unit."""
+
+    nbytes: int
+    flops: float = 0.0
+    dtype: str = ""
+
+
 class Job(Protocol):
     """One node's work, cut loose from its graph so that it can be sent to a worker."""
 
@@ -52,6 +61,9 @@ class Job(Protocol):
     def steering(self, args: Sequence[Data]) -> Sequence[int]:
         """The positions of the arguments whose contents decide how much work is done."""
 
+    def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:
+        """None if no one figure describes it, as for a loop."""
+
     def cpu_call(self, runner: Runner) -> Call:
         """The call that is timed and run. It leaves its arguments unchanged."""
 
@@ -60,7 +72,7 @@ class Job(Protocol):
 
 
 class Frontend(Protocol):
-    """A graph library. Front ends hold no state, and can be pickled."""
+    """A graph library. A front end can be pickled."""
 
     def job(self, node: Node) -> Job: ...
 

@@ -1,4 +1,4 @@
-"""Running a placed graph in this process. Its CPU machines take turns, and share this host's GPUs."""
+"""Running a placed graph in this process. Its CPU machines take turns, on this host's GPUs."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping

@@ -7,16 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from apecore import layout
-from apecore.arrays import DeviceArray, allocate, view
+from apecore.arrays import DeviceArray, allocate, shuffled, view
 from apecore.errors import ArgumentError
 from apecore.kernels.elementwise_plan import plan, result_order
 from apecore.kernels.expression import Expression, Step
-from apecore.kernels.launching import Launch, Placement, placement
+from apecore.kernels.launching import PLANS_KEPT, Launch, Operand, Placement, placement
 from apecore.layout import Ints
 from apecore.streams import current_stream
 
 MOST_OPERANDS = 128  # their pointers and strides must fit in a kernel's parameters
-_PLANS_KEPT = 256
 
 
 class Elementwise:
@@ -25,10 +24,10 @@ class Elementwise:
     def __init__(self, expression: Expression) -> None:
         self._expression = expression
         self._dtypes = [np.dtype(expression.dtypes[number]) for number in expression.outputs]
-        self._fresh_plan = functools.lru_cache(_PLANS_KEPT)(self._plan_with_outputs)
-        self._plan = functools.lru_cache(_PLANS_KEPT)(self._plan_for)
+        self._fresh_plan = functools.lru_cache(PLANS_KEPT)(self._plan_with_outputs)
+        self._plan = functools.lru_cache(PLANS_KEPT)(self._plan_for)
 
-    def __call__(self, *inputs: DeviceArray) -> list[DeviceArray]:
+    def __call__(self, *inputs: Operand) -> list[DeviceArray]:
         results, launch = self._fresh_plan(*map(placement, inputs))
         stream = current_stream()
         outputs = [allocate(shape, strides, dtype, stream) for shape, strides, dtype, _ in results]
@@ -36,7 +35,7 @@ class Elementwise:
             launch(stream, (*inputs, *outputs))
         return outputs
 
-    def into(self, outputs: Sequence[DeviceArray], *inputs: DeviceArray) -> None:
+    def into(self, outputs: Sequence[DeviceArray], *inputs: Operand) -> None:
         """Write to arrays of any strides. An output may be an input, but not overlap one."""
         if launch := self._plan(*map(placement, (*inputs, *outputs))):
             launch(current_stream(), (*inputs, *outputs))
@@ -61,7 +60,20 @@ class Elementwise:
 
 def converted(array: DeviceArray, dtype: str) -> DeviceArray:
     """The array itself if it has that dtype already."""
-    return array if array.dtype == dtype else _cast(array.dtype.name, dtype)(array)[0]
+    return array if array.dtype == dtype else _cast(array.dtype, np.dtype(dtype))(array)[0]
+
+
+def write(target: DeviceArray, source: Operand, *, add: bool = False) -> None:
+    """`target[...] = source`, or `+=`, with NumPy's broadcasting and conversion."""
+    dtypes = target.dtype, placement(source)[2]
+    if isinstance(source, DeviceArray) and source.ndim > target.ndim:
+        source = shuffled(source, range(source.ndim - target.ndim, source.ndim))
+    elif isinstance(source, np.ndarray):
+        source = source.reshape(())
+    if add:
+        _adder(*dtypes).into([target], target, source)
+    else:
+        _cast(*dtypes[::-1]).into([target], source)
 
 
 def copy_into(target: DeviceArray, source: DeviceArray) -> None:
@@ -70,7 +82,7 @@ def copy_into(target: DeviceArray, source: DeviceArray) -> None:
     offsets = [offset for array in arrays for offset in (array.pointer, *array.strides)]
     word = np.dtype(f"u{math.gcd(8, target.dtype.itemsize, *offsets)}")
     target, source = (as_words(array, word) for array in arrays)
-    _cast(word.name, word.name).into([target], source)
+    _cast(word, word).into([target], source)
 
 
 def as_words(array: DeviceArray, word: np.dtype) -> DeviceArray:
@@ -80,5 +92,14 @@ def as_words(array: DeviceArray, word: np.dtype) -> DeviceArray:
 
 
 @functools.cache
-def _cast(source: str, target: str) -> Elementwise:
-    return Elementwise(Expression((source,), (Step("cast", (0,), target),), (1,)))
+def _adder(target: np.dtype, source: np.dtype) -> Elementwise:
+    steps = (
+        Step("add", (0, 1), np.result_type(target, source).name),
+        Step("cast", (2,), target.name),
+    )
+    return Elementwise(Expression((target.name, source.name), steps, (3,)))
+
+
+@functools.cache
+def _cast(source: np.dtype, target: np.dtype) -> Elementwise:
+    return Elementwise(Expression((source.name,), (Step("cast", (0,), target.name),), (1,)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from apecore import layout
 from apecore.kernels.compiler import specialised
@@ -17,11 +18,14 @@ from apecore.kernels.launching import (
     extents,
     index_type,
     integers,
+    operand_entries,
 )
 from apecore.layout import Ints
 
 _UNROLLED_FROM_SIZE = 1 << 20  # a smaller array needs all its threads to fill the GPU
 _NARROWEST_TILED_AXIS = 16
+_TILE_THREADS = {64: 512, 32: 256}
+_TILED_FROM_SIZE = 1 << 16  # a smaller array is in the cache, whatever the order of access
 _SHARED_NBYTES = 40 << 10
 
 
@@ -36,14 +40,11 @@ class _Loop:
 
     def launch(self, template: str, blocks: int, accesses: list[str], **constants: int) -> Launch:
         size, inputs = math.prod(self.shape), len(self.expression.inputs)
-        entries = [
-            f"X({number}, {dtype.name}, {accesses[number]})"
-            for number, (_, _, dtype, _) in enumerate(self.arrays)
-        ]
+        entries = operand_entries(self.arrays, accesses)
         source = specialised(
             template,
             {"Index": index_type(size, self.shape, self.strides)},
-            {"kRank": len(self.shape), "kOperands": len(entries), "kThreads": THREADS, **constants},
+            {"kRank": len(self.shape), "kOperands": len(entries), **constants},
             {
                 "APE_INPUTS(X)": " ".join(entries[:inputs]),
                 "APE_OUTPUTS(X)": " ".join(entries[inputs:]),
@@ -52,16 +53,16 @@ class _Loop:
         )
         strides = integers(*(stride for array in self.strides for stride in array))
         fixed = integers(size) + extents(*self.shape) + strides
-        return Launch(template, source, (blocks, 1, THREADS, 1), fixed)
+        return Launch(template, source, (blocks, 1, constants["kThreads"], 1), fixed)
 
 
 def result_order(inputs: Sequence[Placement], shape: Ints) -> list[int]:
     """As in NumPy, results keep the inputs' order of axes if those agree, and else take C order."""
     moving = [axis for axis, length in enumerate(shape) if length > 1]
     orders = set()
-    for lengths, strides, _, _ in inputs:
+    for lengths, strides, _, skew in inputs:
         spread = layout.broadcast_strides(lengths, strides, shape)
-        if all(spread[axis] for axis in moving):
+        if skew >= 0 and all(spread[axis] for axis in moving):
             orders.add(tuple(axis for axis in layout.axis_order(spread) if axis in moving))
     order = iter(orders.pop() if len(orders) == 1 else moving)
     return [next(order) if length > 1 else axis for axis, length in enumerate(shape)]
@@ -78,18 +79,22 @@ def plan(expression: Expression, arrays: Sequence[Placement]) -> Launch:
 
 def _linear(loop: _Loop) -> Launch:
     size = math.prod(loop.shape)
-    width = WIDEST_ACCESS_NBYTES // max(dtype.itemsize for _, _, dtype, _ in loop.arrays)
+    in_memory = [skew >= 0 for _, _, _, skew in loop.arrays]
+    width = WIDEST_ACCESS_NBYTES // max(a[2].itemsize for a in compress(loop.arrays, in_memory))
     accesses = [
         _access(loop.shape, strides, width, aligned=skew % (width * dtype.itemsize) == 0)
         for strides, (_, _, dtype, skew) in zip(loop.strides, loop.arrays, strict=True)
     ]
     unroll = 2 if size >= _UNROLLED_FROM_SIZE else 1
-    if accesses[-1] == "kStrided" or not {"kDense", "kRow"} & set(accesses[:-1] or accesses):
+    reads = set(compress(accesses[: len(loop.expression.inputs)], in_memory))
+    if accesses[-1] == "kStrided" or ("kStrided" in reads and not {"kDense", "kRow"} & reads):
         # Packs would only spread a warp's accesses out.
         width, unroll = 1, 4 if size >= _UNROLLED_FROM_SIZE else 1
         accesses = [_access(loop.shape, strides, 1, aligned=True) for strides in loop.strides]
     blocks = blocks_for(size, THREADS * width * unroll)
-    return loop.launch("elementwise", blocks, accesses, kWidth=width, kUnroll=unroll)
+    return loop.launch(
+        "elementwise", blocks, accesses, kThreads=THREADS, kWidth=width, kUnroll=unroll
+    )
 
 
 def _access(shape: Ints, strides: Ints, width: int, *, aligned: bool) -> str:
@@ -105,16 +110,21 @@ def _access(shape: Ints, strides: Ints, width: int, *, aligned: bool) -> str:
 
 def _tiled(loop: _Loop) -> Launch | None:
     inputs, last = len(loop.expression.inputs), len(loop.shape) - 1
-    fastest = [_fastest_axis(strides) for strides in loop.strides[:inputs]]
+    fastest = [
+        _fastest_axis(strides) if array[3] >= 0 else None
+        for strides, array in zip(loop.strides[:inputs], loop.arrays, strict=False)
+    ]
     axis = next((axis for axis in fastest if axis not in (None, last)), None)
     if axis is None or min(loop.shape[axis], loop.shape[last]) < _NARROWEST_TILED_AXIS:
+        return None
+    if math.prod(loop.shape) < _TILED_FROM_SIZE:
         return None
     accesses = ["kTransposed" if fast == axis else "kStrided" for fast in fastest]
     accesses += ["kStrided"] * (len(loop.arrays) - inputs)
     staged = sum(
         a[2].itemsize for a, fast in zip(loop.arrays, fastest, strict=False) if fast == axis
     )
-    tile = next((n for n in (64, 32) if n * (n + 1) * staged <= _SHARED_NBYTES), None)
+    tile = next((n for n in _TILE_THREADS if n * (n + 1) * staged <= _SHARED_NBYTES), None)
     if tile is None:
         return None
     if math.prod(loop.shape) < _UNROLLED_FROM_SIZE:
@@ -123,7 +133,7 @@ def _tiled(loop: _Loop) -> Launch | None:
     loop = _Loop(loop.expression, loop.arrays, *_reordered(loop.shape, loop.strides, order))
     *batch, rows, columns = loop.shape
     blocks = math.prod(batch) * blocks_for(rows, tile) * blocks_for(columns, tile)
-    return loop.launch("tiled", blocks, accesses, kTile=tile)
+    return loop.launch("tiled", blocks, accesses, kThreads=_TILE_THREADS[tile], kTile=tile)
 
 
 def _fastest_axis(strides: Ints) -> int | None:

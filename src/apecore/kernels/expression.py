@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 DTYPES = frozenset(
-    ["bool", "float32", "float64"]
+    ["bool", "float16", "float32", "float64"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
 
@@ -34,6 +34,15 @@ class Expression(NamedTuple):
     @property
     def dtypes(self) -> tuple[str, ...]:
         return (*self.inputs, *(step.dtype for step in self.steps))
+
+
+def arithmetic_dtype(dtype: str) -> str:
+    """float16 is only stored."""
+    return "float32" if dtype == "float16" else dtype
+
+
+def identity(dtype: str) -> Expression:
+    return Expression((dtype,), (), (0,))
 
 
 def constant(value: np.generic) -> Step:
@@ -74,7 +83,8 @@ _CUDA_FUNCTIONS = {
     **{name: name for name in ("cos", "sin", "tan", "cosh", "sinh", "tanh")},
     **{f"arc{name}": f"a{name}" for name in ("cos", "sin", "tan", "tan2", "cosh", "sinh", "tanh")},
     **{name: name for name in ("erf", "erfc", "erfcx", "erfinv", "erfcinv")},
-    **{name: f"scalar::{name}" for name in ("digamma", "log1mexp", "sigmoid", "softplus")},
+    **{name: f"scalar::{name}" for name in ("log1mexp", "sigmoid", "softplus")},
+    **{name: f"scalar::{name}" for name in ("digamma", "trigamma")},
     "gamma": "tgamma",
     "gammaln": "lgamma",
 }
@@ -105,7 +115,7 @@ OPERATIONS: dict[str, tuple[Callable[..., str], Promotion]] = {
 
 
 def statements(expression: Expression) -> str:
-    """C++ that reads `APE_IN(i)` and sets `APE_OUT(i)`, as `operands.cuh` describes."""
+    """C++ that reads `APE_IN(i)` and sets `APE_OUT(i)`, as `access.cuh` describes."""
     dtypes, count = expression.dtypes, len(expression.inputs)
     values = [f"APE_IN({i})" for i in range(count)] + [_value(s, dtypes) for s in expression.steps]
     lines = [f"const {dtypes[i]} v{i} = {value};" for i, value in enumerate(values)]
@@ -118,6 +128,8 @@ def _value(step: Step, dtypes: tuple[str, ...]) -> str:
         return f"from_bits<{step.dtype}>({step.bits:#x}ull)"
     code, promote = OPERATIONS[step.operation]
     wanted = promote([dtypes[arg] for arg in step.args], step.dtype)
+    if step.operation not in ("cast", "second", "switch"):
+        wanted = [arithmetic_dtype(dtype) for dtype in wanted]
     operands = [
         f"v{arg}" if dtypes[arg] == dtype else f"{dtype}(v{arg})"
         for arg, dtype in zip(step.args, wanted, strict=True)

@@ -1,16 +1,18 @@
 """A kernel launch that is planned once for a layout, so that each call only fills in pointers."""
 
+import math
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from apecore.arrays import DeviceArray, pointer_on
 from apecore.errors import ArgumentError
 from apecore.kernels import compiler
-from apecore.layout import Ints, reach
+from apecore.layout import Ints, dense_strides, reach
 from apecore.native import cuda
 from apecore.streams import Stream
 
@@ -20,8 +22,29 @@ WIDEST_ACCESS_NBYTES = 16
 # A grid's last threads index a little past the end, and that must not overflow either.
 _LARGEST_32_BIT_INDEX = 2**31 - 2**27
 
+WARP = 32
+PLANS_KEPT = 256
+
 # What a plan depends on: shape, strides, dtype and the pointer's offset from a 16-byte boundary.
+# For an operand that is not in device memory, the last is one of these negative numbers.
 Placement = tuple[Ints, Ints, np.dtype, int]
+_IMMEDIATE, _POSITIONS = -1, -2
+_INT64 = np.dtype(np.int64)
+
+
+class Positions(NamedTuple):
+    """An int64 operand with no memory: each element is the sum of its indices times `steps`."""
+
+    shape: Ints
+    steps: Ints
+
+    @classmethod
+    def counting(cls, shape: Ints) -> "Positions":
+        return cls(shape, dense_strides(shape, 1))
+
+
+# A NumPy operand has one element, which travels among the kernel's parameters.
+Operand = DeviceArray | Positions | np.ndarray | np.generic
 
 
 @dataclass(frozen=True)
@@ -37,20 +60,57 @@ class Launch:
     def _kernel(self) -> int:
         return compiler.load(self.template, self.source)
 
-    def __call__(self, stream: Stream, arrays: Sequence[DeviceArray]) -> None:
-        pointers = [pointer_on(array, stream) for array in arrays]
+    def __call__(self, stream: Stream, operands: Sequence[Operand | None]) -> None:
+        pointers = [
+            pointer_on(x, stream) if type(x) is DeviceArray else _in_place_of_a_pointer(x)
+            for x in operands
+        ]
         parameters = struct.pack(f"{len(pointers)}Q", *pointers) + self.constants
         cuda.launch(self._kernel, self.shape, parameters, stream.handle)
 
 
-def placement(array: DeviceArray) -> Placement:
-    return array.shape, array.strides, array.dtype, array.pointer % WIDEST_ACCESS_NBYTES
+def _in_place_of_a_pointer(operand: Operand | None) -> int:
+    is_scalar = isinstance(operand, np.ndarray | np.generic)
+    return int.from_bytes(operand.tobytes(), "little") if is_scalar else 0  # type: ignore[union-attr]
+
+
+def placement(x: Operand) -> Placement:
+    if isinstance(x, DeviceArray):
+        return x.shape, x.strides, x.dtype, x.pointer % WIDEST_ACCESS_NBYTES
+    if isinstance(x, Positions):
+        return x.shape, tuple(step * _INT64.itemsize for step in x.steps), _INT64, _POSITIONS
+    if x.size != 1:
+        raise ArgumentError(f"a kernel takes no host array but a scalar, and got shape {x.shape}")
+    return x.shape, (0,) * x.ndim, x.dtype, _IMMEDIATE
+
+
+def operand_entries(operands: Sequence[Placement], accesses: Sequence[str]) -> list[str]:
+    """The X(...) entries that `access.cuh` describes."""
+    return [
+        f"X({number}, {operand[2].name}, {access_to(operand, access)})"
+        for number, (operand, access) in enumerate(zip(operands, accesses, strict=True))
+    ]
+
+
+def access_to(operand: Placement, in_memory: str) -> str:
+    return {_IMMEDIATE: "kImmediate", _POSITIONS: "kPosition"}.get(operand[3], in_memory)
+
+
+def pack_width(array: Placement, *counts: int, itemsize: int = 0) -> int:
+    """The most elements in an aligned access that divide `counts` and suit `itemsize` too."""
+    _, _, dtype, skew = array
+    widest = WIDEST_ACCESS_NBYTES // max(dtype.itemsize, itemsize)
+    return math.gcd(widest, skew // dtype.itemsize, *counts)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
 
 
 def element_strides(array: Placement) -> Ints:
     """Strides in elements. The GPU faults on an element that is not aligned to its own size."""
     _, strides, dtype, skew = array
-    if any(offset % dtype.itemsize for offset in (*strides, skew)):
+    if any(offset % dtype.itemsize for offset in (*strides, max(skew, 0))):
         raise ArgumentError(f"a kernel can't read {dtype} elements that are not aligned")
     return tuple(stride // dtype.itemsize for stride in strides)
 

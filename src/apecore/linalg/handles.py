@@ -11,6 +11,7 @@ from apecore.libraries import library
 from apecore.streams import Stream
 
 PLAIN, TRANSPOSED = 0, 1  # cublasOperation_t
+LOWER, UPPER = 0, 1  # cublasFillMode_t
 
 _PREFIXES: dict[np.dtype, str] = {np.dtype("float32"): "s", np.dtype("float64"): "d"}
 _WORKSPACE_NBYTES = 32 << 20  # what cuBLAS's manual recommends for Hopper

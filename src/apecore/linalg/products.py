@@ -5,9 +5,9 @@ import math
 from apecore import layout
 from apecore.arrays import DeviceArray, allocate, pointer_on, view
 from apecore.errors import ArgumentError
+from apecore.kernels.creation import zeros
 from apecore.layout import Ints
 from apecore.linalg.handles import ONE, ZERO, column_major, common_dtype, handle
-from apecore.native import cuda
 from apecore.streams import current_stream
 from apecore.transfers import copy_of
 
@@ -24,12 +24,9 @@ def matmul(a: DeviceArray, b: DeviceArray) -> DeviceArray:
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     batch = layout.broadcast_shape([a.shape[:-2], b.shape[:-2]]) if a.ndim + b.ndim > 4 else ()
     shape = (*batch, rows, columns)
+    if not (a.nbytes and b.nbytes):
+        return zeros(shape, dtype)
     out = allocate(shape, layout.dense_strides(shape, dtype.itemsize), dtype, stream)
-    if not out.nbytes:
-        return out
-    if not inner:
-        cuda.fill_zero(pointer_on(out, stream), out.nbytes, stream.handle)
-        return out
     # cuBLAS is column-major, so it is asked for the transpose: b.T @ a.T.
     b, b_operation, b_leading, b_step = _transposed_operand(b, batch)
     a, a_operation, a_leading, a_step = _transposed_operand(a, batch)

@@ -1,124 +1,132 @@
-"""LU factors and solves. A singular matrix gives NaN, as in PyTensor, and the host never waits."""
+"""Linear systems, singly or in stacks. A singular one gives NaN, and the host never waits.
+
+A right-hand side with one axis fewer than its matrix is a vector.
+"""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
-from apecore import faults
-from apecore.arrays import DeviceArray, device_array, pointer_on
+from apecore import layout
+from apecore.arrays import DeviceArray, device_array, pointer_on, shuffled
 from apecore.errors import ArgumentError
-from apecore.kernels.compiler import specialised
+from apecore.kernels.creation import eye
 from apecore.kernels.elementwise import Elementwise
 from apecore.kernels.expression import Expression, Step, constant
-from apecore.kernels.launching import THREADS, Launch, blocks_for, integers
-from apecore.linalg.handles import ONE, PLAIN, column_major, common_dtype, handle
+from apecore.linalg.factors import depth_in_triangle, lu_in_place
+from apecore.linalg.handles import LOWER, ONE, PLAIN, UPPER, column_major, common_dtype, handle
+from apecore.linalg.stacks import (
+    address_table,
+    addresses,
+    count_of,
+    is_batched,
+    nan_if_singular,
+    stacked,
+)
 from apecore.streams import current_stream
-from apecore.transfers import copy_of
 
 _LEFT = 0  # cublasSideMode_t
-_LOWER, _UPPER = 0, 1  # cublasFillMode_t
-
-_COUNT_FROM_ZERO = Elementwise(
-    Expression(("int32",), (constant(np.int32(1)), Step("sub", (0, 1), "int32")), (2,))
-)
-
-
-def lu_factor(matrix: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
-    """As `scipy.linalg.lu_factor`: both factors in one matrix, and the pivots."""
-    factors, pivots = _factorise(matrix)
-    _nan_if_singular(factors, factors)
-    return factors, _COUNT_FROM_ZERO(pivots)[0]
+_HOST_STATUS = np.zeros(1, np.int32)  # only says which argument was invalid, as the error does too
 
 
 def solve(matrix: DeviceArray, right: DeviceArray) -> DeviceArray:
-    """The x for which `matrix @ x == right`. `right` is a vector or a matrix."""
-    size, columns = _system_size(matrix, right)
-    dtype, stream = common_dtype(matrix, right), current_stream()
-    x = copy_of(right, "F")
-    if x.nbytes:
-        factors, pivots = _factorise(matrix)
-        arrays = (factors, pivots, x, device_array((), np.int32))
-        lu, swaps, result, info = (pointer_on(array, stream) for array in arrays)
-        handle("cuSOLVER", stream).call(
-            "getrs", dtype, PLAIN, size, columns, lu, size, swaps, result, size, info
-        )
-        _nan_if_singular(factors, x)
-    return x
+    """The x for which `matrix @ x == right`."""
+    return _solved(matrix, right, _by_lu)
+
+
+def inverse(matrix: DeviceArray) -> DeviceArray:
+    """As in NumPy a singular matrix is an error, which is raised at the next wait for the GPU."""
+    identity = eye(matrix.shape[-1], matrix.shape[-1], 0, matrix.dtype)
+    right = identity[(None,) * (matrix.ndim - 2)]
+    return _solved(matrix, right, functools.partial(_by_lu, raising=True))
 
 
 def solve_triangular(
     matrix: DeviceArray, right: DeviceArray, *, lower: bool, unit_diagonal: bool = False
 ) -> DeviceArray:
-    """As `solve`, reading only one triangle of the matrix."""
-    size, columns = _system_size(matrix, right)
-    dtype, stream = common_dtype(matrix, right), current_stream()
-    x = copy_of(right, "F")
-    if not x.nbytes:
-        return x
-    if column_major(matrix) is None:
-        matrix = copy_of(matrix, "F")
-    operation, leading = column_major(matrix) or (PLAIN, size)
-    triangle = _LOWER if lower == (operation == PLAIN) else _UPPER
-    form = (triangle, operation, int(unit_diagonal), size)
-    operands = (pointer_on(matrix, stream), leading, pointer_on(x, stream))
-    if columns == 1:
-        handle("cuBLAS", stream).call("trsv", dtype, *form, *operands, 1)
-    else:
-        handle("cuBLAS", stream).call(
-            "trsm", dtype, _LEFT, *form, columns, ONE[dtype], *operands, size
-        )
-    if not unit_diagonal:
-        _nan_if_singular(matrix, x)
+    """Reads only that triangle."""
+    return _solved(matrix, right, functools.partial(_by_substitution, lower, unit_diagonal))
+
+
+def solve_cholesky(factor: DeviceArray, right: DeviceArray, *, lower: bool) -> DeviceArray:
+    first, second = (factor, transposed(factor)) if lower else (transposed(factor), factor)
+    return solve_triangular(second, solve_triangular(first, right, lower=True), lower=False)
+
+
+def symmetric(matrix: DeviceArray, *, lower: bool) -> DeviceArray:
+    """The symmetric matrix that has this one's triangle."""
+    depth = depth_in_triangle(matrix.shape[-1], lower)
+    return _mirror(matrix.dtype.name)(matrix, transposed(matrix), depth)[0]
+
+
+def transposed(matrix: DeviceArray) -> DeviceArray:
+    return shuffled(matrix, [*range(matrix.ndim - 2), -1, -2])
+
+
+def _solved(
+    matrix: DeviceArray, right: DeviceArray, in_place: Callable[[DeviceArray, DeviceArray], None]
+) -> DeviceArray:
+    if right.ndim == matrix.ndim - 1 > 0:
+        return _solved(matrix, right[..., None], in_place)[..., 0]
+    if not right.ndim == matrix.ndim >= 2 or matrix.shape[-2:] != (right.shape[-2],) * 2:
+        raise ArgumentError(f"can't solve a system of shape {matrix.shape} for shape {right.shape}")
+    common_dtype(matrix, right)
+    batch = layout.broadcast_shape([matrix.shape[:-2], right.shape[:-2]]) if right.ndim > 2 else ()
+    x = stacked(right, batch)
+    if x.nbytes:
+        in_place(matrix, x)
     return x
 
 
-def permutation(pivots: DeviceArray, inverse: bool) -> DeviceArray:
-    """Where int32 row swaps send each row or, if `inverse`, which row ends up in each place."""
-    out = device_array(pivots.shape, np.int64)
-    if out.nbytes:
-        pivots = pivots if pivots.is_c_contiguous() else copy_of(pivots, "C")
-        launch = pivots_launch(pivots.size, inverse, faults.out_of_range_address())
-        launch(current_stream(), (pivots, out))
-    return out
+def _by_lu(matrix: DeviceArray, x: DeviceArray, raising: bool = False) -> None:
+    factors, count, stream = stacked(matrix, x.shape[:-2]), count_of(x), current_stream()
+    pivots = lu_in_place(factors)
+    size, columns = x.shape[-2:]
+
+    def operands(matrices: int, swaps: int, results: int) -> tuple[int, ...]:
+        return PLAIN, size, columns, matrices, size, swaps, results, size
+
+    if is_batched(factors):
+        tables = address_table(factors), address_table(x)
+        batch = operands(tables[0].pointer, pivots.pointer, tables[1].pointer)
+        handle("cuBLAS", stream).call(
+            "getrs_batched", x.dtype, *batch, _HOST_STATUS.ctypes.data, count
+        )
+    else:
+        info = device_array((), np.int32)
+        for system in zip(
+            *(addresses(array, count) for array in (factors, pivots, x)), strict=True
+        ):
+            handle("cuSOLVER", stream).call(
+                "getrs", x.dtype, *operands(*system), pointer_on(info, stream)
+            )
+    nan_if_singular(factors, x, raising=raising)
 
 
-@functools.lru_cache(256)
-def pivots_launch(count: int, inverse: bool, fault_address: int) -> Launch:
-    source = specialised("pivots", {}, {"kInverse": inverse, "kThreads": THREADS})
-    shape = (blocks_for(count, THREADS), 1, THREADS, 1)
-    return Launch("pivots", source, shape, integers(fault_address, count))
+def _by_substitution(lower: bool, unit_diagonal: bool, matrix: DeviceArray, x: DeviceArray) -> None:
+    count, stream, (size, columns) = count_of(x), current_stream(), x.shape[-2:]
+    reading = column_major(matrix) if count == 1 else None
+    if reading is None:
+        matrix = stacked(matrix, x.shape[:-2])
+    operation, leading = reading or (PLAIN, size)
+    triangle = LOWER if lower == (operation == PLAIN) else UPPER
+    form, blas = (triangle, operation, int(unit_diagonal), size), handle("cuBLAS", stream)
+    several = (_LEFT, *form, columns, ONE[x.dtype])
+    if is_batched(matrix):
+        left, right = address_table(matrix), address_table(x)
+        blas.call("trsm_batched", x.dtype, *several, left.pointer, size, right.pointer, size, count)
+    else:
+        for own, result in zip(addresses(matrix, count), addresses(x, count), strict=True):
+            if columns == 1:
+                blas.call("trsv", x.dtype, *form, own, leading, result, 1)
+            else:
+                blas.call("trsm", x.dtype, *several, own, leading, result, size)
+    if not unit_diagonal:
+        nan_if_singular(matrix, x)
 
 
-@functools.lru_cache(256)
-def singular_launch(dtype: np.dtype, diagonal: int, stride: int, size: int) -> Launch:
-    source = specialised("singular", {"T": dtype.name}, {"kThreads": THREADS})
-    return Launch("singular", source, (1, 1, THREADS, 1), integers(diagonal, stride, size))
-
-
-def _factorise(matrix: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
-    """A copy is factorised, because getrf overwrites its input. The pivots count from 1."""
-    if matrix.ndim != 2:
-        raise ArgumentError(f"expected a matrix, not shape {matrix.shape}")
-    dtype, stream = common_dtype(matrix), current_stream()
-    factors, pivots = copy_of(matrix, "F"), device_array(min(matrix.shape), np.int32)
-    if factors.nbytes:
-        solver = handle("cuSOLVER", stream)
-        operand = (*matrix.shape, pointer_on(factors, stream), matrix.shape[0])
-        workspace = device_array(solver.call("getrf_buffer_size", dtype, *operand), dtype)
-        # `info` would only name the zero on the diagonal that `_nan_if_singular` looks for.
-        arrays = (workspace, pivots, device_array((), np.int32))
-        solver.call("getrf", dtype, *operand, *(pointer_on(array, stream) for array in arrays))
-    return factors, pivots
-
-
-def _nan_if_singular(factor: DeviceArray, result: DeviceArray) -> None:
-    if result.nbytes:
-        stride = sum(factor.strides) // factor.dtype.itemsize
-        launch = singular_launch(factor.dtype, min(factor.shape), stride, result.size)
-        launch(current_stream(), (factor, result))
-
-
-def _system_size(matrix: DeviceArray, right: DeviceArray) -> tuple[int, int]:
-    if right.ndim not in (1, 2) or matrix.shape != (len(right), len(right)):
-        raise ArgumentError(f"can't solve a system of shape {matrix.shape} for shape {right.shape}")
-    return len(right), right.shape[1] if right.ndim == 2 else 1
+@functools.cache
+def _mirror(dtype: str) -> Elementwise:
+    steps = constant(np.int64(0)), Step("lt", (2, 3), "bool"), Step("switch", (4, 1, 0), dtype)
+    return Elementwise(Expression((dtype, dtype, "int64"), steps, (5,)))

@@ -16,7 +16,7 @@ from apecore.timer.timing import Timing
 
 NO_WORK = "no GPU work"
 
-_REPLAY_SECONDS = 3e-3  # the first kernel after a pause runs slower, and should weigh little
+_REPLAY_SECONDS = 2e-4  # a graph's fixed cost is small beside this; much more would heat the GPU
 _CAPTURE_SECONDS = 3e-3
 _MOST_CAPTURED_CALLS = 48
 _LONGEST_GAP_SECONDS = 4e-7
@@ -93,7 +93,7 @@ class _Measurement:
         graph.replay()  # the first replay uploads it
 
         def sample() -> float:
-            return (self.rig.gated(graph.replay, stream).seconds - overhead) / count
+            return (self.rig.replayed(graph, stream) - overhead) / count
 
         timing = self._timing(subject, sample, "graph replay", lambda: Behaviour.QUEUES)
         if count > 1 and timing.seconds < _GAP_MATTERS_BELOW_SECONDS:

@@ -6,10 +6,13 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from apecore.arrays import DeviceArray, device_array, pointer_on
+import numpy as np
+
+from apecore.arrays import DeviceArray, pointer_on
 from apecore.devices import current_device
+from apecore.kernels.creation import zeros
 from apecore.native import cuda
-from apecore.streams import LEGACY, Event, Stream
+from apecore.streams import Event, Stream
 from apecore.timer.gate import Gate
 from apecore.timer.graphs import CapturedCalls
 
@@ -40,7 +43,6 @@ class Rig:
         self.stream = Stream(blocking=True)
         self._gate = Gate()
         self._start, self._stop, self._all_done = Event(), Event(), Event()
-        self._event_overheads: dict[bool, float] = {}
         # Loading a kernel waits for the GPU, so it mustn't first happen behind a gate.
         self._spin(self.stream)
         self.gated(lambda: None, self.stream)
@@ -60,9 +62,7 @@ class Rig:
         return sum(self._read(everywhere=True))
 
     def typical(self, work: Work, stream: Stream, timeout: float = PATIENT_SECONDS) -> float:
-        """The mean of the middle half of some readings, which is finer than the events' clock."""
-        readings = sorted(self.gated(work, stream, timeout).seconds for _ in range(_READINGS))
-        return statistics.fmean(readings[_READINGS // 4 : -_READINGS // 4])
+        return _midmean(lambda: self.gated(work, stream, timeout).seconds)
 
     def flush_cache(self, stream: Stream) -> None:
         cuda.launch_flush(pointer_on(self._zeros, stream), self._zeros.nbytes, stream.handle)
@@ -73,12 +73,15 @@ class Rig:
         return sorted(readings, key=lambda reading: reading.total_seconds)[1]
 
     def event_overhead(self, stream: Stream) -> float:
-        """What a gated pair of events adds to a kernel's time."""
-        is_default = stream.handle == LEGACY
-        if is_default not in self._event_overheads:
-            alone = self.typical(lambda: self._spin(stream), stream)
-            self._event_overheads[is_default] = alone - self._replayed_spins[0]
-        return self._event_overheads[is_default]
+        """What a gated pair of events adds to a kernel's time. It drifts, so it isn't kept."""
+        return self.typical(lambda: self._spin(stream), stream) - self._replayed_spins[0]
+
+    def replayed(self, graph: CapturedCalls, stream: Stream) -> float:
+        """An untimed replay goes first, because the first kernel after a pause runs slower."""
+        with self._gate.holding(stream, PATIENT_SECONDS):
+            graph.replay()
+            self._queue(graph.replay, stream, everywhere=False)
+        return self._read(everywhere=False)[0]
 
     @property
     def graph_overhead(self) -> float:
@@ -94,15 +97,15 @@ class Rig:
         ]
         for graph in graphs:
             graph.replay()
-        one, many = (self.typical(graph.replay, self.stream) for graph in graphs)
+        one, many = (
+            _midmean(functools.partial(self.replayed, graph, self.stream)) for graph in graphs
+        )
         each = (many - one) / (_SPINS_IN_A_ROW - 1)
         return each, one - each
 
     @functools.cached_property
     def _zeros(self) -> DeviceArray:
-        zeros = device_array(_FLUSH_TIMES_L2 * current_device().l2_nbytes, "u1", stream=self.stream)
-        cuda.fill_zero(pointer_on(zeros, self.stream), zeros.nbytes, self.stream.handle)
-        return zeros
+        return zeros((_FLUSH_TIMES_L2 * current_device().l2_nbytes,), np.dtype(np.uint8))
 
     def _queue(self, work: Work, stream: Stream, everywhere: bool) -> None:
         self._start.record(stream)
@@ -119,6 +122,12 @@ class Rig:
 
     def _spin(self, stream: Stream) -> None:
         cuda.launch_spin(_SPIN_CYCLES, stream.handle)
+
+
+def _midmean(read: Callable[[], float]) -> float:
+    """The mean of the middle half of some readings, which is finer than the events' clock."""
+    readings = sorted(read() for _ in range(_READINGS))
+    return statistics.fmean(readings[_READINGS // 4 : -_READINGS // 4])
 
 
 @functools.cache

@@ -11,10 +11,11 @@ from functools import partial
 import numpy as np
 
 from apecore import copying
-from apecore.arrays import DeviceArray, device_array, pointer_on
+from apecore.arrays import DeviceArray, pointer_on
 from apecore.devices import device_count, synchronize, use_device
 from apecore.errors import ArgumentError, CudaError, check_choice
 from apecore.ipc import IpcHandle
+from apecore.kernels.creation import zeros
 from apecore.native import cuda
 from apecore.pinning import pinned_array
 from apecore.streams import Stream, current_stream
@@ -170,9 +171,8 @@ def _time(copy: Callable[[], object]) -> Timing:
 
 
 def _zeros(nbytes: int) -> DeviceArray:
-    array, stream = device_array(nbytes, np.uint8), current_stream()
-    cuda.fill_zero(pointer_on(array, stream), nbytes, stream.handle)
-    stream.synchronize()
+    array = zeros((nbytes,), np.dtype(np.uint8))
+    synchronize()
     return array
 
 

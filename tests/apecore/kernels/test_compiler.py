@@ -2,13 +2,23 @@ import numpy as np
 import pytest
 
 import apecore
-from apecore.kernels import compiler, elementwise_plan, indexing
+from apecore.kernels import (
+    compiler,
+    elementwise_plan,
+    indexing,
+    prefix,
+    searching,
+    softmax,
+    sorting,
+    sweep,
+)
 from apecore.kernels.expression import OPERATIONS, Expression, Step
 from apecore.kernels.reduction import Reduction
-from apecore.linalg import solves
+from apecore.linalg import factors, stacks
 
 F4 = np.dtype("f4")
-DENSE, TRANSPOSED = ((64, 64), (256, 4), F4, 0), ((64, 64), (4, 256), F4, 0)
+DENSE, TRANSPOSED = ((256, 256), (1024, 4), F4, 0), ((256, 256), (4, 1024), F4, 0)
+ROWS = indexing.Selection(DENSE, (((256,), (8,), np.dtype("i8"), 0),), (0,), 0)
 ADD = Expression(("float32", "float32"), (Step("add", (0, 1), "float32"),), (2,))
 BINARY = "add and arctan2 divide eq floor_divide ge gt le lt maximum minimum mod mul neq or pow"
 ARITY = {"clip": 3, "switch": 3} | dict.fromkeys([*BINARY.split(), "second", "sub", "xor"], 2)
@@ -18,10 +28,15 @@ def launches():
     return [
         elementwise_plan.plan(ADD, [DENSE, DENSE, DENSE]),
         elementwise_plan.plan(ADD, [DENSE, TRANSPOSED, DENSE]),
-        Reduction("add", [0], "float32").plan(DENSE, 132)[0].launch,
-        indexing.plan(DENSE, "int64", 5, 0),
-        solves.pivots_launch(5, True, 0),
-        solves.singular_launch(F4, 5, 6, 25),
+        Reduction("argmax", [0], "float32").plan([DENSE], 132)[0].launch,
+        *(prefix.plan("add", DENSE, axis, F4, 132).launch for axis in (0, 1)),
+        softmax.plan(DENSE, (1,), False),
+        *(indexing.plan(mode, ROWS, DENSE if mode else None, 0)[1] for mode in range(4)),
+        searching.compaction(np.dtype("i4"), 5),
+        *sorting.passes(F4, 100, 100, True),
+        *(sweep.launch(task, 100, 64, 2) for task in sweep.TASKS),
+        factors.pivots_launch(1, 5, True, 0),
+        stacks.singular_launch(F4, 1, (0, 5, 6, 25, 25)),
     ]
 
 
@@ -33,10 +48,12 @@ def test_every_template_compiles(capability):
         assert launch.template.encode() in compiler.cubin(launch.source, capability)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32", "float64"])
 def test_every_scalar_operation_compiles(dtype):
     bitwise = {"and", "or", "xor", "invert"} if dtype.startswith("float") else set()
-    steps = [Step(name, (0,) * ARITY.get(name, 1), dtype) for name in OPERATIONS.keys() - bitwise]
+    steps = [
+        Step(name, (0,) * ARITY.get(name, 1), dtype) for name in sorted(OPERATIONS.keys() - bitwise)
+    ]
     expression = Expression((dtype,), tuple(steps), (len(steps),))
     vector = ((8,), (np.dtype(dtype).itemsize,), np.dtype(dtype), 0)
     assert compiler.cubin(elementwise_plan.plan(expression, [vector] * 2).source, (9, 0))

@@ -60,7 +60,7 @@ def test_large_arrays_of_each_access_pattern(rng, pair):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("shape", [(65, 130), (3, 33, 17), (1025, 1027)])
+@pytest.mark.parametrize("shape", [(65, 130), (35, 100, 19), (1025, 1027)])
 def test_transposes(rng, shape):
     array = random_array(rng, shape, "f8").T
     copy = copy_of(on_gpu(array), "C")

@@ -3,6 +3,7 @@ import pytest
 
 import apecore
 from apecore.arrays import view
+from apecore.kernels.expression import Expression, Step
 from apecore.kernels.reduction import Reduction
 from tests.samples import assert_matches, on_gpu, random_array, random_shape, random_view
 
@@ -48,3 +49,24 @@ def test_nan_wins_a_maximum_and_an_empty_array_has_none():
 def test_more_than_2_to_the_31_elements():
     ones = view(apecore.to_device(np.ones(2**16, "i1")), (2**15 + 1, 2**16), (0, 1))
     assert_matches(Reduction("add", None, "int64")(ones), 2**31 + 2**16)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_argmax_takes_the_first_of_equals_and_nan_before_all(seed):
+    rng = np.random.default_rng(seed)
+    shape = [(3, 50_000), (50_000, 3), (64, 128), (5, 1, 9)][seed % 4]
+    array = random_view(rng, shape, ["f4", "i2", "f8"][seed % 3])
+    if array.dtype.kind == "f":
+        array[array > 3.5] = np.nan
+        array[array < -1] = -np.inf
+    for axis in (None, 0, -1):
+        kernel = Reduction("argmax", None if axis is None else [axis], array.dtype.name)
+        assert_matches(kernel(on_gpu(array)), array.argmax(axis))
+
+
+@pytest.mark.parametrize("axes", [None, (0,), (1,), (0, 2)])
+def test_a_fused_expression_of_broadcast_inputs_and_a_scalar(rng, axes):
+    a, b = random_array(rng, (40, 64, 1), "f4"), random_array(rng, (64, 128), "f4")
+    steps = Step("add", (0, 1), "float32"), Step("mul", (3, 2), "float32")
+    kernel = Reduction("minimum", axes, "float32", of=Expression(("float32",) * 3, steps, (4,)))
+    assert_matches(kernel(on_gpu(a), on_gpu(b), np.float32(3)), ((a + b) * 3).min(axes))

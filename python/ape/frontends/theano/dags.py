@@ -73,7 +73,7 @@ def has_own_value(value: Value) -> bool:
 
 
 def expanded(dag: Dag) -> Dag:
-    """Each job as the nodes that its `fn` makes, for `pt.mean` or a broadcast `pt.add` make several."""
+    """Each job as the nodes that its `fn` makes: `pt.mean`, or a broadcast add, makes several."""
     check_jobs(dag)
     result: Dag = {}
     for key, job in dag.items():

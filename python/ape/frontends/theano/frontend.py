@@ -4,16 +4,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy
 
 from ape.frontends.arrays import NumpyData
-from ape.frontends.theano import compiled_calls, gpu_forms, host_side, numpy_calls, signatures
+from ape.frontends.theano import compiled_calls, host_side, numpy_calls, signatures
+from ape.frontends.theano.fusion import fused_parts
+from ape.frontends.theano.gpu import custom, forms
 from ape.frontends.theano.library import Apply, family, library_named
 from ape.frontends.theano.walking import applied, stand_in
+from ape.frontends.theano.work import work_of
 from ape.graph.dag import Node
-from ape.graph.frontend import Call, Data, GpuForm, Runner
+from ape.graph.frontend import Call, Data, GpuForm, Runner, Work
 
 _LONGEST_DESCRIPTION = 120
 _SAME_IN_EVERY_VERSION = {
@@ -43,6 +47,15 @@ class TheanoFrontend(NumpyData):
             versions["compiler"] = compiled_calls.compiler(library)
         return versions
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Users' GPU forms go wherever the front end does."""
+        return _arriving, (self.library, list(custom.REGISTERED.items()))
+
+
+def _arriving(library: str, registered: list[tuple[Any, Any]]) -> TheanoFrontend:
+    custom.REGISTERED.update(registered)
+    return TheanoFrontend(library)
+
 
 @dataclass(frozen=True)
 class TheanoJob:
@@ -51,6 +64,8 @@ class TheanoJob:
     @cached_property
     def label(self) -> str:
         op = self.node.op
+        if parts := fused_parts(op):
+            return f"Fused{type(parts[1].op).__name__}"
         if family(op) == "Blockwise":
             op = op.core_op
         if family(op) == "Elemwise":
@@ -60,10 +75,12 @@ class TheanoJob:
 
     @cached_property
     def description(self) -> str:
-        text = re.sub(r" at 0x[0-9a-f]+", "", " ".join(str(self.node.op).split()))
+        parts = fused_parts(self.node.op)
+        text = f"{parts[1].op} of {parts[0].op}" if parts else str(self.node.op)
+        text = re.sub(r" at 0x[0-9a-f]+", "", " ".join(text.split()))
         return text if len(text) <= _LONGEST_DESCRIPTION else f"{text[:_LONGEST_DESCRIPTION]}…"
 
-    @cached_property
+    @property
     def signature(self) -> str:
         return signatures.signature(self.node)
 
@@ -75,10 +92,13 @@ class TheanoJob:
     def steering(self, args: Sequence[Data]) -> Sequence[int]:
         return signatures.steering(self.node)
 
+    def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:
+        return work_of(self.node, args, outputs)
+
     def cpu_call(self, runner: Runner) -> Call:
         module = compiled_calls if runner == "compiled" else numpy_calls
         call: Call = module.prepare(self.node)
         return call
 
     def gpu_form(self) -> GpuForm:
-        return gpu_forms.gpu_form(self.node)
+        return forms.gpu_form(self.node)

@@ -12,7 +12,7 @@ _MARK = "ape_host_side"
 _READ_SHAPES = frozenset(["Shape", "Shape_i"])
 # Given small arguments, these give small results.
 _KEEP_SMALL = frozenset(
-    """CAReduce CAReduceDtype CheckAndRaise Assert DimShuffle Elemwise Join MakeVector
+    """CAReduce CheckAndRaise Assert DimShuffle Elemwise Join MakeVector
     ScalarFromTensor SpecifyShape Subtensor TensorFromScalar""".split()  # noqa: SIM905
 )
 
@@ -44,7 +44,7 @@ def stays_on_host(node: Apply) -> bool:
 
 def is_host_scalar(variable: Variable) -> bool:
     """A kernel can take such a value as a parameter, with no transfer."""
-    return all(variable.type.broadcastable) and is_host_side(variable)
+    return all(getattr(variable.type, "broadcastable", ())) and is_host_side(variable)
 
 
 def remember(originals: Sequence[Variable], stand_ins: Sequence[Variable]) -> None:

@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.library import Apply, Op, Variable, inner_graph, is_a, library_of
 from ape.frontends.theano.rewriting import rewritten
-from ape.frontends.theano.walking import applied, leaves, list_of_nodes, stand_in
+from ape.frontends.theano.walking import applied, leaves, list_of_nodes, node_of, stand_in
+from ape.graph.dag import Node, Value
 from ape.graph.frontend import Call, Data
 
 Prepare = Callable[[Apply], Call]
@@ -14,10 +16,20 @@ Prepare = Callable[[Apply], Call]
 
 def inlined(op: Op, prepare: Prepare) -> Call:
     """One call for the whole of an op's inner graph."""
-    inputs, outputs = _body(op)
+    inputs, outputs = body_of(op)
     nodes = list_of_nodes(inputs, outputs)
-    steps = [(prepare(node), node.inputs, node.outputs) for node in nodes]
+    steps = [node_of(node)._replace(fn=prepare(node)) for node in nodes]
     constants = {v: v.data for v in leaves(nodes, outputs) if is_a(v, "Constant")}
+    return straight_line(steps, constants, inputs, outputs)
+
+
+def straight_line(
+    steps: Sequence[Node],
+    constants: dict[Value, Data],
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+) -> Call:
+    """Each step's `fn` is a prepared call."""
 
     def call(*args: Data) -> Sequence[Data]:
         data = constants | dict(zip(inputs, args, strict=True))
@@ -41,11 +53,11 @@ def scan_running(node: Apply, prepare: Prepare) -> Apply:
     return scan.make_node(*node.inputs)  # which also readies the op
 
 
-def _body(op: Op) -> tuple[list[Variable], list[Variable]]:
+def body_of(op: Op) -> tuple[list[Variable], list[Variable]]:
     """Rewritten, as the library itself would before running it."""
     inner = inner_graph(op)
     assert inner is not None
-    return rewritten(*inner)
+    return inner if fused_parts(op) else rewritten(*inner)
 
 
 @functools.cache

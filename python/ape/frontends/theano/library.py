@@ -63,7 +63,11 @@ def family(op: Op) -> str | None:
     """
     for cls in type(op).__mro__:
         if {"perform", "make_thunk", "impl"} & vars(cls).keys():
-            return cls.__name__ if _library_name(cls) else None
+            if not _library_name(cls):
+                return None
+            return (
+                "CAReduce" if is_a(op, "CAReduce") and "CAReduce" in cls.__name__ else cls.__name__
+            )
     return None
 
 

@@ -60,7 +60,8 @@ def _reduction(node: Apply) -> Call:
         return _thunk(node)
     axes = None if op.axis is None else tuple(op.axis)
     accumulator = getattr(op, "acc_dtype", None) or dtype
-    return lambda x: [np.asarray(ufunc.reduce(x, axis=axes, dtype=accumulator), dtype)]
+    start = {"initial": op.initial_value(dtype)} if getattr(op, "initial", False) else {}
+    return lambda x: [np.asarray(ufunc.reduce(x, axis=axes, dtype=accumulator, **start), dtype)]
 
 
 def _blockwise(node: Apply) -> Call:
@@ -114,7 +115,6 @@ _CALLS: dict[str | None, Callable[[Apply], Call]] = {
     "AllocEmpty": alloc_empty,
     "Blockwise": _blockwise,
     "CAReduce": _reduction,
-    "CAReduceDtype": _reduction,
     "Elemwise": numpy_elemwise.prepare,
     "IfElse": if_else,
     "OpFromGraph": lambda node: inner_graphs.inlined(node.op, prepare),

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from unittest import mock
 
+from ape.frontends.theano.fusion import fuse_reductions
 from ape.frontends.theano.library import Library, Variable, library_of
 from ape.frontends.theano.repeatable import repeatably
 from ape.frontends.theano.walking import copy_graph
@@ -21,8 +22,10 @@ def rewritten(
     with library.no_compiler(), _fusing_as_with_a_compiler(library), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if library.name == "pytensor" and library.module.__version__.startswith("2."):
-            return repeatably(_rewrite, inputs, outputs)
-        return _rewrite(inputs, outputs)
+            inputs, outputs = repeatably(_rewrite, inputs, outputs)
+        else:
+            inputs, outputs = _rewrite(inputs, outputs)
+        return inputs, outputs if library.name == "theano" else fuse_reductions(inputs, outputs)
 
 
 def _rewrite(

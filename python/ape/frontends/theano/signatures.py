@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from ape.frontends.theano.gpu.custom import registered_for
 from ape.frontends.theano.host_side import is_host_side
 from ape.frontends.theano.library import Apply, Op, family, inner_graph, is_a, is_builtin
 from ape.frontends.theano.walking import leaves, list_of_nodes
@@ -19,7 +20,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtyp
 # These do the same work whatever floats they are given.
 _FLOAT_BLIND = frozenset(
     """AdvancedIncSubtensor AdvancedIncSubtensor1 AdvancedSubtensor AdvancedSubtensor1 Alloc
-    BatchedDot CAReduce CAReduceDtype CheckAndRaise Cholesky CumOp DeepCopyOp DimShuffle Dot
+    BatchedDot CAReduce CheckAndRaise Cholesky CumOp DeepCopyOp DimShuffle Dot
     ExtractDiag IfElse IncSubtensor Join LogSoftmax LUFactor MakeVector Reshape ScalarFromTensor
     Shape Shape_i Softmax Solve SolveTriangular SpecifyShape Split Subtensor
     TensorFromScalar""".split()  # noqa: SIM905
@@ -108,6 +109,8 @@ def _op_parts(op: Op) -> list[object]:
         parts.append(vars(op))
     elif getattr(op, "__props__", None) is None and not is_a(op, "ScalarOp"):
         parts.append({k: v for k, v in vars(op).items() if isinstance(v, (*_PLAIN, tuple, list))})
+    if form := registered_for(op):
+        parts += [form, type(form).__call__]
     if family(op) is None:  # a user's op may be edited between two runs
         parts += [getattr(type(op), name, None) for name in ("perform", "impl", "c_code")]
     return parts

@@ -14,8 +14,8 @@ from ape.frontends.theano.dags import (
     theano_graph_to_dag,
 )
 from ape.frontends.theano.frontend import TheanoFrontend
-from ape.frontends.theano.gpu_forms import check_movable
-from ape.frontends.theano.gpu_ops import GpuFromHost, GpuOp, GpuType, HostFromGpu
+from ape.frontends.theano.gpu.forms import check_movable
+from ape.frontends.theano.gpu.ops import GpuFromHost, GpuOp, GpuType, HostFromGpu
 from ape.frontends.theano.host_side import stays_on_host
 from ape.frontends.theano.library import Op, Variable, is_a, library_of
 from ape.graph.dag import Dag, Node, dag_of, nodes_of, toposort
@@ -80,7 +80,7 @@ def cpu_to_gpu_var(x: Variable) -> tuple[Variable, Variable]:
 def gpu_job(
     i: Sequence[Variable], op: Any, o: Sequence[Variable]
 ) -> tuple[Variables, Op, Variables]:
-    """`(gpu inputs, gpu op, gpu outputs)`. Shapes, indices and scalar constants stay on the host."""
+    """`(gpu inputs, gpu op, gpu outputs)`. Shapes and scalar constants stay on the host."""
     nodes = list(nodes_of(expanded(dag_of([Node(op, tuple(i), tuple(o))]))))
     if len(nodes) > 1:
         raise InputError(f"{op} makes {len(nodes)} nodes of these inputs, not one; use gpu_dag")

@@ -1,0 +1,81 @@
+"""Softmax and log-softmax over any axes."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from apecore import layout
+from apecore.arrays import DeviceArray, allocate, shuffled
+from apecore.kernels import launching
+from apecore.kernels.compiler import specialised
+from apecore.kernels.elementwise import Elementwise
+from apecore.kernels.expression import Expression, Step, arithmetic_dtype
+from apecore.kernels.launching import PLANS_KEPT, THREADS, Launch, Placement, blocks_for
+from apecore.kernels.reduction import Reduction
+from apecore.streams import current_stream
+
+_MOST_THREADS = 1024
+_REGISTER_NBYTES = 128  # of a row, in each thread
+_USUAL_LOADS = 4
+_FILLS_THE_GPU = 1 << 19  # elements; with fewer, more threads to a row finish sooner
+
+
+def softmax(array: DeviceArray, axes: Sequence[int] | None, log: bool) -> DeviceArray:
+    over = tuple(layout.normalised_axes(axes, array.ndim))
+    launch = plan(launching.placement(array), over, log) if array.nbytes else None
+    if array.nbytes and launch is None:
+        return _in_three_passes(array, over, log)
+    stream = current_stream()
+    strides = layout.strides_like(array.shape, array.strides, array.dtype.itemsize)
+    out = allocate(array.shape, strides, array.dtype, stream)
+    if launch:
+        launch(stream, (array, out))
+    return out
+
+
+@functools.lru_cache(PLANS_KEPT)
+def plan(array: Placement, axes: tuple[int, ...], log: bool) -> Launch | None:
+    """None unless the rows are contiguous and fit in a block's registers. This needs no GPU."""
+    shape, strides, dtype, _ = array
+    if len(axes) != 1 or not layout.is_dense(shape, strides, dtype.itemsize):
+        return None
+    rows, length, inner = layout.around_axis(shape, strides, axes[0])
+    working = np.dtype(arithmetic_dtype(dtype.name))
+    fewest_lanes = blocks_for(length * working.itemsize, _REGISTER_NBYTES)
+    if inner > 1 or fewest_lanes > _MOST_THREADS:
+        return None
+    width = launching.pack_width(array, length)
+    each = _USUAL_LOADS if rows * length >= _FILLS_THE_GPU else 1
+    lanes = launching.power_of_two(max(min(length // width // each, THREADS), fewest_lanes))
+    threads, loads = max(lanes, THREADS), blocks_for(length, lanes * width)
+    source = specialised(
+        "softmax",
+        {"Stored": dtype.name, "T": working.name},
+        {"kLog": log, "kThreads": threads, "kLanes": lanes, "kLoads": loads, "kWidth": width},
+    )
+    grid = (blocks_for(rows, threads // lanes), 1, threads, 1)
+    return Launch("softmax", source, grid, launching.integers(rows, length))
+
+
+def _in_three_passes(array: DeviceArray, axes: tuple[int, ...], log: bool) -> DeviceArray:
+    maximum, total, normalise = _passes(array.dtype.name, axes, log)
+    remaining = iter(range(array.ndim))
+    restored = [None if axis in axes else next(remaining) for axis in range(array.ndim)]
+    largest = shuffled(maximum(array), restored)
+    return normalise(array, largest, shuffled(total(array, largest), restored))[0]
+
+
+@functools.cache
+def _passes(
+    dtype: str, axes: tuple[int, ...], log: bool
+) -> tuple[Reduction, Reduction, Elementwise]:
+    t = arithmetic_dtype(dtype)
+    power = Expression((dtype, t), (Step("sub", (0, 1), t), Step("exp", (2,), t)), (3,))
+    if log:
+        last = Step("log", (2,), t), Step("sub", (3, 4), t)
+    else:
+        last = Step("exp", (3,), t), Step("divide", (4, 2), t)
+    steps = (Step("sub", (0, 1), t), *last, Step("cast", (5,), dtype))
+    normalise = Elementwise(Expression((dtype, t, t), steps, (6,)))
+    return Reduction("maximum", axes, t), Reduction("add", axes, t, of=power), normalise

@@ -1,0 +1,64 @@
+"""Stable sorting along any axis, and distinct values."""
+
+import functools
+
+import numpy as np
+
+from apecore import layout
+from apecore.arrays import DeviceArray, device_array, device_array_like
+from apecore.kernels.compiler import specialised
+from apecore.kernels.creation import full
+from apecore.kernels.elementwise import Elementwise
+from apecore.kernels.expression import Expression, Step
+from apecore.kernels.indexing import gather
+from apecore.kernels.launching import PLANS_KEPT, THREADS, Launch, blocks_for, integers
+from apecore.streams import current_stream
+from apecore.transfers import copy_of
+
+_FIRST_RUN = 64
+
+
+def sort(array: DeviceArray, axis: int, *, places: bool = False) -> DeviceArray:
+    """As `numpy.sort`, or if `places`, `numpy.argsort`. NaN goes last."""
+    [axis] = layout.normalised_axes([axis], array.ndim)
+    order = [*(other for other in range(array.ndim) if other != axis), axis]
+    values = copy_of(array.transpose(order), "C")
+    buffers = [values, device_array_like(values)]
+    origins = [device_array(values.shape, np.int64) if places else None for _ in range(2)]
+    for launch in passes(values.dtype, values.size, values.shape[-1], places):
+        launch(current_stream(), (*buffers, *origins))
+        buffers.reverse()
+        origins.reverse()
+    result = buffers[0] if origins[0] is None else origins[0]
+    return result.transpose(np.argsort(order).tolist())
+
+
+def distinct(array: DeviceArray) -> DeviceArray:
+    """As `numpy.unique`. It waits for the GPU."""
+    values = sort(array.reshape(-1), 0)
+    is_first = full(values.shape, np.True_)
+    _differs(values.dtype.name).into([is_first[1:]], values[:-1], values[1:])
+    return gather(values, [is_first])
+
+
+@functools.lru_cache(PLANS_KEPT)
+def passes(dtype: np.dtype, size: int, length: int, tracks: bool) -> list[Launch]:
+    """This needs no GPU."""
+
+    def launch(run: int, first: bool) -> Launch:
+        constants = {"kFirst": first, "kTracks": tracks, "kThreads": THREADS}
+        source = specialised("merge", {"T": dtype.name}, constants)
+        grid = (blocks_for(size, THREADS), 1, THREADS, 1)
+        return Launch("merge", source, grid, integers(size, length, run))
+
+    if not size:
+        return []
+    merges = range((blocks_for(length, _FIRST_RUN) - 1).bit_length())
+    return [launch(_FIRST_RUN, True), *(launch(_FIRST_RUN << level, False) for level in merges)]
+
+
+@functools.cache
+def _differs(dtype: str) -> Elementwise:
+    """After the first NaN come only NaNs, which count as equal."""
+    steps = Step("neq", (0, 1), "bool"), Step("eq", (0, 0), "bool"), Step("and", (2, 3), "bool")
+    return Elementwise(Expression((dtype, dtype), steps, (4,)))
