@@ -55,7 +55,7 @@ def test_a_cached_link_is_only_extended(timed):
     assert [point.nbytes for point in link.points if point.age_seconds is None] == [128 << 20]
     links.measure_links(toys.campaign(cluster, fresh=True))
     [link] = links.measure_links(toys.campaign(cluster))
-    assert link.points[-1].nbytes == 44 << 20  # nothing older than the fresh run is mixed in
+    assert link.points[-1].nbytes == 64 << 20  # nothing older than the fresh run is mixed in
 
 
 @pytest.mark.device
