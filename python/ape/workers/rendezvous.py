@@ -98,7 +98,7 @@ def report(invitation: Invitation, hello: Hello) -> Channel:
 
 
 def _tuned(connection: socket.socket, seconds: float) -> Channel:
-    """Replies leave at once, and a host that drops off the network is noticed in 15 s."""
+    """Replies leave at once, and a host that drops off the network is noticed in 20 s."""
     connection.settimeout(seconds)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
