@@ -2,10 +2,10 @@
 //
 // A block takes one tile of a row. A warp takes kLoads adjacent runs of 32 packs, so loads
 // coalesce, and scans them with shuffles. The block then publishes its tile's total, and its first
-// warp looks back over earlier tiles, kReach for each lane, until it meets one that has published
-// the total of all before it (Merrill and Garland's decoupled look-back). That relies on blocks
-// starting in order. The including source defines In, T, Out, kThreads, kWidth, kLoads,
-// APE_IDENTITY, APE_COMBINE(a, b).
+// warp looks back over earlier tiles, 32 at a time, until it meets one that has published the total
+// of all before it (Merrill and Garland's decoupled look-back). That relies on blocks starting in
+// order. The including source defines In, T, Out, kThreads, kWidth, kLoads, APE_IDENTITY and
+// APE_COMBINE(a, b).
 #include "prefetch.cuh"
 #include "types.cuh"
 
@@ -26,10 +26,13 @@ struct Status {
     if (sizeof(T) > 4) words[1] = bits >> 32 << 32 | progress;
   }
 
-  __device__ Progress read(T& value) const {
-    const uint64 low = words[0], high = sizeof(T) > 4 ? words[1] : low;
-    value = from_bits<T>(low >> 32 | high >> 32 << 32);
-    return uint32(low) == uint32(high) ? Progress(uint32(low)) : kNothing;
+  __device__ Progress await(T& value) const {
+    for (;;) {
+      const uint64 low = words[0], high = sizeof(T) > 4 ? words[1] : low;
+      if (uint32(low) == kNothing || uint32(low) != uint32(high)) continue;
+      value = from_bits<T>(low >> 32 | high >> 32 << 32);
+      return Progress(uint32(low));
+    }
   }
 };
 
@@ -37,7 +40,7 @@ struct Parameters {
   const In* in;
   Out* out;
   Status* statuses;  // one for each block, zeroed
-  int64 length, tiles_in_a_row, size, ahead;
+  int64 length, tiles_in_a_row, size;
 };
 
 __device__ inline T combine(T a, T b) { return T(APE_COMBINE(a, b)); }
@@ -54,23 +57,13 @@ __device__ inline T scan_warp(T value, int lane) {
 // The total of the `count` tiles before this one.
 __device__ inline T look_back(const Status* own, int count, int lane) {
   T total = APE_IDENTITY;
-  for (int nearest = lane + 1;; nearest += kReach * kWarp) {
-    // Hundreds of tiles are unfinished at once, so several windows are read in one round trip.
-    T values[kReach];
-    Progress progress[kReach];
-#pragma unroll
-    for (int n = 0, back = nearest; n < kReach; ++n, back += kWarp) {
-      values[n] = APE_IDENTITY;
-      progress[n] = back > count ? kRunningTotal : own[-back].read(values[n]);
-    }
-#pragma unroll
-    for (int n = 0, back = nearest; n < kReach; ++n, back += kWarp) {
-      while (progress[n] == kNothing) progress[n] = own[-back].read(values[n]);
-      const uint32 completes = __ballot_sync(kAllLanes, progress[n] == kRunningTotal);
-      const int last = completes ? __ffs(completes) - 1 : kWarp - 1;
-      total = combine(__shfl_sync(kAllLanes, scan_warp(values[n], lane), last), total);
-      if (completes) return total;
-    }
+  for (int back = lane + 1;; back += kWarp) {
+    T value = APE_IDENTITY;
+    const bool complete = back > count || own[-back].await(value) == kRunningTotal;
+    const uint32 completes = __ballot_sync(kAllLanes, complete);
+    const int last = completes ? __ffs(completes) - 1 : kWarp - 1;
+    total = combine(__shfl_sync(kAllLanes, scan_warp(value, lane), last), total);
+    if (completes) return total;
   }
 }
 
@@ -92,10 +85,10 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   }
   // A block waits for the slowest of those before it, with no loads in flight. Fetching a later
   // block's tile keeps memory busy meanwhile, and makes that block's loads quick.
-  constexpr int kLine = kLineBytes / sizeof(In);
+  constexpr int kLine = 128 / sizeof(In), kAhead = (4 << 20) / sizeof(In);
 #pragma unroll
   for (int at = threadIdx.x * kLine; at < kTile; at += kThreads * kLine) {
-    if (first + p.ahead + at < p.size) prefetch(p.in + first + p.ahead + at);
+    if (first + kAhead + at < p.size) prefetch(p.in + first + kAhead + at);
   }
   T warp_total = APE_IDENTITY;
 #pragma unroll

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import ape
+from ape.cli.bench import bench
 from ape.cli.devices import devices
 from ape.cli.links import links
 from ape.cli.output import explained
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [devices, profile, links, show]
+_COMMANDS: list[Callable[..., None]] = [devices, profile, links, bench, show]
 for command in _COMMANDS:
     app.command()(explained(command))
 

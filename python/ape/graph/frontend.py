@@ -77,7 +77,7 @@ class Frontend(Protocol):
     def job(self, node: Node) -> Job: ...
 
     def versions(self, runner: Runner) -> dict[str, str]:
-        """The versions of the libraries that do the work."""
+        """The versions of the libraries that do the work, the graph's own library first."""
 
     def layout(self, data: Data) -> Layout: ...
 

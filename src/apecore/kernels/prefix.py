@@ -29,10 +29,7 @@ from apecore.transfers import dense
 
 _SHORTEST_ROW = 64  # a shorter one is better given to one thread
 _BYTES_PER_ROW_THREAD = 128
-_MOST_ROW_THREADS = 256
-_REACH = 4
-_LINE = 128
-_AHEAD_NBYTES = 8 << 20
+_MOST_ROW_THREADS = 128  # the rest of a block idles while its first warp looks back
 _ROWS_PER_COLUMN_THREAD = 8
 _STATUS_NBYTES = 16
 _SECTOR_RUN_NBYTES = 128
@@ -85,19 +82,13 @@ def _rows(operation: str, array: Placement, rows: int, length: int, out: np.dtyp
     threads = min(max(power_of_two(length // width // 4), WARP), _MOST_ROW_THREADS)
     loads = min(blocks_for(length, threads * width), most_loads if width > 1 else most_loads // 2)
     tiles = blocks_for(length, threads * loads * width)
-    constants = {
-        "kThreads": threads,
-        "kWidth": width,
-        "kLoads": loads,
-        "kReach": _REACH,
-        "kLineBytes": _LINE,
-    }
+    constants = {"kThreads": threads, "kWidth": width, "kLoads": loads}
     source = _source("prefix_rows", operation, array, out, out, constants)
     launch = Launch(
         "prefix_rows",
         source,
         (rows * tiles, 1, threads, 1),
-        integers(length, tiles, rows * length, _AHEAD_NBYTES // array[2].itemsize),
+        integers(length, tiles, rows * length),
     )
     return Plan(launch, statuses=rows * tiles if tiles > 1 else 0)
 

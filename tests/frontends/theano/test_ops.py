@@ -132,7 +132,7 @@ CPU_CASES = {
         pt.polygamma(2, abs(v)),
     ],
     "scalar loop": lambda v: pytensor.grad(pt.gammainc(abs(v) + 1, 2).sum(), v),
-    "several outputs": lambda spd: [*pt.linalg.slogdet(spd), abs(pt.linalg.eigh(spd[0])[1])],
+    "several outputs": lambda spd: [*pt.linalg.slogdet(spd[0]), abs(pt.linalg.eigh(spd[0])[1])],
     "complex": lambda v: [pt.complex(v, v[::-1]) ** 2, abs(pt.complex(v, v))],
     "others": lambda x, i: [
         pt.repeat(x, 2, 0),

@@ -40,14 +40,16 @@ def dag_to_theano_graph(
     `ith_output(fn, inputs, index, old_value)` rebuilds each job's outputs, messages included.
     """
     dag = {key: dag[key] for key in toposort(dag)}
-    jobs = dag if ith_output else expanded(non_comm_dag(dag)[0])
+    written = dag if ith_output else non_comm_dag(dag)[0]
+    jobs = written if ith_output else expanded(written)
     if outputs is None:
         sent = [key for key, job in dag.items() if issend(job["fn"])]
         sent = sent if ith_output else [value for value, _ in sends(dag)]
         outputs = list(dict.fromkeys([*ordered_outputs(dag), *sent]))
     if inputs is None:
         made = {value for key in jobs for value in node_at(jobs, key).outputs}
-        free = [*ordered_inputs(jobs), *(value for value in outputs if value not in made)]
+        used = [*ordered_inputs(written), *ordered_inputs(jobs), *outputs]
+        free = [v for v in used if v not in made and (ith_output or is_a(v, "Variable"))]
         inputs = [value for value in dict.fromkeys(free) if not has_own_value(value)]
     # A value that came from a larger graph must be cut loose from it.
     built = {v: stand_in(v) if getattr(v, "owner", None) else v for v in inputs}

@@ -87,6 +87,8 @@ def _parts(thing: Any) -> Any:
         return _op_parts(thing)
     if is_a(thing, "Type"):
         return getattr(thing, "dtype", None), getattr(thing, "broadcastable", None)
+    if is_a(thing, "FrozenFunctionGraph") or is_a(thing, "FunctionGraph"):
+        return _graph_parts(list(thing.inputs), list(thing.outputs))
     if isinstance(thing, type | types.ModuleType | np.ufunc | types.BuiltinFunctionType):
         return (thing.__name__,)
     if isinstance(thing, types.FunctionType):

@@ -1,0 +1,52 @@
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.op import Op
+
+import ape
+from ape.graph.graph import program_of
+
+x = pt.dmatrix("x")
+
+
+class Scale(Op):
+    itypes = otypes = (pt.dmatrix,)
+
+    def __init__(self, by):
+        self.by = by
+
+    def perform(self, node, args, cells):
+        cells[0][0] = args[0] * self.by
+
+
+def last_job(output):
+    return program_of(ape.from_theano([x], output, {x: (2, 2)})).tasks[-1].job
+
+
+def variants():
+    """Within each pair, the ops print alike."""
+    loops = [pytensor.scan(f, [x], return_updates=False) for f in (pt.sort, pt.cumsum)]
+    return [
+        pt.exp(x) * x + 1,
+        pt.exp(x) * x + 2,
+        Scale(2)(x),
+        Scale(3)(x),
+        *loops,
+        x.sum(0),
+        x.sum(1),
+    ]
+
+
+def test_signatures_are_equal_just_when_the_work_is():
+    first, second = ([last_job(output).signature for output in variants()] for _ in range(2))
+    assert first == second
+    assert len(set(first)) == len(first)
+
+
+def test_indices_steer_but_floats_only_where_the_op_may_care():
+    def steering(output):
+        return list(last_job(output).steering([]))
+
+    assert steering(x[x.argmax(0)]) == [1]
+    assert steering(x @ x) == []
+    assert 0 in steering(pt.sort(x))
+    assert steering(Scale(2)(x)) == [0]

@@ -1,0 +1,50 @@
+import numpy as np
+import pytensor.tensor as pt
+import pytest
+
+import ape
+from ape.frontends.loading import example_names
+from ape.runtime.in_process import run_placed
+from tests.graphs import assert_all_match, by_ape, by_pytensor, random_placement
+from tests.random_graphs import random_graph
+
+CPUS = {name: {"type": "cpu"} for name in "abc"}
+GPUS = {name: {"type": "gpu", "host": name[0]} for name in ("a-gpu", "b-gpu")}
+
+
+@pytest.mark.parametrize("machines", [CPUS, pytest.param(CPUS | GPUS, marks=pytest.mark.device)])
+@pytest.mark.parametrize("seed", range(10))
+def test_the_parts_together_give_the_unsplit_outputs(seed, machines):
+    rng, cluster = np.random.default_rng(seed), ape.Cluster(machines)
+    inputs, outputs, values = random_graph(rng)
+    graph = ape.from_theano(
+        inputs, outputs, None, dict(zip(inputs, values, strict=True)), rewrite=seed % 2
+    )
+    expected = by_pytensor(inputs, outputs, values)
+    for _ in range(5):
+        assert_all_match(
+            run_placed(graph, random_placement(rng, graph, cluster), cluster), expected
+        )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", example_names())
+def test_random_placements_of_the_examples(rng, name):
+    graph, cluster = ape.load_graph(name), ape.Cluster(CPUS | GPUS)
+    expected = by_ape(graph, "cpu")
+    for _ in range(3):
+        assert_all_match(
+            run_placed(graph, random_placement(rng, graph, cluster), cluster), expected
+        )
+
+
+def test_a_graph_with_no_nodes():
+    x = pt.dvector("x")
+    assert_all_match(by_ape(ape.from_theano([x], [x, x], None, {x: [1.0]}), "cpu"), [[1.0], [1.0]])
+
+
+def test_a_node_with_no_gpu_form_is_named():
+    x = pt.dmatrix("x")
+    graph = ape.from_theano([x], pt.linalg.svd(x, compute_uv=False), {x: (2, 2)})
+    with pytest.raises(ape.ApeError, match="SVD_1 can't run on cpu-gpu: .* no GPU kernel for SVD"):
+        by_ape(graph, "cpu-gpu")
