@@ -7,10 +7,11 @@ from apecore.devices import current_device
 
 
 class Scoreboard:
-    def __init__(self):
-        if not apecore.device_count():
-            sys.exit(f"this benchmark needs a GPU: {apecore.why_no_device()}")
-        print(current_device().name)
+    def __init__(self, needs_gpu=True):
+        if needs_gpu:
+            if not apecore.device_count():
+                sys.exit(f"this benchmark needs a GPU: {apecore.why_no_device()}")
+            print(current_device().name)
         self.missed = []
 
     def table(self, *headings):

@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
 
+import ape
+from ape.errors import NoGpuFormError
+
 if TYPE_CHECKING:
+    from ape.graph.graph import Graph
+    from ape.timings.survey import Trial
     from apecore import Timing
 
 T = TypeVar("T")
@@ -42,6 +47,7 @@ class DeviceBenchmark:
 
     def __init__(self, benchmark: Any, clock: _Clock) -> None:
         self._benchmark, self._clock = benchmark, clock
+        self._may_be_idle = False
 
     def __call__(self, fn: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """Record the device time of `fn(*args, **kwargs)`, and give the result of one more call."""
@@ -58,13 +64,13 @@ class DeviceBenchmark:
             return None
         timing = apecore.measure(fn, **options)
         if not timing.seconds:
-            pytest.fail(
-                'no GPU work was launched; to time CPU code, use .measure(fn, device="cpu")'
-            )
-        self.record(timing)
+            if self._may_be_idle:
+                pytest.skip("it launches no GPU work")
+            pytest.fail('no GPU work was launched; for CPU code, use .measure(fn, device="cpu")')
+        self._record(timing)
         return timing
 
-    def record(self, timing: "Timing") -> None:
+    def _record(self, timing: "Timing") -> None:
         for text in timing.warnings:
             warnings.warn(text, DoubtfulTimingWarning, stacklevel=3)
         facts = ("method", "cache", "host_seconds", "sm_clock_mhz", "warnings")
@@ -83,6 +89,61 @@ def device_benchmark(request: pytest.FixtureRequest, benchmark: Any) -> DeviceBe
     if _CLOCK not in request.node.stash:
         pytest.fail("name device_benchmark among the test's arguments; getfixturevalue is too late")
     return DeviceBenchmark(benchmark, request.node.stash[_CLOCK])
+
+
+@pytest.fixture
+def node_benchmark(
+    request: pytest.FixtureRequest, device_benchmark: DeviceBenchmark
+) -> "Callable[..., Timing | None]":
+    """With `@pytest.mark.ape_graph(graph, device=...)`, `node_benchmark()` records one node."""
+    import apecore
+    from ape.timings.stopwatches import cpu_work, gpu_work
+
+    graph, node, device = request.param
+    trial = _trials(graph)[node]
+    if device == "cpu":
+        return functools.partial(device_benchmark.measure, cpu_work(trial), device="cpu")
+    if not apecore.device_count():
+        pytest.skip(f"needs a GPU: {apecore.why_no_device()}")
+    try:
+        work, doubts = gpu_work(trial)
+    except NoGpuFormError as error:
+        pytest.skip(str(error))
+    if doubts:
+        pytest.fail(doubts[0])
+    device_benchmark._may_be_idle = True  # a view has no time to guard
+    return functools.partial(device_benchmark.measure, work)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    usage = 'ape_graph(graph, device="cpu" or "gpu"): the nodes that node_benchmark runs over'
+    config.addinivalue_line("markers", usage)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "node_benchmark" not in metafunc.fixturenames:
+        return
+    markers = list(metafunc.definition.iter_markers("ape_graph"))
+    if not markers:
+        pytest.fail("node_benchmark needs @pytest.mark.ape_graph(graph)", pytrace=False)
+    cases = [case for marker in markers for case in _nodes(*marker.args, **marker.kwargs)]
+    names = [f"{graph.name}-{device}-{node}" for graph, node, device in cases]
+    metafunc.parametrize("node_benchmark", cases, indirect=True, ids=names)
+
+
+def _nodes(graph: Any, device: str = "cpu") -> list[tuple["Graph", str, str]]:
+    if device not in ("cpu", "gpu"):
+        pytest.fail(f'ape_graph takes device="cpu" or "gpu", not {device!r}', pytrace=False)
+    graph = graph if isinstance(graph, ape.Graph) else ape.load_graph(graph)
+    return [(graph, node, device) for node in graph.nodes]
+
+
+@functools.lru_cache(maxsize=1)
+def _trials(graph: "Graph") -> "dict[str, Trial]":
+    from ape.graph.graph import program_of
+    from ape.timings.survey import trials_of
+
+    return trials_of(program_of(graph), "numpy")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

@@ -30,6 +30,8 @@ def test_the_parts_together_give_the_unsplit_outputs(seed, machines):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", example_names())
 def test_random_placements_of_the_examples(rng, name):
+    if name == "pycuda_kernel":
+        pytest.importorskip("pycuda")
     graph, cluster = ape.load_graph(name), ape.Cluster(CPUS | GPUS)
     expected = by_ape(graph, "cpu")
     for _ in range(3):
@@ -46,5 +48,5 @@ def test_a_graph_with_no_nodes():
 def test_a_node_with_no_gpu_form_is_named():
     x = pt.dmatrix("x")
     graph = ape.from_theano([x], pt.linalg.svd(x, compute_uv=False), {x: (2, 2)})
-    with pytest.raises(ape.ApeError, match="SVD_1 can't run on cpu-gpu: .* no GPU kernel for SVD"):
+    with pytest.raises(ape.ApeError, match=r"SVD_1 can't run on cpu-gpu: .* no GPU kernel for SVD"):
         by_ape(graph, "cpu-gpu")

@@ -7,6 +7,7 @@ import msgspec
 
 Seconds = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
+Bound = Literal["launch", "memory", "compute"]
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -29,6 +30,8 @@ class Cost(Record, frozen=True, kw_only=True):
     reason: str | None = None  # why `seconds` is infinite
     failed: bool = False  # the node should have run here, and measuring it went wrong
     age_seconds: Seconds | None = None  # if it came from the cache, how old it was then
+    bound: Bound | None = None  # which of a GPU's limits the node's work meets first
+    bound_seconds: Seconds = 0.0  # the time that the node would take at that limit
 
     def __post_init__(self) -> None:
         if math.isinf(self.seconds) != (self.reason is not None):

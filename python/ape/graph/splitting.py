@@ -1,6 +1,8 @@
 """One DAG into one for each machine, and back."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+import gc
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +14,19 @@ from ape.graph.routes import Ends, Routes
 Machines = Mapping[str, Mapping[str, Any]]
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A split makes no garbage, but so many dicts that the collector would keep rescanning them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def split_dag(
     dag: Dag,
     placement: Mapping[Key, str],

@@ -62,6 +62,7 @@ def _node_table(profile: Profile, top: int | None) -> Table:
         if profile.machine(machine).type == "gpu":
             launches = [cost.host_seconds if cost.reason is None else math.inf for cost in costs]
             table.add_column("launch", _total(launches), justify="right", min_width=7)
+            table.add_column("of limit", no_wrap=True)
     if any(ages.values()):
         table.add_column("cached", style="dim")
     nodes = sorted(profile.nodes, key=lambda node: -_weight(profile, node))
@@ -72,6 +73,7 @@ def _node_table(profile: Profile, top: int | None) -> Table:
             cells.append(_time(cost))
             if profile.machine(machine).type == "gpu":
                 cells.append(Text("" if cost.reason else format_seconds(cost.host_seconds), "dim"))
+                cells.append(Text(_share_of_limit(cost), "dim"))
         table.add_row(*cells, *([plain(ages[node])] if ages[node] else []))
     if top is not None and len(nodes) > top:
         table.add_row(Text(f"{len(nodes) - top} more", "dim"))
@@ -100,6 +102,12 @@ def _time(cost: Cost) -> Text:
     if cost.warnings:
         return Text(f"~{format_seconds(cost.seconds)}", "yellow")
     return Text(format_seconds(cost.seconds))
+
+
+def _share_of_limit(cost: Cost) -> str:
+    if cost.bound is None or not cost.seconds:
+        return ""
+    return f"{cost.bound_seconds / cost.seconds:4.0%} {cost.bound}"
 
 
 def _total(times: list[float]) -> str:

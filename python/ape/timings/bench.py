@@ -54,7 +54,7 @@ class Bench(msgspec.Struct, frozen=True):
 def run_bench(device: int, sweeping: bool, progress: Progress) -> Bench:
     """Every result is checked before it is timed."""
     if not apecore.device_count():
-        raise InputError(f"there is no GPU to measure: {apecore.why_no_device()}")
+        raise WorkerError(f"there is no GPU to measure: {apecore.why_no_device()}")
     if not 0 <= device < apecore.device_count():
         raise InputError(f"there is no GPU {device}; `ape devices` lists them, from 0")
     try:

@@ -1,17 +1,15 @@
 """What the current GPU can do at best, measured on it, and which of those limits bounds a job."""
 
 import functools
-from typing import Literal
 
 import numpy as np
 
 import apecore
+from ape.costs.records import Bound
 from ape.graph.frontend import Work
 from apecore.kernels.creation import zeros
 from apecore.kernels.elementwise import write
 from apecore.linalg.products import matmul
-
-Bound = Literal["launch", "memory", "compute"]
 
 LARGEST_COPY_NBYTES = 512 << 20  # read and written together; far beyond any cache
 

@@ -1,12 +1,16 @@
 """Timing one node on a CPU or a GPU. This runs in a worker."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+
+import msgspec
 
 import apecore
 from ape.costs.records import Cost
 from ape.errors import NoGpuFormError
 from ape.graph.frontend import Data, GpuForm
+from ape.timings.limits import least_seconds
 from ape.timings.survey import Trial
 from apecore.timer.gpu import NO_WORK
 
@@ -16,8 +20,7 @@ class CpuStopwatch:
     min_samples: int
 
     def __call__(self, trial: Trial) -> Cost:
-        call = partial(trial.cpu_call, *trial.args)
-        timing = apecore.measure(call, device="cpu", min_samples=self.min_samples)
+        timing = apecore.measure(cpu_work(trial), device="cpu", min_samples=self.min_samples)
         return _cost(timing, host_seconds=0.0)
 
 
@@ -28,19 +31,36 @@ class GpuStopwatch:
 
     def __call__(self, trial: Trial) -> Cost:
         try:
-            form = trial.task.job.gpu_form()
             with apecore.use_device(self.device):
-                return self._time(form, trial)
+                call, doubts = gpu_work(trial)
+                timing = apecore.measure(call, min_samples=self.min_samples)
+                return _with_bound(_cost(timing, timing.host_seconds, doubts), trial)
         except NoGpuFormError as error:
             return Cost(reason=str(error))
         except MemoryError as error:
             return Cost(reason=f"too large for this GPU: {error}")
 
-    def _time(self, form: GpuForm, trial: Trial) -> Cost:
-        call = partial(form.call, *_on_gpu(form, trial))
-        doubts = _check(form, trial, list(call()))
-        timing = apecore.measure(call, device=self.device, min_samples=self.min_samples)
-        return _cost(timing, timing.host_seconds, doubts)
+
+def cpu_work(trial: Trial) -> Callable[[], object]:
+    return partial(trial.cpu_call, *trial.args)
+
+
+def gpu_work(trial: Trial) -> tuple[Callable[[], object], tuple[str, ...]]:
+    """The node's call on the current GPU, and how its results differ from the CPU's."""
+    form = trial.task.job.gpu_form()
+    call = partial(form.call, *_on_gpu(form, trial))
+    return call, _check(form, trial, list(call()))
+
+
+def _with_bound(cost: Cost, trial: Trial) -> Cost:
+    work = trial.task.job.work(trial.args, trial.outputs)
+    if work is None or not cost.seconds:
+        return cost
+    try:
+        bound, seconds = least_seconds(work)
+    except MemoryError:  # the node fitted, and its time stands without this
+        return cost
+    return msgspec.structs.replace(cost, bound=bound, bound_seconds=seconds)
 
 
 def _on_gpu(form: GpuForm, trial: Trial) -> list[Data]:

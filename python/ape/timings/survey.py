@@ -78,6 +78,20 @@ def survey(
                 del data[name]
 
 
+def trials_of(program: Program, runner: Runner) -> dict[str, Trial]:
+    """Every node's trial, all in memory at once and untimed. Equal nodes share one."""
+    kept: list[Trial] = []
+
+    def keep(trial: Trial) -> Cost:
+        kept.append(trial)
+        return Cost(reason="not timed")
+
+    events = list(survey(program, runner, keep, frozenset(), frozenset()))
+    signatures = {event.node: event.signature for event in events if isinstance(event, Evaluated)}
+    by_signature = {signatures[trial.task.name]: trial for trial in kept}
+    return {node: by_signature[signature] for node, signature in signatures.items()}
+
+
 def _evaluate(
     task: Task, args: list[Data], frontend: Frontend, runner: Runner, guesses: frozenset[str]
 ) -> Trial:

@@ -1,0 +1,68 @@
+"""How much of each graph has a GPU form, and whether random placements give PyTensor's outputs.
+
+python benchmarks/placements.py GRAPH_FILE...
+"""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytensor
+from pytensor.compile.mode import Mode
+from scoreboard import Scoreboard
+
+import ape
+from ape.errors import NoGpuFormError
+from ape.graph.graph import program_of
+from ape.runtime.in_process import run_placed
+from ape.timings.survey import trials_of
+
+PLACEMENTS, SMALL = 10, 8
+
+
+def has_gpu_form(task):
+    try:
+        return bool(task.job.gpu_form())
+    except NoGpuFormError:
+        return False
+
+
+def coverage(graph):
+    """Of the nodes that read or write more than a few elements, how many have a GPU form."""
+    trials = trials_of(program_of(graph), "numpy").values()
+    large = [t.task for t in trials if any(np.size(x) > SMALL for x in (*t.args, *t.outputs))]
+    return sum(map(has_gpu_form, large)), len(large)
+
+
+def pytensors_outputs(path, graph):
+    """From the file's own graph, with no rewrites."""
+    file = runpy.run_path(path)
+    with pytensor.config.change_flags(cxx=""):
+        function = pytensor.function(file["inputs"], file["outputs"], mode=Mode("vm", None))
+        return function(*(graph.samples[value] for value in graph.inputs))
+
+
+def matching_placements(path, graph, rng):
+    cluster, expected, matches = ape.local_cluster(), pytensors_outputs(path, graph), 0
+    for _ in range(PLACEMENTS):
+        share = rng.uniform(0.2, 0.9)
+        placement = {
+            task.name: "local-gpu" if rng.random() < share and has_gpu_form(task) else "local"
+            for task in program_of(graph).tasks
+        }
+        pairs = zip(run_placed(graph, placement, cluster), expected, strict=True)
+        matches += not any(graph.frontend.difference(*pair) for pair in pairs)
+    return matches
+
+
+if __name__ == "__main__":
+    board, rng = Scoreboard(), np.random.default_rng(0)
+    board.table("graph", f"nodes over {SMALL} elements with a GPU form", "placements that match")
+    for path in sys.argv[1:]:
+        graph = ape.load_graph(path)
+        (covered, large), matches = coverage(graph), matching_placements(path, graph, rng)
+        board.row(Path(path).stem, f"{covered} of {large}", f"{matches} of {PLACEMENTS}")
+        board.check(f"{path}: 95% of nodes have a GPU form", covered >= 0.95 * large)
+        board.check(f"{path}: every placement matches", matches == PLACEMENTS)
+    board.finish()

@@ -1,0 +1,53 @@
+"""The examples in docstrings and in the manual run, and the manual's table of ops is the code's."""
+
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+import ape
+import apecore
+from ape.frontends.theano.gpu.table import op_table
+
+ROOT = Path(__file__).parents[1]
+
+
+def modules_with_examples():
+    for package in (ape, apecore):
+        folder = Path(package.__file__).parent
+        for path in sorted(folder.rglob("*.py")):
+            if ">>> " in path.read_text():
+                yield ".".join(path.relative_to(folder.parent).with_suffix("").parts)
+
+
+@pytest.mark.parametrize("name", list(modules_with_examples()))
+def test_docstrings(name):
+    failed, attempted = doctest.testmod(importlib.import_module(name))
+    assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "page", ["graphs.md", "original-names.md", pytest.param("timing.md", marks=pytest.mark.gpu)]
+)
+def test_a_pages_python_runs(page, tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert blocks
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks), {})
+
+
+def test_the_table_of_ops_is_current():
+    assert op_table() in (ROOT / "docs" / "kernels.md").read_text()
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target, anchor in re.findall(r"\]\(((?!http)[^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in slugs, (page.name, target, anchor)
