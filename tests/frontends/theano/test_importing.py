@@ -9,9 +9,11 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
+import scipy.special
 import scipy.stats
 
 import ape
+from ape.frontends.theano import numpy_calls
 from ape.graph.graph import program_of
 from tests.graphs import assert_all_match, by_ape
 
@@ -136,6 +138,15 @@ def test_the_compiled_runner_gives_the_same_results_and_keeps_views():
         assert all(np.shares_memory(results[i], args[j]) for i, j in task.job.aliases.items())
         data.update(zip(task.outputs, results, strict=True))
     assert_all_match([data[graph.names[graph.outputs[0]]]], by_ape(graph, "cpu"))
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_an_op_defined_by_a_formula_computes_it_once(name, monkeypatch):
+    prepared, prepare = [], numpy_calls.prepare
+    monkeypatch.setattr(numpy_calls, "prepare", lambda node: prepared.append(node) or prepare(node))
+    graph = ape.from_theano([x], getattr(pt.special, name)(x, axis=1), {x: (2, 3)}, rewrite=False)
+    assert_all_match(by_ape(graph, "cpu"), [getattr(scipy.special, name)(graph.samples[x], 1)])
+    assert 0 < len(prepared) < 15
 
 
 def test_the_default_runner_compiles_nothing(monkeypatch):

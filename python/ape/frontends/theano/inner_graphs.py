@@ -57,7 +57,10 @@ def body_of(op: Op) -> tuple[list[Variable], list[Variable]]:
     """Rewritten, as the library itself would before running it."""
     inner = inner_graph(op)
     assert inner is not None
-    return inner if fused_parts(op) else rewritten(*inner)
+    if fused_parts(op):
+        return inner
+    # The formula inside a Softmax would be recognised as a Softmax, and so on without end.
+    return rewritten(*inner, without=["symbolic_op_recognition"] if is_a(op, "OpFromGraph") else [])
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """The library's own rewrites, less those that tie a graph to one back end or to in-place work."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from unittest import mock
@@ -15,25 +16,25 @@ _MOST_FUSED_OPERANDS = 1024
 
 
 def rewritten(
-    inputs: Sequence[Variable], outputs: Sequence[Variable]
+    inputs: Sequence[Variable], outputs: Sequence[Variable], without: Sequence[str] = ()
 ) -> tuple[list[Variable], list[Variable]]:
     """A rewritten copy. `inputs` must list every leaf that is not a constant."""
-    library = library_of(outputs[0])
+    library, rewrite = library_of(outputs[0]), functools.partial(_rewrite, without=without)
     with library.no_compiler(), _fusing_as_with_a_compiler(library), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if library.name == "pytensor" and library.module.__version__.startswith("2."):
-            inputs, outputs = repeatably(_rewrite, inputs, outputs)
+            inputs, outputs = repeatably(rewrite, inputs, outputs)
         else:
-            inputs, outputs = _rewrite(inputs, outputs)
+            inputs, outputs = rewrite(inputs, outputs)
         return inputs, outputs if library.name == "theano" else fuse_reductions(inputs, outputs)
 
 
 def _rewrite(
-    inputs: Sequence[Variable], outputs: Sequence[Variable]
+    inputs: Sequence[Variable], outputs: Sequence[Variable], without: Sequence[str]
 ) -> tuple[list[Variable], list[Variable]]:
     library = library_of(outputs[0])
     graph = library.function_graph(*copy_graph(inputs, outputs), clone=False)
-    query = library.query(include=["fast_run"], exclude=list(_EXCLUDED))
+    query = library.query(include=["fast_run"], exclude=[*_EXCLUDED, *without])
     rewriter = library.submodule("compile.mode").optdb.query(query)
     rewriter(graph)
     return list(graph.inputs), list(graph.outputs)
