@@ -40,13 +40,19 @@ def test_it_is_split_and_run(rng, rewrite):
     graph, cluster = graph_of(inputs, outputs, rewrite), ape.Cluster({"a": {}, "b": {}})
     expected = theano.function(inputs, outputs, mode="FAST_COMPILE")(*VALUES)
     assert_all_match(run_placed(graph, random_placement(rng, graph, cluster), cluster), expected)
-    rebuilt = ape.dag_to_theano_graph(graph.dag, inputs=graph.inputs, outputs=graph.outputs)
+
+
+def test_it_is_rebuilt_from_its_dag():
+    inputs, outputs = build(theano.tensor, solve)
+    dag, i, o = ape.theano_graph_to_dag(inputs, outputs)
+    rebuilt = ape.dag_to_theano_graph(dag, inputs=i, outputs=o)
+    expected = theano.function(inputs, outputs, mode="FAST_COMPILE")(*VALUES)
     assert_all_match(theano.function(*rebuilt, mode="FAST_COMPILE")(*VALUES), expected)
 
 
 def test_it_is_profiled():
     graph = graph_of(*build(theano.tensor, solve), rewrite=True)
-    profile = ape.profile(graph, ape.Cluster({"a": {}}))
+    profile = ape.profile(graph, ape.Cluster({"a": {"address": "localhost"}}))
     assert all(0 < profile.compute_time(node, "a") < np.inf for node in graph.nodes)
     assert profile.machine("a").versions["theano"] == theano.__version__
 
