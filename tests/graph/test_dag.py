@@ -45,6 +45,9 @@ def test_a_long_chain_listed_backwards_sorts_without_recursion():
         ({"a": {"fn": 0, "args": ()}, ("a", "b"): {"fn": 0, "args": ()}}, "a is made twice"),
         ({"a": {"fn": 0}}, "job for a must be a dict"),
         ({"a": {"fn": 0, "args": "bc"}}, "args of a must be a tuple"),
+        ({"a": {"fn": 0, "args": ("b", [0])}}, "args of a must be values.*'list'"),
+        ({(): {"fn": 0, "args": ()}}, "must have an output"),
+        ([], "a DAG must be a dict, not a list"),
     ],
 )
 def test_a_malformed_dag_names_the_culprit(dag, cause):

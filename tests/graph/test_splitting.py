@@ -100,6 +100,10 @@ def test_an_incomplete_network_relays():
         ({"placement": {"v": "a-gup"}}, "v is placed on an unknown machine 'a-gup'; did you mean"),
         ({"home": "a-gpu"}, "home.*'a-gpu'"),
         ({"machines": {"a": {"type": "gpu"}}}, "'a' must be"),
+        ({"machines": ["a"]}, "`machines` must be a dict"),
+        ({"machines": {"a": "cpu"}}, "machine 'a' must be a dict"),
+        ({"placement": ["a"]}, "a placement must be a dict"),
+        ({"home": "a", "outputs": "v"}, "`outputs` must be a list"),
     ],
 )
 def test_a_bad_placement_names_the_culprit(options, cause):
@@ -117,6 +121,13 @@ def test_a_bad_placement_names_the_culprit(options, cause):
         ),
         ({"a": {"v": {"fn": ("recv", "b"), "args": ()}}}, "'a' receives v from 'b', with no"),
         ({m: {"v": {"fn": m, "args": ()}} for m in "ab"}, "'a' and 'b' make v differently"),
+        (
+            {
+                m: {"v": {"fn": ("recv", n), "args": ()}, "t": {"fn": ("send", n), "args": ("v",)}}
+                for m, n in ("ab", "ba")
+            },
+            "cycle: v comes to 'a' from 'b' from 'a'",
+        ),
     ],
 )
 def test_parts_that_do_not_fit_name_the_culprit(parts, cause):

@@ -6,7 +6,7 @@ A job with several outputs has a tuple of values as its key. Values and ops are 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ape.errors import InputError
+from ape.errors import InputError, WrongTypeError
 
 Value = Any  # anything hashable but a tuple
 Key = Hashable
@@ -46,12 +46,27 @@ def dag_of(nodes: Iterable[Node]) -> Dag:
     return {node.key: {"fn": node.fn, "args": node.args} for node in nodes}
 
 
+def check_mapping(given: object, what: str) -> None:
+    if not isinstance(given, Mapping):
+        raise WrongTypeError(f"{what} must be a dict, not a {type(given).__name__}")
+
+
 def check_jobs(dag: Dag) -> None:
+    check_mapping(dag, "a DAG")
     for key, job in dag.items():
+        if isinstance(key, tuple) and not key:
+            raise InputError(f"a job must have an output for its key, and {job!r} has none")
         if not isinstance(job, dict | Mapping) or "fn" not in job or "args" not in job:
             raise InputError(f"the job for {key} must be a dict with 'fn' and 'args', not {job!r}")
         if not isinstance(job["args"], tuple | list):
             raise InputError(f"the args of {key} must be a tuple, not {job['args']!r}")
+        try:
+            hash(tuple(job["args"]))
+        except TypeError as error:
+            raise WrongTypeError(
+                f"the args of {key} must be values of the graph ({error}); "
+                "make an array a constant, and bind options into `fn`"
+            ) from None
 
 
 def makers_of(dag: Dag) -> dict[Value, Key]:

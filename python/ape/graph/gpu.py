@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, Protocol
 
-from ape.graph.dag import Dag, Node, Value, check_jobs, dag_of, node_at, toposort
+from ape.errors import InputError
+from ape.graph.dag import Dag, Node, Value, check_jobs, dag_of, makers_of, node_at, toposort
 from ape.graph.messages import (
     SendToken,
     check_matched,
@@ -108,5 +109,10 @@ def merge_with_gpu(
         if destination != host and (value, destination) not in already_sent:
             merged[SendToken(value, destination)] = {"fn": ("send", destination), "args": (value,)}
     results = ordered_outputs(gpu_dag) if outputs is None else outputs
-    merged |= on_gpu(jobs, target, wanted_on_host=[*(v for v, _ in sends(gpu_dag)), *results])
+    work = on_gpu(jobs, target, wanted_on_host=[*(v for v, _ in sends(gpu_dag)), *results])
+    on_host = makers_of(merged)
+    for value in makers_of(work):
+        if value in on_host and work.get(on_host[value]) != merged[on_host[value]]:
+            raise InputError(f"{host!r} and {gpu!r} make {value} differently")
+    merged |= work
     return {key: merged[key] for key in toposort(merged)}

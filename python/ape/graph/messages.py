@@ -107,6 +107,18 @@ def check_matched(dags: Mapping[str, Dag], *, closed: bool) -> None:
             raise InputError(
                 f"{destination!r} receives {value} from {source!r}, with no send there"
             )
+    _check_origins({(value, destination): source for value, source, destination in received})
+
+
+def _check_origins(sources: dict[tuple[Value, str], str]) -> None:
+    """Followed back, a value's messages must lead to a machine that has it without one."""
+    for value, machine in sources:
+        path = [machine]
+        while (value, path[-1]) in sources:
+            path.append(sources[value, path[-1]])
+            if path[-1] in path[:-1]:
+                ring = " from ".join(map(repr, path))
+                raise InputError(f"the messages have a cycle: {value} comes to {ring}")
 
 
 def _is_message(fn: Any, kind: str) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from ape.errors import InputError, UnknownNameError, unknown
-from ape.graph.dag import Dag, Key, Value, check_jobs, toposort, values_of
+from ape.errors import InputError, UnknownNameError, WrongTypeError, unknown
+from ape.graph.dag import Dag, Key, Value, check_jobs, check_mapping, toposort, values_of
 from ape.graph.messages import SendToken, check_matched, ordered_outputs, peer_of
 from ape.graph.routes import Ends, Routes
 
@@ -48,6 +48,8 @@ def split_dag(
     """
     order = toposort(dag)
     _check_placement(dag, placement, machines, home)
+    if isinstance(outputs, str):
+        raise WrongTypeError(f"`outputs` must be a list of values, such as [{outputs!r}]")
     post = _Post(machines, network, [*placement.values(), *([] if home is None else [home])])
     origins: dict[Value, str] = {}
     for key in order:
@@ -67,6 +69,7 @@ def split_dag(
 
 def merge_dags(dags: Mapping[str, Dag]) -> Dag:
     """The one DAG that the parts compute together. Every send must have its receive."""
+    check_mapping(dags, "the parts, keyed by machine,")
     for dag in dags.values():
         check_jobs(dag)
     check_matched(dags, closed=True)
@@ -121,6 +124,11 @@ class _Post:
 def _check_placement(
     dag: Dag, placement: Mapping[Key, str], machines: Machines | None, home: str | None
 ) -> None:
+    check_mapping(placement, "a placement")
+    if machines is not None:
+        check_mapping(machines, "`machines`")
+        for name, machine in machines.items():
+            check_mapping(machine, f"machine {name!r}")
     for key, job in dag.items():
         if placement.get(key) is None:
             raise InputError(f"the placement gives no machine for {key}")

@@ -53,3 +53,15 @@ def test_ith_output_decides_how_jobs_are_rebuilt():
 def test_a_bad_job_is_named(job, options, cause):
     with pytest.raises(ape.ApeError, match=cause):
         ape.dag_to_theano_graph({c: job}, **options)
+
+
+def test_a_lone_variable_is_a_list_of_one():
+    graph = ape.dag_to_theano_graph({c: {"fn": pt.neg, "args": (a,)}}, inputs=a, outputs=c)
+    assert by_pytensor(*graph, [[[2.0]]]) == [-2]
+    assert ape.gpu_job(a, pt.neg, c) == ape.gpu_job([a], pt.neg, [c])
+
+
+def test_a_host_and_its_gpu_may_not_both_make_a_value():
+    host, gpu = ({c: {"fn": fn, "args": (a,)}} for fn in (pt.exp, pt.sin))
+    with pytest.raises(ape.ApeError, match="'h' and 'h-gpu' make c differently"):
+        ape.merge_cpu_gpu_dags("h", host, "h-gpu", gpu)

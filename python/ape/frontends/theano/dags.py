@@ -40,6 +40,7 @@ def dag_to_theano_graph(
     `ith_output(fn, inputs, index, old_value)` rebuilds each job's outputs, messages included.
     """
     dag = {key: dag[key] for key in toposort(dag)}
+    inputs, outputs = ([ends] if is_a(ends, "Variable") else ends for ends in (inputs, outputs))
     written = dag if ith_output else non_comm_dag(dag)[0]
     jobs = written if ith_output else expanded(written)
     if outputs is None:

@@ -81,7 +81,8 @@ def gpu_job(
     i: Sequence[Variable], op: Any, o: Sequence[Variable]
 ) -> tuple[Variables, Op, Variables]:
     """`(gpu inputs, gpu op, gpu outputs)`. Shapes and scalar constants stay on the host."""
-    nodes = list(nodes_of(expanded(dag_of([Node(op, tuple(i), tuple(o))]))))
+    args, results = (tuple([ends] if is_a(ends, "Variable") else ends) for ends in (i, o))
+    nodes = list(nodes_of(expanded(dag_of([Node(op, args, results)]))))
     if len(nodes) > 1:
         raise InputError(f"{op} makes {len(nodes)} nodes of these inputs, not one; use gpu_dag")
     [node] = nodes_of(
