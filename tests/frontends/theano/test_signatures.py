@@ -1,4 +1,7 @@
+import threading
+
 import pytensor
+import pytensor.sparse
 import pytensor.tensor as pt
 from pytensor.graph.op import Op
 
@@ -6,6 +9,7 @@ import ape
 from ape.graph.graph import program_of
 
 x = pt.dmatrix("x")
+LOCK = threading.Lock()
 
 
 class Scale(Op):
@@ -50,3 +54,35 @@ def test_indices_steer_but_floats_only_where_the_op_may_care():
     assert steering(x @ x) == []
     assert 0 in steering(pt.sort(x))
     assert steering(Scale(2)(x)) == [0]
+
+
+def test_a_sparse_matrixs_entries_steer_its_product():
+    product = pytensor.sparse.dot(pytensor.sparse.csr_from_dense(x), x)
+    graph = ape.from_theano([x], product, {x: (2, 2)}, rewrite=False)
+    assert 0 in program_of(graph).tasks[-1].job.steering([])
+
+
+def test_editing_any_method_of_a_users_op_changes_its_signature():
+    def edition(compute):
+        class Edited(Scale):
+            helper = staticmethod(compute)
+
+            def perform(self, node, args, cells):
+                cells[0][0] = self.helper(args[0])
+
+        return last_job(Edited(1)(x)).signature
+
+    assert edition(lambda a: a + a) == edition(lambda a: a + a) != edition(lambda a: a @ a)
+
+
+def test_a_users_op_may_use_what_cannot_be_pickled():
+    class Locking(Scale):
+        def perform(self, node, args, cells):
+            with LOCK:
+                super().perform(node, args, cells)
+
+    def signature(by):
+        graph = ape.from_theano([x], Locking(by)(x), {x: (2, 2)}, rewrite=False)
+        return program_of(graph).tasks[0].job.signature
+
+    assert signature(2) == signature(2) != signature(3)

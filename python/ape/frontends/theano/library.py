@@ -72,7 +72,11 @@ def family(op: Op) -> str | None:
 
 
 def is_builtin(thing: object) -> bool:
-    return _library_name(type(thing)) is not None
+    return is_builtin_class(type(thing))
+
+
+def is_builtin_class(cls: type) -> bool:
+    return _library_name(cls) is not None
 
 
 def inner_graph(op: Op) -> tuple[list[Variable], list[Variable]] | None:

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import inspect
 import types
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +13,19 @@ import numpy as np
 
 from ape.frontends.theano.gpu.custom import registered_for
 from ape.frontends.theano.host_side import is_host_side
-from ape.frontends.theano.library import Apply, Op, family, inner_graph, is_a, is_builtin
+from ape.frontends.theano.library import (
+    Apply,
+    Op,
+    family,
+    inner_graph,
+    is_a,
+    is_builtin,
+    is_builtin_class,
+)
 from ape.frontends.theano.walking import leaves, list_of_nodes
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype)
+_THIS_PROCESS = uuid.uuid4().hex
 
 # These do the same work whatever floats they are given.
 _FLOAT_BLIND = frozenset(
@@ -41,10 +51,15 @@ def signature(node: Apply) -> str:
 
 def steering(node: Apply) -> list[int]:
     """Integers and masks always may steer. So may floats, unless the op is known not to care."""
-    if not _is_float_blind(node.op):
+    if not _is_float_blind(node.op) or _has_sparse_values(node):
         return list(range(len(node.inputs)))
     dtypes = [getattr(arg.type, "dtype", "") for arg in node.inputs]
     return [i for i, dtype in enumerate(dtypes) if not dtype.startswith(("float", "complex"))]
+
+
+def _has_sparse_values(node: Apply) -> bool:
+    """A sparse matrix's shape says nothing of how many entries it has."""
+    return any(hasattr(variable.type, "format") for variable in (*node.inputs, *node.outputs))
 
 
 def _is_float_blind(op: Op) -> bool:
@@ -97,8 +112,11 @@ def _parts(thing: Any) -> Any:
         return thing.co_code, thing.co_consts, thing.co_names
     if dataclasses.is_dataclass(thing):
         return [getattr(thing, field.name) for field in dataclasses.fields(thing)]
-    # A pickle may differ between processes. That costs a measurement, but can't confuse two ops.
-    return (hashlib.sha256(cloudpickle.dumps(thing)).hexdigest(),)
+    # These may differ between processes. That costs a measurement, but can't confuse two ops.
+    try:
+        return (hashlib.sha256(cloudpickle.dumps(thing)).hexdigest(),)
+    except Exception:  # a lock or a loaded library, which a user's module may hold
+        return _THIS_PROCESS, id(thing)
 
 
 def _op_parts(op: Op) -> list[object]:
@@ -114,8 +132,20 @@ def _op_parts(op: Op) -> list[object]:
     if form := registered_for(op):
         parts += [form, type(form).__call__]
     if family(op) is None:  # a user's op may be edited between two runs
-        parts += [getattr(type(op), name, None) for name in ("perform", "impl", "c_code")]
+        parts += _own_methods(op)
     return parts
+
+
+def _own_methods(op: Op) -> list[object]:
+    """Those of the user's classes. The library adds special methods to them, which do no work."""
+    return [
+        getattr(member, "__func__", member)
+        for cls in type(op).__mro__
+        if not is_builtin_class(cls)
+        for name, member in vars(cls).items()
+        if isinstance(member, types.FunctionType | staticmethod | classmethod)
+        and not name.startswith("__")
+    ]
 
 
 def _graph_parts(inputs: list[Any], outputs: list[Any]) -> list[object]:
@@ -134,4 +164,10 @@ def _function_parts(function: types.FunctionType) -> list[object]:
     if (function.__module__ or "").partition(".")[0] in ("pytensor", "theano", "numpy", "scipy"):
         return [function.__qualname__]
     used = inspect.getclosurevars(function)
-    return [function.__code__, function.__defaults__, used.nonlocals, used.globals]
+    return [
+        function.__code__,
+        function.__defaults__,
+        function.__kwdefaults__,
+        used.nonlocals,
+        used.globals,
+    ]
