@@ -87,6 +87,7 @@ CASES = {
         small.astype("int64").cumsum(),
     ],
     "softmax": lambda t: [pt.special.softmax(t, axis=-1), pt.special.log_softmax(t, axis=0)],
+    "softmax gradient": lambda x, v: pytensor.grad((pt.special.softmax(x, axis=1) * v).sum(), x),
     "sorting": lambda x, i: [pt.sort(x, 0), pt.argsort(x, 1), pt.unique(i)],
     "views": lambda t, k: [t[1, ::-2, k:], t.transpose(2, 0, 1), t.reshape((k, -1)), t.T.flatten()],
     "slices": lambda x, v, k: [x[k].set(v), x[::2, k:].inc(1), x[::-1].inc(x[0])],

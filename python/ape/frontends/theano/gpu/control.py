@@ -16,6 +16,7 @@ from ape.frontends.theano.gpu.linalg import TAKE_STACKS
 from ape.frontends.theano.inner_graphs import body_of, straight_line
 from ape.frontends.theano.library import Apply, Variable, is_a
 from ape.frontends.theano.numpy_calls import core_node
+from ape.frontends.theano.rewriting import rewritten
 from ape.frontends.theano.scalar_graphs import broadcaster
 from ape.frontends.theano.walking import leaves, list_of_nodes, node_of
 from ape.graph.dag import Node, dag_of, nodes_of
@@ -90,6 +91,15 @@ def _op_from_graph(node: Apply) -> GpuForm:
     host_side.remember(node.inputs, inputs)
     on_host = frozenset(i for i, arg in enumerate(inputs) if host_side.is_host_side(arg))
     return GpuForm(inner_call(inputs, outputs, on_host), on_host)
+
+
+@form_of("SoftmaxGrad")
+def _softmax_gradient(node: Apply) -> GpuForm:
+    """PyTensor 2's: a fused reduction and an elementwise kernel"""
+    slope, softmax = inputs = [arg.type() for arg in node.inputs]
+    mean = (slope * softmax).sum(getattr(node.op, "axis", -1), keepdims=True)
+    result = ((slope - mean) * softmax).astype(node.outputs[0].type.dtype)
+    return GpuForm(inner_call(*rewritten(inputs, [result]), host_args=()))
 
 
 def inner_call(
