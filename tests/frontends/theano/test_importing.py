@@ -15,7 +15,7 @@ import scipy.stats
 import ape
 from ape.frontends.theano import numpy_calls
 from ape.graph.graph import program_of
-from tests.graphs import assert_all_match, by_ape
+from tests.graphs import assert_all_match, by_ape, by_pytensor
 
 x, n = pt.dmatrix("x"), pt.lvector("n")
 
@@ -92,6 +92,16 @@ def test_a_deep_graph_and_a_strided_input_reach_a_worker_as_they_are():
     program = pickle.loads(cloudpickle.dumps(program_of(graph)))
     assert (len(program.tasks), program.samples["x"].strides) == (2000, view.strides)
     assert np.array_equal(program.samples["x"], view)
+
+
+@pytest.mark.parametrize("rewrite", [True, False])
+def test_a_graph_that_has_been_evaluated_still_reaches_a_worker(rewrite):
+    gradient, value = pytensor.grad(x.prod(), x), np.array([[0.0, 2, 3]])
+    by_pytensor([x], gradient, [value])
+    graph = ape.from_theano([x], gradient, None, {x: value}, rewrite=rewrite)
+    assert by_ape(graph, "cpu")[0].tolist() == [[6, 0, 0]]
+    program = pickle.loads(cloudpickle.dumps(program_of(graph)))
+    assert [task.name for task in program.tasks] == graph.nodes
 
 
 def test_seeded_inputs_repeat_and_their_indices_vary_within_bounds():
@@ -171,3 +181,18 @@ def test_a_pymc_model_gives_its_log_density_and_gradient(machine):
     density = scipy.stats.norm.logpdf(1, 1, 2) + scipy.stats.norm.logpdf(observed, 1).sum()
     expected = [density + np.log(0.5), (observed - 1).sum()]
     np.testing.assert_allclose(by_ape(ape.from_pymc(model), machine), expected, 1e-6)
+
+
+def test_a_pymc_model_with_no_gradient_is_explained():
+    pm = pytest.importorskip("pymc")
+
+    class Opaque(pytensor.graph.Op):
+        itypes = otypes = (pt.dscalar,)
+
+        def perform(self, node, args, cells):
+            cells[0][0] = args[0] * 2
+
+    with pm.Model() as model:
+        pm.Normal("y", Opaque()(pm.Normal("mu")), observed=1.0)
+    with pytest.raises(ape.ApeError, match=r"has no gradient.*Opaque"):
+        ape.from_pymc(model)

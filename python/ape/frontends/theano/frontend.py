@@ -14,7 +14,7 @@ from ape.frontends.theano import compiled_calls, host_side, numpy_calls, signatu
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.gpu import custom, forms
 from ape.frontends.theano.library import Apply, family, library_named
-from ape.frontends.theano.walking import applied, stand_in
+from ape.frontends.theano.walking import applied, make_picklable, stand_in
 from ape.frontends.theano.work import work_of
 from ape.graph.dag import Node
 from ape.graph.frontend import Call, Data, GpuForm, Runner, Work
@@ -102,3 +102,7 @@ class TheanoJob:
 
     def gpu_form(self) -> GpuForm:
         return forms.gpu_form(self.node)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        make_picklable([self.node])
+        return TheanoJob, (self.node,)

@@ -69,9 +69,14 @@ def from_pymc(model: Any, *, rewrite: bool = True) -> Graph:
 
     logp = model.logp()
     # PyMC stabilises before it differentiates, and its gradients can be NaN otherwise.
-    gradient = library_of(logp).module.grad(
-        rewrite_pregrad(logp), list(model.continuous_value_vars), disconnected_inputs="ignore"
-    )
+    stable, by = rewrite_pregrad(logp), list(model.continuous_value_vars)
+    try:
+        gradient = library_of(logp).module.grad(stable, by, disconnected_inputs="ignore")
+    except (NotImplementedError, TypeError) as error:
+        raise InputError(
+            f"the model's log-density has no gradient ({summarise(error)}); "
+            "to profile it alone, give `model.logp()` to from_theano"
+        ) from error
     point = model.initial_point(random_seed=0)
     values = {variable: point[variable.name] for variable in model.value_vars}
     graph = from_theano(list(values), [logp, *gradient], input_values=values, rewrite=rewrite)

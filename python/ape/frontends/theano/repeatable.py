@@ -14,7 +14,7 @@ from unittest import mock
 import cloudpickle
 
 from ape.frontends.theano.library import Variable, library_named
-from ape.frontends.theano.walking import applied, leaves, list_of_nodes, stand_in
+from ape.frontends.theano.walking import applied, leaves, list_of_nodes, make_picklable, stand_in
 
 Ends = tuple[list[Variable], list[Variable]]
 
@@ -60,6 +60,7 @@ def _hashing_by_age() -> Iterator[None]:
 def _pickled(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> bytes:
     """As a flat list, because pickle recurses along a chain of variables."""
     nodes = list_of_nodes(inputs, outputs)
+    make_picklable(nodes)
     made = [variable for node in nodes for variable in node.outputs]
     free = {variable: stand_in(variable) for variable in (*leaves(nodes, outputs), *made, *inputs)}
 
