@@ -150,6 +150,16 @@ def test_the_compiled_runner_gives_the_same_results_and_keeps_views():
     assert_all_match([data[graph.names[graph.outputs[0]]]], by_ape(graph, "cpu"))
 
 
+@pytest.mark.parametrize("runner", ["numpy", "compiled"])
+def test_an_in_place_op_leaves_its_argument_alone(runner):
+    graph = ape.from_theano(
+        [x], pt.inc_subtensor(x[:], x, inplace=True), {x: (1, 2)}, rewrite=False
+    )
+    value, increment = np.ones((1, 2)), np.full((1, 2), 2.0)
+    [result] = program_of(graph).tasks[-1].job.cpu_call(runner)(value, increment)
+    assert (result.tolist(), value.tolist()) == ([[3, 3]], [[1, 1]])
+
+
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 def test_an_op_defined_by_a_formula_computes_it_once(name, monkeypatch):
     prepared, prepare = [], numpy_calls.prepare

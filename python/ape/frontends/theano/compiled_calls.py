@@ -1,5 +1,6 @@
 """The `compiled` CPU runner: each node as a function of the library's own fast back end."""
 
+import copy
 import importlib.metadata
 from collections.abc import Sequence
 from typing import Any
@@ -27,17 +28,20 @@ def prepare(node: Apply) -> Call:
     library = library_of(node)
     variable = [i for i, arg in enumerate(node.inputs) if not is_a(arg, "Constant")]
     views = getattr(node.op, "view_map", {})
+    destroyed = numpy_calls.destroyed_args(node)
     # Without `borrow` a view would be copied. With it, other outputs' memory would be reused.
     function = library.module.function(
-        [library.module.In(node.inputs[i], borrow=True, mutable=False) for i in variable],
+        [library.module.In(node.inputs[i], borrow=True, mutable=i in destroyed) for i in variable],
         [library.module.Out(output, borrow=i in views) for i, output in enumerate(node.outputs)],
         mode=_mode(library).excluding("constant_folding"),
         on_unused_input="ignore",
+        accept_inplace=True,
     )
     function.trust_input = True
 
     def call(*args: Data) -> Sequence[Data]:
-        return function(*[args[i] for i in variable])  # type: ignore[no-any-return]
+        given = [copy.deepcopy(args[i]) if i in destroyed else args[i] for i in variable]
+        return function(*given)  # type: ignore[no-any-return]
 
     return call
 

@@ -27,7 +27,7 @@ def _thunk(node: Apply) -> Call:
     computed = {variable: [variable.owner is None] for variable in storage}
     thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
     inputs, outputs = [storage[v] for v in node.inputs], [storage[v] for v in node.outputs]
-    destroyed = {i for positions in getattr(node.op, "destroy_map", {}).values() for i in positions}
+    destroyed = destroyed_args(node)
     tensors = [type(v.type).__name__ == "TensorType" for v in node.outputs]
 
     def call(*args: Data) -> Sequence[Data]:
@@ -50,6 +50,11 @@ def _thunk(node: Apply) -> Call:
                 cell[0] = None  # or the op would write its next result over this one
 
     return call
+
+
+def destroyed_args(node: Apply) -> set[int]:
+    """An in-place op is given copies of these, since a call must leave its arguments unchanged."""
+    return {i for positions in getattr(node.op, "destroy_map", {}).values() for i in positions}
 
 
 def _reduction(node: Apply) -> Call:
