@@ -104,6 +104,14 @@ def test_a_graph_that_has_been_evaluated_still_reaches_a_worker(rewrite):
     assert [task.name for task in program.tasks] == graph.nodes
 
 
+def test_a_job_keeps_the_floatx_that_its_graph_was_made_with(monkeypatch):
+    with pytensor.config.change_flags(floatX="float32"):
+        ratios = pytensor.scan(lambda j: j / (j + 3) * 2 + 1, [n], return_updates=False)
+        graph = ape.from_theano([n], ratios, None, {n: [1, 5]}, rewrite=False)
+    monkeypatch.setattr(pytensor.config, "on_opt_error", "raise")
+    assert_all_match(by_ape(graph, "cpu"), [np.float32([1.5, 2.25])])
+
+
 def test_seeded_inputs_repeat_and_their_indices_vary_within_bounds():
     first, second = (ape.from_theano([x, n], x[n], {"x": (9, 5), "n": 99}) for _ in range(2))
     assert_all_match(first.samples.values(), second.samples.values())

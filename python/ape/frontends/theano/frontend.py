@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from ape.frontends.arrays import NumpyData
 from ape.frontends.theano import compiled_calls, host_side, numpy_calls, signatures
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.gpu import custom, forms
-from ape.frontends.theano.library import Apply, family, library_named
+from ape.frontends.theano.library import Apply, family, library_named, library_of
 from ape.frontends.theano.walking import applied, make_picklable, stand_in
 from ape.frontends.theano.work import work_of
 from ape.graph.dag import Node
@@ -29,12 +30,21 @@ _SAME_IN_EVERY_VERSION = {
 
 @dataclass(frozen=True)
 class TheanoFrontend(NumpyData):
+    """`float_dtype` is the graph's `floatX`, which a worker's own configuration may not match."""
+
     library: str
+    float_dtype: str
+
+    @classmethod
+    def of(cls, thing: object) -> "TheanoFrontend":
+        """For the library that a variable or op comes from, as it is configured now."""
+        library = library_of(thing)
+        return cls(library.name, library.module.config.floatX)
 
     def job(self, node: Node) -> "TheanoJob":
         args = [stand_in(arg, named=False) for arg in node.args]
         host_side.remember(node.args, args)
-        return TheanoJob(applied(node.fn, args, node.outputs))
+        return TheanoJob(applied(node.fn, args, node.outputs), self.float_dtype)
 
     def versions(self, runner: Runner) -> dict[str, str]:
         library = library_named(self.library)
@@ -49,17 +59,18 @@ class TheanoFrontend(NumpyData):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Users' GPU forms go wherever the front end does."""
-        return _arriving, (self.library, list(custom.REGISTERED.items()))
+        return _arriving, (self.library, self.float_dtype, list(custom.REGISTERED.items()))
 
 
-def _arriving(library: str, registered: list[tuple[Any, Any]]) -> TheanoFrontend:
+def _arriving(library: str, float_dtype: str, registered: list[tuple[Any, Any]]) -> TheanoFrontend:
     custom.REGISTERED.update(registered)
-    return TheanoFrontend(library)
+    return TheanoFrontend(library, float_dtype)
 
 
 @dataclass(frozen=True)
 class TheanoJob:
     node: Apply
+    float_dtype: str
 
     @cached_property
     def label(self) -> str:
@@ -97,12 +108,18 @@ class TheanoJob:
 
     def cpu_call(self, runner: Runner) -> Call:
         module = compiled_calls if runner == "compiled" else numpy_calls
-        call: Call = module.prepare(self.node)
+        with self._as_configured():
+            call: Call = module.prepare(self.node)
         return call
 
     def gpu_form(self) -> GpuForm:
-        return forms.gpu_form(self.node)
+        with self._as_configured():
+            return forms.gpu_form(self.node)
+
+    def _as_configured(self) -> AbstractContextManager[Any]:
+        """Preparing a job may rebuild its nodes, and `floatX` decides the type of `int / int`."""
+        return library_of(self.node).change_flags(floatX=self.float_dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         make_picklable([self.node])
-        return TheanoJob, (self.node,)
+        return TheanoJob, (self.node, self.float_dtype)

@@ -53,7 +53,7 @@ def from_theano(
         samples={twin[v]: samples[v] for v in given} | {v: v.data for v in constants},
         labels={twin[v]: labels[v] for v in given}
         | {v: namer.numbered("constant") for v in constants},
-        frontend=TheanoFrontend(library_of(outputs[0]).name),
+        frontend=TheanoFrontend.of(outputs[0]),
         resident=frozenset([*(twin[v] for v in staying), *constants]),
         seeded=frozenset(twin[v] for v in seeded),
         updates=dict(zip((twin[v] for v in updates), results[len(outputs) :], strict=True)),

@@ -17,7 +17,7 @@ from ape.frontends.theano.frontend import TheanoFrontend
 from ape.frontends.theano.gpu.forms import check_movable
 from ape.frontends.theano.gpu.ops import GpuFromHost, GpuOp, GpuType, HostFromGpu
 from ape.frontends.theano.host_side import stays_on_host
-from ape.frontends.theano.library import Op, Variable, is_a, library_of
+from ape.frontends.theano.library import Op, Variable, is_a
 from ape.graph.dag import Dag, Node, dag_of, nodes_of, toposort
 from ape.graph.gpu import GpuJob, merge_with_gpu, on_gpu
 from ape.graph.messages import inputs_of, non_comm_dag, ordered_inputs, ordered_outputs, sends
@@ -54,7 +54,7 @@ class _Gpu:
         return twins[self]
 
     def job(self, node: Node) -> GpuJob:
-        job = TheanoFrontend(library_of(node.fn).name).job(node)
+        job = TheanoFrontend.of(node.fn).job(node)
         if stays_on_host(job.node):
             return GpuJob(node.fn, range(len(node.args)), range(len(node.outputs)))
         try:
