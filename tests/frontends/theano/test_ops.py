@@ -191,3 +191,11 @@ def test_what_fails_on_the_cpu_fails_on_the_gpu(machine, build, cause):
     graph = ape.from_theano(inputs, build(x, i), None, {x: DATA["x"], i: DATA["i"]}, rewrite=False)
     with pytest.raises(ape.ApeError, match=cause):
         by_ape(graph, machine)
+
+
+@pytest.mark.parametrize("machine", ["cpu", pytest.param("cpu-gpu", marks=pytest.mark.device)])
+def test_a_result_has_its_declared_type_where_pytensors_python_gives_a_wider_one(machine):
+    small = pt.bvector("small")
+    totals = small.cumsum()
+    graph = ape.from_theano([small], totals, None, {small: DATA["small"]})
+    assert_all_match(by_ape(graph, machine), [DATA["small"].cumsum(dtype=totals.dtype)])

@@ -50,6 +50,11 @@ def test_it_is_rebuilt_from_its_dag():
     assert_all_match(theano.function(*rebuilt, mode="FAST_COMPILE")(*VALUES), expected)
 
 
+def test_a_draw_leaves_its_state_alone():
+    graph = ape.from_theano([], theano.tensor.shared_randomstreams.RandomStreams(0).normal((3,)))
+    assert_all_match(by_ape(graph, "cpu"), by_ape(graph, "cpu"))
+
+
 def test_it_is_profiled():
     graph = graph_of(*build(theano.tensor, solve), rewrite=True)
     profile = ape.profile(graph, ape.Cluster({"a": {"address": "localhost"}}))

@@ -28,7 +28,8 @@ def _thunk(node: Apply) -> Call:
     thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
     inputs, outputs = [storage[v] for v in node.inputs], [storage[v] for v in node.outputs]
     destroyed = destroyed_args(node)
-    tensors = [type(v.type).__name__ == "TensorType" for v in node.outputs]
+    # Some ops return a wider type than they declare, which a kernel downstream would misread.
+    dtypes = [v.dtype if type(v.type).__name__ == "TensorType" else None for v in node.outputs]
 
     def call(*args: Data) -> Sequence[Data]:
         for cell, arg in zip(inputs, args, strict=True):
@@ -38,8 +39,8 @@ def _thunk(node: Apply) -> Call:
         try:
             thunk()
             return [
-                np.asarray(cell[0]) if is_tensor else cell[0]
-                for cell, is_tensor in zip(outputs, tensors, strict=True)
+                np.asarray(cell[0]).astype(dtype, copy=False) if dtype else cell[0]
+                for cell, dtype in zip(outputs, dtypes, strict=True)
             ]
         except Exception as error:
             if is_a(error, "MethodNotDefined") or "No Python implementation" in str(error):
@@ -54,6 +55,8 @@ def _thunk(node: Apply) -> Call:
 
 def destroyed_args(node: Apply) -> set[int]:
     """An in-place op is given copies of these, since a call must leave its arguments unchanged."""
+    if family(node.op) == "RandomFunction":  # Theano's copy of a state shares its bit generator
+        return {0}
     return {i for positions in getattr(node.op, "destroy_map", {}).values() for i in positions}
 
 
