@@ -20,6 +20,7 @@ def test_it(device_benchmark, monkeypatch):
 def run(pytester, monkeypatch):
     """Gives pytest's result and the benchmarks that it recorded."""
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it turns benchmarks off
     pytester.makeconftest("def pytest_benchmark_generate_machine_info(): return {}")
 
     def run(source, *options):

@@ -28,6 +28,9 @@ class Job:
 
     description = signature = label
 
+    def work(self, args, outputs):
+        return None
+
     def steering(self, args):
         return ()
 

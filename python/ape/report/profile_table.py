@@ -52,22 +52,23 @@ def _node_table(profile: Profile, top: int | None) -> Table:
     machines = _measured(profile)
     ages = {node: _age(profile, node, machines) for node in profile.nodes}
     table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, collapse_padding=True)
-    table.add_column("node", "total", overflow="fold")
-    table.add_column("op", max_width=28, no_wrap=True)
+    # On a narrow terminal the op and the shapes give way; names and times must stay whole.
+    table.add_column("node", "total", no_wrap=True, overflow="fold")
+    table.add_column("op", max_width=28, overflow="ellipsis")
     table.add_column("shapes", overflow="fold")
     for machine in machines:
         costs = [profile.cost(node, machine) for node in profile.nodes]
         total = _total([cost.seconds for cost in costs])
-        table.add_column(plain(machine), total, justify="right", min_width=9)
+        table.add_column(plain(machine), total, justify="right", no_wrap=True)
         if profile.machine(machine).type == "gpu":
             launches = [cost.host_seconds if cost.reason is None else math.inf for cost in costs]
-            table.add_column("launch", _total(launches), justify="right", min_width=7)
+            table.add_column("launch", _total(launches), justify="right", no_wrap=True)
             table.add_column("of limit", no_wrap=True)
     if any(ages.values()):
         table.add_column("cached", style="dim")
     nodes = sorted(profile.nodes, key=lambda node: -_weight(profile, node))
     for node in nodes[:top]:
-        cells = [plain(node), plain(profile.node(node).op), plain(_shapes(profile, node))]
+        cells = [plain(node), _one_line(profile.node(node).op), plain(_shapes(profile, node))]
         for machine in machines:
             cost = profile.cost(node, machine)
             cells.append(_time(cost))
@@ -96,6 +97,12 @@ def _weight(profile: Profile, node: str) -> float:
     return max(filter(math.isfinite, times), default=math.inf)
 
 
+def _one_line(text: str) -> Text:
+    line = plain(text)
+    line.no_wrap = True
+    return line
+
+
 def _time(cost: Cost) -> Text:
     if cost.reason is not None:
         return Text("failed", "red") if cost.failed else Text("none", "dim")
@@ -107,7 +114,8 @@ def _time(cost: Cost) -> Text:
 def _share_of_limit(cost: Cost) -> str:
     if cost.bound is None or not cost.seconds:
         return ""
-    return f"{cost.bound_seconds / cost.seconds:4.0%} {cost.bound}"
+    share = cost.bound_seconds / cost.seconds
+    return f"{f'{share:.0%}' if share >= 0.005 else '<1%':>4} {cost.bound}"
 
 
 def _total(times: list[float]) -> str:

@@ -10,6 +10,7 @@ from ape.graph.frontend import Work
 from apecore.kernels.creation import zeros
 from apecore.kernels.elementwise import write
 from apecore.linalg.products import matmul
+from apecore.timer import conditions
 
 LARGEST_COPY_NBYTES = 512 << 20  # read and written together; far beyond any cache
 
@@ -44,7 +45,9 @@ def flops_per_second(device: int, dtype: str) -> float:
     matrix = np.random.default_rng(0).standard_normal((_GEMM_SIZE, _GEMM_SIZE), np.float32)
     with apecore.use_device(device):
         operand = apecore.to_device(matrix.astype(dtype))
-        return 2 * _GEMM_SIZE**3 / apecore.measure(lambda: matmul(operand, operand)).seconds
+        seconds = apecore.measure(lambda: matmul(operand, operand), max_seconds=0.03).seconds
+        conditions.rest()
+    return 2 * _GEMM_SIZE**3 / seconds
 
 
 @functools.cache

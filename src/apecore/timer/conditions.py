@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import time
 from dataclasses import dataclass
 from typing import Any
 
 from apecore.devices import current_device
 
 _DRIFT = 0.03
+_REST_SECONDS, _MOST_RESTS = 0.2, 10
 # nvmlClocksEventReasons that slow a busy GPU.
 _THROTTLES = {
     0x04: "its power cap",
@@ -41,6 +43,14 @@ def read_conditions() -> Conditions:
         # Counted, not matched to this process: in a container NVML's ids may be the host's.
         None if running is None else len(running),
     )
+
+
+def rest() -> None:
+    """After heavy work, wait for the GPU to stop throttling, so that the next timing is fair."""
+    for _ in range(_MOST_RESTS):
+        time.sleep(_REST_SECONDS)
+        if not (read_conditions().throttle_reasons or 0) & sum(_THROTTLES):
+            return
 
 
 def installed_gpus() -> list[dict[str, str]]:
