@@ -22,7 +22,7 @@ def sample_inputs(
     """Data for each input in `labels`, and the inputs whose data had to be seeded."""
     given_shapes = by_variable(input_shapes, list(labels), "input_shapes")
     given_values = by_variable(input_values, list(labels), "input_values")
-    shapes = {v: _as_shape(shape, labels[v]) for v, shape in given_shapes.items()}
+    shapes = {v: as_shape(shape, labels[v]) for v, shape in given_shapes.items()}
     values = {v: _as_value(value, v, labels[v]) for v, value in given_values.items()}
     for variable, label in labels.items():
         if variable not in values:
@@ -70,7 +70,7 @@ def by_variable(
     return found
 
 
-def _as_shape(shape: Any, label: str) -> Shape:
+def as_shape(shape: Any, label: str) -> Shape:
     try:
         lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
     except TypeError:

@@ -9,7 +9,7 @@ import numpy as np
 from ape.errors import InputError, unknown
 from ape.frontends.theano.importing import checked_ends
 from ape.frontends.theano.library import Apply, Variable, is_a
-from ape.frontends.theano.samples import sample_inputs
+from ape.frontends.theano.samples import as_shape, sample_inputs
 from ape.frontends.theano.walking import list_of_nodes
 from ape.graph.frontend import Data
 from ape.graph.graph import Graph
@@ -36,7 +36,10 @@ def nbytes_of(variable: Variable, shapes: Mapping[Any, Sequence[int]]) -> int:
     found = _entries([variable], shapes)
     if not found:
         raise unknown("variable", str(variable), map(str, shapes))
-    return math.prod(map(int, found[variable])) * int(np.dtype(variable.dtype).itemsize)
+    shape = as_shape(found[variable], str(variable))
+    if len(shape) != variable.type.ndim:
+        raise InputError(f"{variable} has {variable.type.ndim} dimensions, but got shape {shape}")
+    return math.prod(shape) * int(np.dtype(variable.dtype).itemsize)
 
 
 def _entries(variables: Any, mapping: Mapping[Any, Any]) -> dict[Variable, Any]:
