@@ -41,6 +41,12 @@ def test_equal_nodes_are_measured_once(monkeypatch):
     assert (len(profile.nodes), len(calls)) == (3, 2)
 
 
+def test_a_factorisation_that_fails_is_other_work():
+    values = {pt.dmatrix(): -np.eye(4), pt.dmatrix(): np.eye(4)}
+    failing, sound = signatures([pt.linalg.cholesky(matrix) for matrix in values], values)
+    assert failing != sound
+
+
 def test_other_strides_or_indices_are_other_work(rng):
     x, y, i, j, k = pt.dmatrix("x"), pt.dmatrix("y"), *pt.lvectors("i", "j", "k")
     values = {x: rng.random((9, 9)), y: rng.random((9, 9))}

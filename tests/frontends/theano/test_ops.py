@@ -199,3 +199,18 @@ def test_a_result_has_its_declared_type_where_pytensors_python_gives_a_wider_one
     totals = small.cumsum()
     graph = ape.from_theano([small], totals, None, {small: DATA["small"]})
     assert_all_match(by_ape(graph, machine), [DATA["small"].cumsum(dtype=totals.dtype)])
+
+
+@pytest.mark.device
+def test_a_scatter_broadcasts_only_where_the_cpus_does():
+    x, i = inputs = [pt.dmatrix("x"), pt.lvector("i")]
+    values = {x: DATA["x"], i: DATA["i"]}
+    graph = ape.from_theano(inputs, x[i].inc(x[:1]), None, values, rewrite=False)
+
+    def outcome(machine):
+        try:
+            return by_ape(graph, machine)[0].round(9).tolist()
+        except ape.ApeError as error:
+            return type(error.__cause__)
+
+    assert outcome("cpu-gpu") == outcome("cpu")

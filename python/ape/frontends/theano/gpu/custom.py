@@ -17,8 +17,8 @@ def register_gpu_form(op: Op | type, function: Callable[..., Any]) -> None:
     """Run an op, or every op of a class, on a GPU by calling `function`, in place of ape's form.
 
     It takes the node's arguments, with arrays as `apecore.DeviceArray`s, and must leave them as
-    they are. It launches on `apecore.current_stream()`, and returns any library's GPU array, or a
-    tuple of them. It is sent to workers, so it must pickle: compile on its first call.
+    they are. It launches on `apecore.current_stream()` or the default stream, and returns any
+    library's GPU array, or a tuple of them. It is sent to workers, so it must pickle.
     """
     if not (is_a(op, "Op") or (isinstance(op, type) and hasattr(op, "make_node"))):
         raise WrongTypeError(f"register_gpu_form takes an op or a class of ops, not {op!r}")

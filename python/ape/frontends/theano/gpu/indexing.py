@@ -12,6 +12,9 @@ from apecore.kernels.indexing import gather, scatter
 from apecore.kernels.searching import nonzero
 from apecore.transfers import copy_of
 
+# PyTensor's own refusals of an undeclared broadcast. They read only shapes.
+_BROADCAST_CHECKS = ("_check_runtime_broadcasting", "_check_runtime_broadcast_of_vector_index")
+
 IndexMaker = Callable[[Sequence[Data]], tuple[Data, ...]]
 
 
@@ -47,8 +50,11 @@ def _scatter(node: Apply) -> GpuForm:
     """Scatter, in which the last of equal indices wins, and scatter-add"""
     index, add = _index_maker(node), not node.op.set_instead_of_inc
     adds_once = add and getattr(node.op, "ignore_duplicates", False)
+    checks = [getattr(node.op, name) for name in _BROADCAST_CHECKS if hasattr(node.op, name)]
 
     def call(x: Data, y: Data, *rest: Data) -> Sequence[Data]:
+        for check in checks:
+            check(node, x, y, rest[0])
         out, where = copy_of(x, "C"), index(rest)
         if adds_once:
             y, increment = gather(x, where), y
