@@ -1,6 +1,7 @@
 // Moves pageable memory at close to the link's speed. The driver stages it through pinned memory on
-// one thread, whose memcpy bounds it. Here several threads do, each with two pinned buffers
-// and a stream for each, so that a thread fills one buffer while the other crosses the link.
+// one thread, whose memcpy bounds it. Here the calling thread keeps the link busy with chunks of a
+// pinned ring, while many threads copy pieces of those chunks. Only the caller talks to CUDA,
+// because threads that all do so queue for the driver's lock.
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -8,7 +9,6 @@
 #include <map>
 #include <mutex>
 #include <thread>
-#include <utility>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -19,9 +19,10 @@
 namespace ape {
 namespace {
 
-// A thread's two buffers fit in its core's own cache; at twice the size, downloads are 30% slower.
-constexpr size_t kBufferBytes = 1 << 20, kGrainBytes = 256 << 10, kLineBytes = 64;
-constexpr size_t kTaper = 12;  // the link is about this many times as quick as one memcpy
+// The link writes slowly to memory that cores still hold in their own caches, so the ring is larger
+// than those are together. At a quarter of the size, downloads take twice as long.
+constexpr size_t kSlots = 32, kChunkBytes = 2 << 20, kRingBytes = kSlots * kChunkBytes;
+constexpr size_t kPieceBytes = 256 << 10, kLineBytes = 64;
 
 // A copy that bypasses the caches, and so doesn't read the memory that it is about to overwrite.
 void stream_out(char* to, const char* from, size_t nbytes) {
@@ -40,117 +41,120 @@ void stream_out(char* to, const char* from, size_t nbytes) {
   std::memcpy(to + done, from + done, nbytes - done);
 }
 
-struct Chunk {
-  size_t offset = 0, nbytes = 0;
-};
+struct Ring {
+  char* memory = nullptr;
+  cudaStream_t stream = nullptr;
+  cudaEvent_t crossed[kSlots] = {};
 
-struct Transfer {
-  char* destination;
-  const char* source;
-  size_t nbytes;
-  bool to_device;
-  std::atomic<size_t> claimed{0};
-
-  // Threads claim chunks as they come free, so one that is slow holds nobody up. Large chunks make
-  // for fewer calls, but the link idles during an upload's first memcpy and a download's last, so
-  // chunks taper towards that end.
-  Chunk claim() {
-    for (size_t offset = claimed; offset < nbytes;) {
-      const size_t from_the_end = to_device ? offset : nbytes - offset;
-      const size_t size = std::min(
-          {(from_the_end / kTaper / kGrainBytes + 1) * kGrainBytes, kBufferBytes, nbytes - offset});
-      if (claimed.compare_exchange_weak(offset, offset + size)) return {offset, size};
+  cudaError_t open() {
+    if (memory) return cudaSuccess;
+    if (!stream) {
+      if (auto status = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)) return status;
     }
-    return {};
+    for (cudaEvent_t& event : crossed) {
+      if (event) continue;
+      if (auto status = cudaEventCreateWithFlags(&event, cudaEventDisableTiming)) return status;
+    }
+    return cudaMallocHost(reinterpret_cast<void**>(&memory), kRingBytes);
   }
 };
 
-// One thread's streams and buffers.
-class Lane {
+// A chunk is copied into the ring and then crosses the link, or for a download, the reverse.
+class Transfer {
  public:
-  cudaError_t work_on(Transfer& transfer, int device) {
-    if (auto status = open(device)) return status;
-    const cudaError_t status = transfer.to_device ? upload(transfer) : download(transfer);
-    const cudaError_t first = wait(0), second = wait(1);
-    return status ? status : first ? first : second;
+  Transfer(char* destination, const char* source, size_t nbytes, bool to_device, Ring& ring)
+      : destination_(destination), source_(source), nbytes_(nbytes), up_(to_device), ring_(ring) {}
+
+  cudaError_t lead() {
+    const size_t chunks = (nbytes_ + kChunkBytes - 1) / kChunkBytes;
+    size_t sent = 0, crossed = 0, copied = 0;  // counts of chunks
+    cudaError_t status = cudaSuccess;
+    while (!status && std::min(crossed, copied) < chunks) {
+      const size_t may_copy = std::min(up_ ? crossed + kSlots : crossed, chunks);
+      copyable_ = std::min(may_copy * kChunkBytes, nbytes_);
+      if (copied < may_copy && progress_[copied % kSlots] == size_of(copied)) {
+        progress_[copied++ % kSlots] = 0;
+      } else if (sent < std::min(up_ ? copied : copied + kSlots, chunks)) {
+        status = send(sent++);
+      } else if (crossed < sent && has_crossed(crossed, status)) {
+        ++crossed;
+      } else if (!copy_a_piece()) {
+        std::this_thread::yield();
+      }
+    }
+    over_ = true;
+    const cudaError_t drained = cudaStreamSynchronize(ring_.stream);
+    return status ? status : drained;
+  }
+
+  void help() {
+    while (!over_ && claimed_ < nbytes_) {
+      if (!copy_a_piece()) std::this_thread::yield();
+    }
   }
 
  private:
-  cudaError_t open(int device) {
-    if (memory_) return cudaSuccess;
-    if (auto status = cudaSetDevice(device)) return status;
-    for (cudaStream_t& stream : streams_) {
-      if (stream) continue;
-      if (auto status = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)) return status;
+  size_t size_of(size_t chunk) const {
+    return std::min(kChunkBytes, nbytes_ - chunk * kChunkBytes);
+  }
+
+  cudaError_t send(size_t chunk) {
+    const size_t offset = chunk * kChunkBytes;
+    char* slot = ring_.memory + offset % kRingBytes;
+    const cudaError_t status =
+        cudaMemcpyAsync(up_ ? destination_ + offset : slot, up_ ? slot : source_ + offset,
+                        size_of(chunk), cudaMemcpyDefault, ring_.stream);
+    return status ? status : cudaEventRecord(ring_.crossed[chunk % kSlots], ring_.stream);
+  }
+
+  bool has_crossed(size_t chunk, cudaError_t& status) const {
+    const cudaError_t answer = cudaEventQuery(ring_.crossed[chunk % kSlots]);
+    if (answer != cudaErrorNotReady) status = answer;
+    return answer == cudaSuccess;
+  }
+
+  bool copy_a_piece() {
+    size_t offset = claimed_;
+    do {
+      if (offset >= copyable_) return false;
+    } while (!claimed_.compare_exchange_weak(offset, offset + kPieceBytes));
+    const size_t size = std::min(kPieceBytes, nbytes_ - offset);
+    char* piece = ring_.memory + offset % kRingBytes;
+    if (up_) {
+      std::memcpy(piece, source_ + offset, size);
+    } else {
+      stream_out(destination_ + offset, piece, size);
     }
-    return cudaMallocHost(reinterpret_cast<void**>(&memory_), 2 * kBufferBytes);
+    progress_[offset / kChunkBytes % kSlots] += size;
+    return true;
   }
 
-  char* buffer(int side) { return memory_ + side * kBufferBytes; }
-
-  cudaError_t send(void* to, const void* from, size_t nbytes, cudaMemcpyKind kind, int side) {
-    busy_[side] = true;
-    return cudaMemcpyAsync(to, from, nbytes, kind, streams_[side]);
-  }
-
-  cudaError_t wait(int side) {
-    return std::exchange(busy_[side], false) ? cudaStreamSynchronize(streams_[side]) : cudaSuccess;
-  }
-
-  cudaError_t upload(Transfer& transfer) {
-    for (int side = 0;; side ^= 1) {
-      if (auto status = wait(side)) return status;
-      const Chunk chunk = transfer.claim();
-      if (!chunk.nbytes) return cudaSuccess;
-      std::memcpy(buffer(side), transfer.source + chunk.offset, chunk.nbytes);
-      char* to = transfer.destination + chunk.offset;
-      if (auto status = send(to, buffer(side), chunk.nbytes, cudaMemcpyHostToDevice, side)) {
-        return status;
-      }
-    }
-  }
-
-  cudaError_t download(Transfer& transfer) {
-    Chunk arriving;
-    for (int side = 0;; side ^= 1) {
-      const Chunk next = transfer.claim();
-      if (next.nbytes) {
-        const char* from = transfer.source + next.offset;
-        if (auto status = send(buffer(side), from, next.nbytes, cudaMemcpyDeviceToHost, side)) {
-          return status;
-        }
-      }
-      if (arriving.nbytes) {
-        if (auto status = wait(side ^ 1)) return status;
-        stream_out(transfer.destination + arriving.offset, buffer(side ^ 1), arriving.nbytes);
-      }
-      if (!next.nbytes) return cudaSuccess;
-      arriving = next;
-    }
-  }
-
-  cudaStream_t streams_[2] = {};
-  bool busy_[2] = {};
-  char* memory_ = nullptr;
+  char* const destination_;
+  const char* const source_;
+  const size_t nbytes_;
+  const bool up_;
+  Ring& ring_;
+  std::atomic<size_t> copyable_{0}, claimed_{0};  // offsets
+  std::atomic<size_t> progress_[kSlots] = {};     // the bytes copied to or from each slot
+  std::atomic<bool> over_{false};
 };
 
-// One device's threads. They sleep between transfers and are never joined, because CUDA may be gone
-// by the time that static objects are destroyed.
+// One device's ring and threads. They sleep between transfers and are never joined, because CUDA
+// may be gone by the time that static objects are destroyed.
 class Crew {
  public:
-  explicit Crew(int device) : device_(device) {}
-
-  cudaError_t run(Transfer& transfer, int threads) {
+  cudaError_t run(char* destination, const char* source, size_t nbytes, bool to_device,
+                  int threads) {
     const std::lock_guard one_at_a_time(busy_);
+    if (auto status = ring_.open()) return status;
     for (; hired_ < threads - 1; ++hired_) std::thread(&Crew::serve, this, hired_).detach();
-    status_ = cudaSuccess;
+    Transfer transfer(destination, source, nbytes, to_device, ring_);
     offer(&transfer, threads - 1);
-    const cudaError_t own_status = own_lane_.work_on(transfer, device_);
-    // Waking can take as long as the copy. So a thread that is still asleep is not waited for, and
-    // this one doesn't sleep.
+    const cudaError_t status = transfer.lead();
+    // Waking can take as long as the copy, so a thread that is still asleep is not waited for.
     offer(nullptr, 0);
     while (working_) std::this_thread::yield();
-    return own_status ? own_status : status_.load();
+    return status;
   }
 
  private:
@@ -163,46 +167,41 @@ class Crew {
   }
 
   void serve(int rank) {
-    Lane lane;
     for (uint64_t last_round = 0;;) {
       std::unique_lock lock(mutex_);
       offered_.wait(lock, [&] { return round_ != last_round && rank < wanted_; });
       Transfer& transfer = *transfer_;
       last_round = round_, ++working_;
       lock.unlock();
-      if (auto status = lane.work_on(transfer, device_)) status_ = status;
+      transfer.help();
       --working_;
     }
   }
 
-  const int device_;
-  Lane own_lane_;
+  Ring ring_;
   std::mutex busy_, mutex_;
   std::condition_variable offered_;
   Transfer* transfer_ = nullptr;
   int hired_ = 0, wanted_ = 0;
   uint64_t round_ = 0;
   std::atomic<int> working_{0};
-  std::atomic<cudaError_t> status_{cudaSuccess};
 };
 
 Crew& crew_of(int device) {
   static std::mutex mutex;
   static auto& crews = *new std::map<int, Crew>;
   const std::lock_guard lock(mutex);
-  return crews.try_emplace(device, device).first->second;
+  return crews[device];
 }
 
 }  // namespace
 
 cudaError_t staged_copy(void* destination, const void* source, size_t nbytes, bool to_device,
                         int threads) {
-  if (threads < 1) return cudaErrorInvalidValue;
   int device;
   if (auto status = cudaGetDevice(&device)) return status;
-  Transfer transfer{static_cast<char*>(destination), static_cast<const char*>(source), nbytes,
-                    to_device};
-  return crew_of(device).run(transfer, threads);
+  return crew_of(device).run(static_cast<char*>(destination), static_cast<const char*>(source),
+                             nbytes, to_device, threads);
 }
 
 }  // namespace ape

@@ -28,7 +28,7 @@ def run(pytester, monkeypatch):
         plugins = ("-p", "pytest_benchmark.plugin", "-p", "ape.pytest_plugin")
         result = pytester.runpytest_subprocess(*plugins, "--benchmark-json=out.json", *options)
         saved = pytester.path / "out.json"
-        return result, json.loads(saved.read_text()) if saved.exists() else None
+        return result, saved.exists() and json.loads(saved.read_text() or "{}")
 
     return run
 

@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+import time
 
 import pytest
 from typer.testing import CliRunner
@@ -131,6 +132,7 @@ def stopped_midway(command, folder, how):
     ) as ape:
         try:
             wait_for((folder / "begun").exists)
+            time.sleep(2)  # word of the node reaches the parent through two more processes
         finally:
             ape.send_signal(how)
         _, complaint = ape.communicate(timeout=PATIENCE_SECONDS)
