@@ -29,7 +29,13 @@ def test_docstrings(name):
 
 
 @pytest.mark.parametrize(
-    "page", ["graphs.md", "original-names.md", pytest.param("timing.md", marks=pytest.mark.gpu)]
+    "page",
+    [
+        "graphs.md",
+        "original-names.md",
+        "scheduling.md",
+        pytest.param("timing.md", marks=pytest.mark.gpu),
+    ],
 )
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

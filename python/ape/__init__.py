@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ape.cluster.cluster import Cluster as Cluster
     from ape.costs.profile import Profile as Profile
     from ape.costs.records import Cost as Cost
+    from ape.costs.table import CostTable as CostTable
     from ape.errors import ApeError as ApeError
     from ape.frontends.loading import load_graph as load_graph
     from ape.frontends.theano.dags import dag_to_theano_graph as dag_to_theano_graph
@@ -46,6 +47,9 @@ if TYPE_CHECKING:
     from ape.graph.messages import outputs_of as outputs_of
     from ape.graph.splitting import merge_dags as merge_dags
     from ape.graph.splitting import split_dag as split_dag
+    from ape.scheduling.plan import Plan as Plan
+    from ape.scheduling.planning import place as place
+    from ape.scheduling.planning import schedule as schedule
     from ape.timings.link_times import comm_times_fromgpu as comm_times_fromgpu
     from ape.timings.link_times import comm_times_togpu as comm_times_togpu
     from ape.timings.link_times import commtime_dict as commtime_dict
@@ -65,6 +69,7 @@ _EXPORTS = {
     "cluster.cluster": ["Cluster"],
     "costs.profile": ["Profile"],
     "costs.records": ["Cost"],
+    "costs.table": ["CostTable"],
     "errors": ["ApeError"],
     "frontends.loading": ["load_graph"],
     "frontends.theano.dags": ["dag_to_theano_graph", "theano_graph_to_dag"],
@@ -103,6 +108,8 @@ _EXPORTS = {
         "outputs_of",
     ],
     "graph.splitting": ["merge_dags", "split_dag"],
+    "scheduling.plan": ["Plan"],
+    "scheduling.planning": ["place", "schedule"],
     "timings.link_times": [
         "comm_times_fromgpu",
         "comm_times_togpu",

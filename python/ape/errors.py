@@ -35,6 +35,10 @@ class TooLargeError(ApeError, MemoryError):
     """Values don't fit in memory."""
 
 
+class MissingExtraError(ApeError, ImportError):
+    """An optional library is not installed."""
+
+
 class NoGpuFormError(ApeError, NotImplementedError):
     """A node can't run on a GPU."""
 

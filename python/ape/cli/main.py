@@ -12,6 +12,7 @@ from ape.cli.devices import devices
 from ape.cli.links import links
 from ape.cli.output import explained
 from ape.cli.profile import profile, show
+from ape.cli.schedule import schedule
 
 app = typer.Typer(
     add_completion=False,
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [devices, profile, links, bench, show]
+_COMMANDS: list[Callable[..., None]] = [devices, profile, links, bench, schedule, show]
 for command in _COMMANDS:
     app.command()(explained(command))
 

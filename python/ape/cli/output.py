@@ -72,9 +72,9 @@ def complain(message: str) -> None:
 
 
 def print_json(data: object) -> None:
-    import msgspec
+    from ape.costs.documents import encode
 
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(data), indent=1) + b"\n")
+    sys.stdout.buffer.write(encode(data))
 
 
 def print_all(parts: Iterable["RenderableType"]) -> None:

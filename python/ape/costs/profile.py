@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from ape.costs import profile_file
+from ape.costs import documents, profile_file, task_graph
 from ape.costs.links import Link, by_ends, check_size
 from ape.costs.profile_file import ProfileRecord
 from ape.costs.records import Cost, MachineRecord, NodeRecord, ValueRecord
@@ -33,7 +33,7 @@ class Profile:
 
     def save(self, path: PathLike) -> None:
         """Write the profile as JSON. If that fails, a file already there is left as it was."""
-        write_atomically(path, profile_file.encode(self.record))
+        write_atomically(path, documents.encode(self.record))
 
     @property
     def nodes(self) -> list[str]:
@@ -83,6 +83,27 @@ class Profile:
         self.machine(destination)
         route = self._routes.between(source, destination)
         return sum((self._links[ends].seconds(nbytes) for ends in route), 0.0)
+
+    @property
+    def edges(self) -> dict[tuple[str, str], tuple[str, ...]]:
+        """The task graph: for each `(parent, child)`, the values that pass between them."""
+        return task_graph.edges(self)
+
+    def for_heft(self) -> task_graph.HeftCosts:
+        """`(successors, compcost, commcost)`, with the signatures that `mrocklin/heft` calls."""
+        return task_graph.for_heft(self)
+
+    def for_tompkins(self) -> task_graph.TompkinsCosts:
+        """`(successors, compcost, commcost, can_run)`, with those that `tompkins` calls."""
+        return task_graph.for_tompkins(self)
+
+    def to_networkx(self) -> Any:
+        """A `DiGraph`. Nodes have `op`, and times by machine; edges have `values` and `nbytes`."""
+        return task_graph.to_networkx(self)
+
+    def to_csv(self) -> str:
+        """One row for each node on each machine."""
+        return task_graph.to_csv(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Profile) and self.record == other.record

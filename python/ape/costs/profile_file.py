@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from ape.costs import documents
 from ape.costs.links import Link
 from ape.costs.records import Cost, GraphRecord, MachineRecord, Record
 from ape.errors import InputError
@@ -28,43 +29,15 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
     links: tuple[Link, ...]
 
 
-class _Header(msgspec.Struct):
-    format: object = None
-    version: object = None
-
-
-def encode(record: ProfileRecord) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
-
-
 def read(path: PathLike) -> ProfileRecord:
     text = read_text(path)
-    try:
-        _check_header(msgspec.json.decode(text, type=_Header))
+    with documents.reading(path, "profile", "profile the graph again"):
+        documents.check_header(text, FORMAT, VERSION)
         record = msgspec.json.decode(text, type=ProfileRecord)
         _check_graph(record.graph)
         _check_machines(record)
         _check_links(record.links)
-    except (msgspec.ValidationError, InputError) as error:
-        raise InputError(f"{path} can't be read as a profile: {error}") from None
-    except msgspec.DecodeError as error:
-        cause = "is truncated" if "truncated" in str(error) else f"is not valid JSON ({error})"
-        raise InputError(f"{path} {cause}; profile the graph again") from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply to be a profile") from None
     return record
-
-
-def _check_header(header: _Header) -> None:
-    if header.format != FORMAT:
-        raise InputError(f'it lacks "format": "{FORMAT}"')
-    if not isinstance(header.version, int) or header.version < 1:
-        raise InputError(f"its format version, {header.version!r}, is not a positive whole number")
-    if header.version > VERSION:
-        raise InputError(
-            f"a newer ape wrote it in format version {header.version}, "
-            f"and this one reads up to version {VERSION}; upgrade ape"
-        )
 
 
 def _check_graph(graph: GraphRecord) -> None:

@@ -1,0 +1,110 @@
+"""Costs from elsewhere: a task graph with a time for each task on each machine."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Self
+
+from ape.costs import table_file
+from ape.costs.documents import reading
+from ape.costs.links import check_size
+from ape.errors import InputError, unknown
+from ape.files import PathLike, read_text
+from ape.graph.dag import Dag, toposort
+from ape.graph.routes import Ends
+
+
+class CostTable:
+    """`compute` is `{node: {machine: time}}`, with `math.inf` or None where a node can't run.
+
+    Each of `edges` is `(source node, target node, size)`. Between two machines it takes its size
+    over their entry in `speeds`, which is 1 for every pair by default. Units are the table's own.
+    """
+
+    def __init__(
+        self,
+        machines: Sequence[str],
+        compute: Mapping[str, Mapping[str, float | None]],
+        edges: Iterable[tuple[str, str, float]] = (),
+        speeds: Mapping[Ends, float] | None = None,
+    ) -> None:
+        self.machines = list(machines)
+        if not self.machines:
+            raise InputError("there are no machines")
+        if len(set(self.machines)) < len(self.machines):
+            raise InputError(
+                f"machine {Counter(self.machines).most_common(1)[0][0]!r} is listed twice"
+            )
+        self._compute = {node: self._row(node, times) for node, times in compute.items()}
+        self.edges = _checked_edges(edges, self._compute)
+        parents: Dag = {node: {"fn": None, "args": []} for node in self._compute}
+        for source, target in self.edges:
+            parents[target]["args"].append(source)
+        self.nodes = list(map(str, toposort(parents)))
+        self._speeds = None if speeds is None else dict(speeds)
+        for ends, speed in (self._speeds or {}).items():
+            if not set(ends) <= set(self.machines) or not speed >= 0:
+                raise InputError(f"the link {ends} must join two machines at a speed of 0 or more")
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """ape's JSON for tables, or SAGA's."""
+        text = read_text(path)
+        with reading(path, "cost table"):
+            return cls(*table_file.parse(text))
+
+    def compute_time(self, node: str, machine: str) -> float:
+        if node not in self._compute:
+            raise unknown("node", node, self._compute)
+        return self._compute[node][self._known(machine)]
+
+    def transfer_time(self, size: float, source: str, destination: str) -> float:
+        """0 within one machine, and `math.inf` between two that have no link."""
+        check_size(size)
+        if self._known(source) == self._known(destination):
+            return 0.0
+        speed = 1 if self._speeds is None else self._speeds.get((source, destination), 0)
+        return size / speed if speed else math.inf
+
+    @cached_property
+    def fingerprint(self) -> str:
+        facts = (self._compute, self.edges, self._speeds)
+        return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
+
+    def _known(self, machine: str) -> str:
+        if machine not in self.machines:
+            raise unknown("machine", machine, self.machines)
+        return machine
+
+    def _row(self, node: str, times: Mapping[str, float | None]) -> dict[str, float]:
+        for machine in times.keys() ^ set(self.machines):
+            fault = "an unknown machine," if machine in times else "no time on"
+            raise InputError(f"node {node!r} has {fault} {machine!r}")
+        row = {m: math.inf if (time := times[m]) is None else float(time) for m in self.machines}
+        for machine, time in row.items():
+            if not time >= 0:
+                raise InputError(f"node {node!r} takes {time} on {machine!r}; times are 0 or more")
+        return row
+
+    def __repr__(self) -> str:
+        return f"<CostTable of {len(self.nodes)} nodes on {', '.join(self.machines)}>"
+
+
+def _checked_edges(
+    edges: Iterable[tuple[str, str, float]], nodes: Mapping[str, object]
+) -> dict[tuple[str, str], float]:
+    sizes: dict[tuple[str, str], float] = {}
+    for source, target, size in edges:
+        if source not in nodes or target not in nodes:
+            fault = f"names an unknown node, {target if source in nodes else source!r}"
+        elif (source, target) in sizes:
+            fault = "is listed twice"
+        elif not 0 <= size < math.inf:
+            fault = f"has size {size}; sizes are 0 or more"
+        else:
+            sizes[source, target] = float(size)
+            continue
+        raise InputError(f"the edge from {source!r} to {target!r} {fault}")
+    return sizes

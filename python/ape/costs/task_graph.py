@@ -1,0 +1,122 @@
+"""A profile as other schedulers want it: a task graph, and plain functions for its costs."""
+
+import csv
+import io
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ape.errors import InputError, MissingExtraError
+
+if TYPE_CHECKING:
+    from ape.costs.profile import Profile
+
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+class HeftCosts(NamedTuple):
+    """For `mrocklin/heft`, whose `commcost` takes the destination before the source."""
+
+    successors: dict[str, tuple[str, ...]]
+    compcost: Callable[[str, str], float]
+    commcost: Callable[[str, str, str, str], float]
+
+
+class TompkinsCosts(NamedTuple):
+    """For `tompkins`, whose `commcost` is that of all a job's outputs."""
+
+    successors: dict[str, tuple[str, ...]]
+    compcost: Callable[[str, str], float]
+    commcost: Callable[[str, str, str], float]
+    can_run: Callable[[str, str], bool]
+
+
+def edges(profile: "Profile") -> dict[tuple[str, str], tuple[str, ...]]:
+    nodes = profile.record.graph.nodes
+    makers = {value: node.name for node in nodes for value in node.outputs}
+    passed: dict[tuple[str, str], tuple[str, ...]] = {}
+    for node in nodes:
+        for value in dict.fromkeys(node.inputs):
+            if value in makers:
+                edge = makers[value], node.name
+                passed[edge] = (*passed.get(edge, ()), value)
+    return passed
+
+
+def for_heft(profile: "Profile") -> HeftCosts:
+    passed = edges(profile)
+
+    def commcost(parent: str, child: str, destination: str, source: str) -> float:
+        if (parent, child) not in passed:
+            raise InputError(f"node {child!r} takes nothing from {parent!r}")
+        return _moving(profile, passed[parent, child], source, destination)
+
+    return HeftCosts(_successors(profile), profile.compute_time, commcost)
+
+
+def for_tompkins(profile: "Profile") -> TompkinsCosts:
+    return TompkinsCosts(
+        _successors(profile),
+        profile.compute_time,
+        lambda job, source, to: _moving(profile, profile.node(job).outputs, source, to),
+        lambda job, machine: profile.compute_time(job, machine) < math.inf,
+    )
+
+
+def to_networkx(profile: "Profile") -> Any:
+    try:
+        import networkx
+    except ImportError:
+        raise MissingExtraError("to_networkx needs NetworkX: pip install networkx") from None
+    graph = networkx.DiGraph(name=profile.record.graph.name)
+    for node in profile.nodes:
+        costs = {machine: profile.cost(node, machine) for machine in profile.machines}
+        graph.add_node(
+            node,
+            op=profile.node(node).op,
+            seconds={machine: cost.seconds for machine, cost in costs.items()},
+            host_seconds={machine: cost.host_seconds for machine, cost in costs.items()},
+        )
+    for edge, values in edges(profile).items():
+        graph.add_edge(*edge, values=values, nbytes=sum(_nbytes(profile, v) for v in values))
+    return graph
+
+
+def to_csv(profile: "Profile") -> str:
+    text = io.StringIO()
+    rows = csv.writer(text)
+    numbers = ("seconds", "host_seconds", "spread_seconds", "samples")
+    rows.writerow(["node", "op", "machine", *numbers, "method", "warnings", "reason"])
+    for node in profile.nodes:
+        for machine in profile.machines:
+            cost = profile.cost(node, machine)
+            figures = ["" if cost.reason else getattr(cost, name) for name in numbers]
+            before = map(_as_text, (node, profile.node(node).op, machine))
+            after = map(_as_text, (cost.method, "; ".join(cost.warnings), cost.reason or ""))
+            rows.writerow([*before, *figures, *after])
+    return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that looks like a formula."""
+    return f"'{cell}" if cell.lstrip(" ").startswith(_STARTS_A_FORMULA) else cell
+
+
+def _successors(profile: "Profile") -> dict[str, tuple[str, ...]]:
+    children: dict[str, list[str]] = {node: [] for node in profile.nodes}
+    for parent, child in edges(profile):
+        children[parent].append(child)
+    return {node: tuple(own) for node, own in children.items()}
+
+
+def _moving(profile: "Profile", values: tuple[str, ...], source: str, destination: str) -> float:
+    """Each value is a transfer of its own, with its own latency."""
+    return sum(profile.transfer_time(_nbytes(profile, v), source, destination) for v in values)
+
+
+def _nbytes(profile: "Profile", value: str) -> int:
+    if value not in profile.record.graph.values:
+        raise InputError(
+            f"the size of {value!r} is unknown, because a failure kept it from being made"
+        )
+    return profile.value(value).nbytes
