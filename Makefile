@@ -13,6 +13,7 @@ demo: .venv-demo/installed
 test: .venv-test/installed
 	.venv-test/bin/pytest $(PYTEST_ARGS)
 
+lint: export PATH := $(CURDIR)/.venv-test/bin:$(PATH)
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check --quiet .

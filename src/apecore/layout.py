@@ -75,10 +75,10 @@ def reach(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
 def span_of(array: np.ndarray) -> tuple[np.ndarray, int]:
     """The bytes that a non-empty view reaches, gaps included, and where its first element is."""
     lowest, highest = reach(array.shape, array.strides)
-    memory = (ctypes.c_char * (highest - lowest + array.itemsize)).from_address(
+    memory: Any = (ctypes.c_char * (highest - lowest + array.itemsize)).from_address(
         array.ctypes.data + lowest
     )
-    memory.owner = array  # type: ignore[attr-defined]
+    memory.owner = array
     return np.frombuffer(memory, np.uint8), -lowest
 
 

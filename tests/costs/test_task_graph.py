@@ -35,8 +35,12 @@ def profile(tmp_path):
     values = {name: {"dtype": "uint8", "shape": [n], "nbytes": n} for name, n in sizes.items()}
     machine = {"hardware": {}, "versions": {}}
     record = {
-        "format": "ape-profile", "version": 1, "created": "2026-01-01T00:00:00+00:00",
-        "cpu_runner": "numpy", "cache_mode": "hot", "home": "a",
+        "format": "ape-profile",
+        "version": 1,
+        "created": "2026-01-01T00:00:00+00:00",
+        "cpu_runner": "numpy",
+        "cache_mode": "hot",
+        "home": "a",
         "graph": {
             "name": "g",
             "rewritten": False,

@@ -81,7 +81,13 @@ class _Strided:
     def __reduce__(self) -> tuple[Any, ...]:
         array = self._array
         span, offset = span_of(array)
-        return _view, (pickle.PickleBuffer(span), offset, array.shape, array.strides, array.dtype)
+        return _view, (
+            pickle.PickleBuffer(span.data),
+            offset,
+            array.shape,
+            array.strides,
+            array.dtype,
+        )
 
 
 def _view(
