@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from apecore import layout
 from apecore.errors import ArgumentError, UnsupportedTypeError, check_choice
 from apecore.layout import Ints
-from apecore.pool import POOL, Memory
+from apecore.pool import CURRENT, Memory
 from apecore.streams import Stream, as_stream
 
 
@@ -144,7 +144,7 @@ def device_array_like(array: Any, stream: object = None) -> DeviceArray:
 def allocate(shape: Ints, strides: Ints, dtype: np.dtype, stream: Stream) -> DeviceArray:
     """`strides` must be dense."""
     nbytes = math.prod(shape) * dtype.itemsize
-    memory = POOL.take(nbytes, stream) if nbytes else Memory(0, stream)
+    memory = CURRENT.pool.take(nbytes, stream) if nbytes else Memory(0, stream)
     return DeviceArray(memory, memory.pointer, shape, strides, dtype)
 
 

@@ -44,27 +44,46 @@ class Memory:
 
 
 class Pool:
-    """Idle blocks, by device and size. Each is a whole cudaMalloc block, as IPC requires."""
+    """Idle blocks, by device and size. Each is a whole cudaMalloc block, as IPC requires.
 
-    def __init__(self) -> None:
+    A pool with a `lender` takes its blocks from that one, and keeps them until it is dissolved.
+    """
+
+    def __init__(self, lender: "Pool | None" = None) -> None:
+        self.borrowed_nbytes = 0
+        self._lender, self._dissolved = lender, False
         self._idle: dict[tuple[int, int], list[tuple[int, Stream]]] = defaultdict(list)
         self._lock = threading.RLock()  # the collector may give a block back at any moment
 
     def take(self, nbytes: int, stream: Stream) -> "PooledMemory":
-        size = _block_size(nbytes)
+        size = block_size(nbytes)
+        return PooledMemory(self, size, *self._block(nbytes, size, stream))
+
+    def _block(self, nbytes: int, size: int, stream: Stream) -> tuple[int, Stream]:
         with self._lock:
             idle = self._idle[stream.device, size]
             for index in range(len(idle) - 1, -1, -1):
                 if idle[index][1].handle == stream.handle:
-                    return PooledMemory(self, size, *idle.pop(index))
+                    return idle.pop(index)
             # Another stream's block must be waited for, which a capture doesn't allow.
             if idle and not cuda.stream_is_capturing(stream.handle):
-                return PooledMemory(self, size, *idle.pop())
-        return PooledMemory(self, size, self._allocate(nbytes, size, stream.device), stream)
+                return idle.pop()
+        if self._lender:
+            self.borrowed_nbytes += size
+            return self._lender._block(nbytes, size, stream)
+        return self._allocate(nbytes, size, stream.device), stream
 
     def give_back(self, size: int, pointer: int, stream: Stream) -> None:
-        with self._lock:
-            self._idle[stream.device, size].append((pointer, stream))
+        keeper = self._lender if self._lender and self._dissolved else self
+        with keeper._lock:
+            keeper._idle[stream.device, size].append((pointer, stream))
+
+    def dissolve(self) -> None:
+        """Return the idle blocks to the lender, and from now on those that fall idle."""
+        self._dissolved, idle, self._idle = True, self._idle, defaultdict(list)
+        for (_, size), blocks in idle.items():
+            for block in blocks:
+                self.give_back(size, *block)
 
     def free_idle(self) -> int:
         with self._lock:
@@ -101,7 +120,7 @@ class PooledMemory(Memory):
         self._pool.give_back(self._size, self.pointer, stream)
 
 
-def _block_size(nbytes: int) -> int:
+def block_size(nbytes: int) -> int:
     """Rounding up lets nearly equal sizes share blocks. A large block wastes at most 2 MiB."""
     step = 1 << max(nbytes.bit_length() - 1 - _SIZES_PER_DOUBLING_LOG2, 0)
     step = min(max(step, _SMALLEST_NBYTES), 2 << 20)
@@ -109,6 +128,13 @@ def _block_size(nbytes: int) -> int:
 
 
 POOL = Pool()
+
+
+class _Current(threading.local):
+    pool = POOL
+
+
+CURRENT = _Current()
 
 
 def free_unused_memory() -> int:

@@ -20,6 +20,7 @@ from ape.workers.pool import Workers
 @dataclass(frozen=True)
 class Job:
     function: object
+    module = ""
     aliases = MappingProxyType({})
 
     @property

@@ -20,6 +20,7 @@ class Point(Record, frozen=True):
     samples: Count
     warnings: tuple[str, ...] = ()
     age_seconds: Seconds | None = None  # if it came from the cache, how old it was then
+    host_seconds: Seconds | None = None  # the part for which it keeps a GPU's host, if not all
 
 
 class Link(Record, frozen=True, kw_only=True):

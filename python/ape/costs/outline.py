@@ -12,5 +12,5 @@ def outline(task: Task, signature: str = "") -> NodeRecord:
     except NoGpuFormError:
         on_host = (), ()
     views = {task.outputs[view]: task.args[base] for view, base in task.job.aliases.items()}
-    description = task.job.description
-    return NodeRecord(task.name, description, signature, task.args, task.outputs, views, *on_host)
+    op, module = task.job.description, task.job.module
+    return NodeRecord(task.name, op, signature, task.args, task.outputs, views, *on_host, module)

@@ -7,7 +7,7 @@ import msgspec
 
 from ape.costs import documents
 from ape.costs.links import Link
-from ape.costs.records import Cost, GraphRecord, MachineRecord, Record
+from ape.costs.records import Cost, GraphRecord, MachineRecord, Overheads, Record
 from ape.errors import InputError
 from ape.files import PathLike, read_text
 
@@ -27,6 +27,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
     machines: dict[str, MachineRecord]
     costs: dict[str, dict[str, Cost]]  # by machine, then by signature
     links: tuple[Link, ...]
+    overheads: dict[str, Overheads] = {}  # by machine
 
 
 def read(path: PathLike) -> ProfileRecord:

@@ -32,6 +32,8 @@ class Cost(Record, frozen=True, kw_only=True):
     age_seconds: Seconds | None = None  # if it came from the cache, how old it was then
     bound: Bound | None = None  # which of a GPU's limits the node's work meets first
     bound_seconds: Seconds = 0.0  # the time that the node would take at that limit
+    looped_seconds: Seconds | None = None  # the host's time in a loop, if since timed in sequence
+    workspace_nbytes: Count = 0  # GPU memory that the node needs while it runs, beside its results
 
     def __post_init__(self) -> None:
         if math.isinf(self.seconds) != (self.reason is not None):
@@ -39,6 +41,25 @@ class Cost(Record, frozen=True, kw_only=True):
         if self.reason is not None:
             # JSON has no infinity. msgspec leaves a field out only if it *is* the default.
             msgspec.structs.force_setattr(self, "seconds", math.inf)
+
+
+class Overheads(Record, frozen=True, kw_only=True):
+    """What running steps costs on a machine, beside the nodes and the links."""
+
+    call_seconds: Seconds = 0.0  # the host's, for each call
+    input_seconds: Seconds = 0.0  # and for checking each input
+    seconds_per_byte: Seconds = 0.0  # of a copy in host memory
+    launch_seconds: Seconds = 0.0  # the host's, until a node's first kernel is queued
+    launch_gap_seconds: Seconds = 0.0  # the GPU's, between two nodes that are launched eagerly
+    replay_gap_seconds: Seconds = 0.0  # and between two in a CUDA graph
+    replay_seconds: Seconds = 0.0  # the GPU's, for starting a CUDA graph
+    replay_host_seconds: Seconds = 0.0
+    guard_seconds: Seconds = 0.0  # the host's, for checking a host value that a replay relies on
+    upload_seconds: Seconds = 0.0  # the GPU's, for a tiny copy
+    download_seconds: Seconds = 0.0
+    collect_seconds: Seconds = 0.0  # the host's, for taking a download that has arrived
+    library_nbytes: Count = 0  # GPU memory that the graph's library keeps for itself
+    age_seconds: Seconds | None = None
 
 
 class ValueRecord(Record, frozen=True):
@@ -58,6 +79,7 @@ class NodeRecord(Record, frozen=True):
     views: dict[str, str] = {}  # outputs that may share an input's memory, and that input
     gpu_host_inputs: tuple[Count, ...] = ()  # positions that the GPU form reads from host memory
     gpu_host_outputs: tuple[Count, ...] = ()  # and those that it leaves there
+    module: str = ""  # the part of the user's model that it comes from
 
 
 class GraphRecord(Record, frozen=True, kw_only=True):

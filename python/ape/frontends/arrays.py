@@ -2,20 +2,25 @@
 
 import hashlib
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 import apecore
-from ape.errors import NoGpuFormError
+from ape.errors import InputError, NoGpuFormError, WrongTypeError
 from ape.graph.frontend import Data, Layout
 from apecore.layout import is_dense, span_of
+from apecore.linalg.handles import WORKSPACE_NBYTES
+from apecore.private_memory import PrivateMemory
 from apecore.transfers import mirror
 
 
 class NumpyData:
     """What is not an array (a random generator, a sparse matrix) is known by its pickle."""
+
+    gpu_library_nbytes = WORKSPACE_NBYTES
 
     def layout(self, data: Data) -> Layout:
         if _is_array(data):
@@ -71,6 +76,35 @@ class NumpyData:
     def to_host(self, data: Data) -> Data:
         return data.copy_to_host()
 
+    def conform(self, data: Any, sample: Data) -> Data:
+        if not _is_array(sample):
+            if not isinstance(data, type(sample)):
+                raise WrongTypeError(
+                    f"must be a {type(sample).__name__}, not {type(data).__name__}"
+                )
+            return data
+        if type(data) is not np.ndarray or data.dtype != sample.dtype:
+            data = _converted(data, sample.dtype)
+        if data.shape != sample.shape:
+            raise InputError(f"has shape {data.shape}, but was profiled with {sample.shape}")
+        return data[()] if isinstance(sample, np.generic) else data
+
+    def as_array(self, data: Data) -> Any:
+        if isinstance(data, np.ndarray | apecore.DeviceArray):
+            return data
+        return np.asarray(data) if isinstance(data, np.generic) else None
+
+    def from_array(self, array: Any, dtype: str) -> Data:
+        return array
+
+    def private_gpu_memory(self) -> PrivateMemory:
+        return PrivateMemory()
+
+    def gpu_peak_nbytes(self, call: Callable[[], object]) -> int:
+        with PrivateMemory() as memory:
+            call()
+        return memory.nbytes
+
 
 class _Strided:
     """NumPy's own pickles close a view's gaps, which changes what it costs to read."""
@@ -98,6 +132,29 @@ def _view(
 
 def _is_array(data: Data) -> bool:
     return isinstance(data, np.ndarray | np.generic) and not data.dtype.hasobject
+
+
+def _converted(data: Any, dtype: np.dtype) -> Data:
+    """As in PyTensor, an array may only widen. Python's own numbers have no width to keep."""
+    if isinstance(data, np.ma.MaskedArray):
+        raise WrongTypeError("is a masked array, whose mask would be ignored")
+    if hasattr(data, "__cuda_array_interface__"):
+        array = apecore.as_device_array(data)
+        if array.dtype != dtype:
+            raise WrongTypeError(f"is {array.dtype} on a GPU, and must be {dtype}")
+        return array
+    try:
+        given = np.asarray(data)
+    except ValueError as error:
+        raise WrongTypeError(f"is not an array ({error})") from None
+    if np.can_cast(given.dtype, dtype):
+        return given.astype(dtype, copy=False)
+    if not hasattr(data, "dtype") and given.dtype.kind in "iuf":
+        with np.errstate(all="ignore"):
+            narrowed = given.astype(dtype)
+        if dtype.kind == "f" or np.array_equal(narrowed, given):
+            return narrowed
+    raise WrongTypeError(f"is {given.dtype}, which can't safely become {dtype}")
 
 
 def _for_gpu(data: Data) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What ape asks of a graph library. Nothing outside `frontends/` knows which one it is."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -51,6 +52,10 @@ class Job(Protocol):
         """The op as its library prints it."""
 
     @property
+    def module(self) -> str:
+        """The part of the user's model that it comes from, if that has parts: `layer3.0.conv1`."""
+
+    @property
     def signature(self) -> str:
         """Equal for two jobs only if they compute the same thing; the same in every process."""
 
@@ -74,6 +79,10 @@ class Job(Protocol):
 class Frontend(Protocol):
     """A graph library. A front end can be pickled."""
 
+    @property
+    def gpu_library_nbytes(self) -> int:
+        """The GPU memory that the library keeps for itself once it has run anything there."""
+
     def job(self, node: Node) -> Job: ...
 
     def versions(self, runner: Runner) -> dict[str, str]:
@@ -96,10 +105,32 @@ class Frontend(Protocol):
         """An object that unpickles as `data`, strides included."""
 
     def to_gpu(self, data: Data) -> Data:
-        """The transfer to the current GPU."""
+        """A copy on the current GPU."""
 
     def mirror_on_gpu(self, data: Data) -> Data:
         """A copy on the current GPU with the very strides of `data`, gaps included."""
 
     def to_host(self, data: Data) -> Data:
-        """The transfer from a GPU."""
+        """A copy of what is on a GPU."""
+
+    def conform(self, data: object, sample: Data) -> Data:
+        """A caller's argument, on the host or a GPU, as data with the sample's dtype and shape.
+
+        Raises `InputError` or `WrongTypeError` if it has others, and can't safely be converted.
+        """
+
+    def as_array(self, data: Data) -> Any:
+        """The same memory as a NumPy array or an `apecore.DeviceArray`; None if it is no array.
+
+        A dtype that NumPy lacks becomes an integer of its size.
+        """
+
+    def from_array(self, array: Any, dtype: str) -> Data:
+        """The reverse. `dtype` is that of the data's `Layout`. The result keeps `array` alive."""
+
+    def private_gpu_memory(self) -> AbstractContextManager[object]:
+        """A context that can be entered many times. While it lives, the memory that jobs allocate
+        within it is reused only within it, as a CUDA graph needs."""
+
+    def gpu_peak_nbytes(self, call: Callable[[], object]) -> int:
+        """The most GPU memory that the call holds at once, with its results."""

@@ -1,13 +1,35 @@
 """A DAG with its inputs, outputs, names and sample data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, NamedTuple
 
+from ape.errors import WrongTypeError
 from ape.graph.dag import Dag, Key, Node, Value, node_at, toposort
 from ape.graph.frontend import Data, Frontend, Job
 from ape.graph.naming import Namer
 from ape.graph.program import Program, Task
+
+
+class Calling:
+    """How a graph's own library is called: here, with arrays in order, which gives a list."""
+
+    def inputs(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        if kwargs:
+            raise WrongTypeError(f"this graph takes its inputs in order, not as {min(kwargs)}=")
+        return args
+
+    def result(self, outputs: list[Data]) -> Any:
+        return outputs
+
+
+class Baseline(NamedTuple):
+    """The graph as its own library runs it. `prepare()` compiles it, and gives a function that
+    computes the outputs for the sample inputs, in order and in host memory."""
+
+    name: str
+    prepare: Callable[[], Callable[[], Sequence[Data]]]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -29,6 +51,8 @@ class Graph:
     updates: Mapping[Value, Value] = field(default_factory=dict)  # state, and its next value
     rewritten: bool = False
     name: str = "graph"
+    calling: Calling = field(default_factory=Calling)
+    baseline: Baseline | None = None
 
     @property
     def nodes(self) -> list[str]:

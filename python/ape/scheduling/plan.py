@@ -1,11 +1,11 @@
 """Where and when each node runs, and the file that holds that."""
 
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 
 from ape.costs import documents
-from ape.costs.records import Record, Seconds
+from ape.costs.records import Count, Record, Seconds, ValueRecord
 from ape.errors import InputError
 from ape.files import PathLike, read_text, write_atomically
 
@@ -20,7 +20,11 @@ class Stint(Record, frozen=True):
 
 
 class Transfer(Record, frozen=True):
-    """What `node` made, on its way to the machine of `consumer`."""
+    """What `node` made, on its way to the machine of `consumer`.
+
+    Only a plan from a profile has `value` and `nbytes`. There a transfer crosses one link, `node`
+    is empty for an input of the graph, and `consumer` is empty for an output.
+    """
 
     node: str
     consumer: str
@@ -28,6 +32,35 @@ class Transfer(Record, frozen=True):
     destination: str
     start: Seconds
     end: Seconds
+    value: str = ""
+    nbytes: Count = 0
+
+
+class PlannedMachine(Record, frozen=True):
+    """A machine as it was profiled."""
+
+    hardware: str
+    host: str | None = None  # of a GPU
+    threads: Count | None = None  # of a CPU
+
+
+class Execution(Record, frozen=True, kw_only=True):
+    """What a plan from a profile adds: what it is for, and how to run it."""
+
+    seconds: Seconds  # of a whole call, from inputs on the home machine to outputs there
+    limit: Literal["cpu", "gpu", "launches", "transfers"]  # what most of that goes to
+    graph: str
+    graph_fingerprint: str
+    inputs: dict[str, ValueRecord]
+    home: str
+    machines: dict[str, PlannedMachine]
+    links: tuple[tuple[str, str], ...]
+    cpu_runner: Literal["numpy", "compiled"]
+    sequence: tuple[str, ...]  # one order of all the nodes, which every host keeps to
+    replay: bool  # whether stretches of GPU nodes are replayed as CUDA graphs
+    never_replayed: tuple[str, ...] = ()  # GPU nodes that a CUDA graph can't hold
+    peak_nbytes: dict[str, Count]  # by machine
+    warnings: tuple[str, ...] = ()  # reasons to doubt the prediction
 
 
 class Plan(Record, frozen=True, kw_only=True):
@@ -39,8 +72,9 @@ class Plan(Record, frozen=True, kw_only=True):
     costs_fingerprint: str
     order: dict[str, tuple[Stint, ...]]  # by machine
     transfers: tuple[Transfer, ...]
-    alternatives: dict[str, Seconds]  # the makespan on each machine that could do it all
+    alternatives: dict[str, Seconds]  # the makespan with all that can go on each machine there
     bound: Seconds | None = None  # from the exact method: no plan is shorter than this
+    execution: Execution | None = None  # a plan for a cost table has none, and can't be run
 
     def __post_init__(self) -> None:
         if len(self.placement) < sum(map(len, self.order.values())):
@@ -52,6 +86,8 @@ class Plan(Record, frozen=True, kw_only=True):
 
     @property
     def makespan(self) -> float:
+        if self.execution:
+            return self.execution.seconds
         return max((stint.end for own in self.order.values() for stint in own), default=0.0)
 
     @classmethod

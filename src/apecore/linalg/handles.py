@@ -14,7 +14,7 @@ PLAIN, TRANSPOSED = 0, 1  # cublasOperation_t
 LOWER, UPPER = 0, 1  # cublasFillMode_t
 
 _PREFIXES: dict[np.dtype, str] = {np.dtype("float32"): "s", np.dtype("float64"): "d"}
-_WORKSPACE_NBYTES = 32 << 20  # what cuBLAS's manual recommends for Hopper
+WORKSPACE_NBYTES = 32 << 20  # what cuBLAS's manual recommends for Hopper
 
 # cuBLAS takes its scalars by address.
 _ZERO_AND_ONE = {dtype: np.array([0, 1], dtype) for dtype in _PREFIXES}
@@ -30,7 +30,7 @@ class Handle:
         self._handle = self._checked(self._bindings.create)
         self._stream: Stream | None = None
         # With no workspace of its own, cuBLAS would allocate inside every CUDA graph.
-        self._workspace = device_array(_WORKSPACE_NBYTES, "u1") if name == "cuBLAS" else None
+        self._workspace = device_array(WORKSPACE_NBYTES, "u1") if name == "cuBLAS" else None
 
     def call(self, routine: str, dtype: np.dtype, *args: int) -> Any:
         """`call("gemm", float32, ...)` calls sgemm."""
@@ -43,9 +43,7 @@ class Handle:
             self._checked(self._bindings.set_stream, self._handle, stream.handle)
             if self._workspace is not None:  # changing the stream forgets it
                 address = pointer_on(self._workspace, stream)
-                self._checked(
-                    self._bindings.set_workspace, self._handle, address, _WORKSPACE_NBYTES
-                )
+                self._checked(self._bindings.set_workspace, self._handle, address, WORKSPACE_NBYTES)
             self._stream = stream
 
     def _checked(self, function: Any, *args: int) -> Any:
@@ -72,6 +70,10 @@ def handle(name: str, stream: Stream) -> Handle:
         _HANDLES.open[key] = Handle(name)
     _HANDLES.open[key].use_on(stream)
     return _HANDLES.open[key]
+
+
+def open_handles() -> list[Handle]:
+    return list(_HANDLES.open.values())
 
 
 def common_dtype(*arrays: DeviceArray) -> np.dtype:

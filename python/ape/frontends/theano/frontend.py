@@ -71,6 +71,7 @@ def _arriving(library: str, float_dtype: str, registered: list[tuple[Any, Any]])
 class TheanoJob:
     node: Apply
     float_dtype: str
+    module = ""
 
     @cached_property
     def label(self) -> str:

@@ -1,0 +1,59 @@
+"""What running a plan measured, and the file that holds that."""
+
+import statistics
+from typing import Literal, Self
+
+import msgspec
+
+from ape.costs import documents
+from ape.costs.records import Record, Seconds
+from ape.files import PathLike, read_text, write_atomically
+from ape.scheduling.plan import Plan
+
+FORMAT = "ape-run"
+VERSION = 1
+
+
+class Span(Record, frozen=True):
+    """A measured stretch of one call. A lane is a machine, or a link as `source → destination`.
+
+    The nodes in a replay have no times of their own, so they share one span.
+    """
+
+    name: str
+    lane: str
+    kind: Literal["node", "replay", "launch", "transfer", "wait"]
+    start: Seconds
+    end: Seconds
+    nodes: tuple[str, ...] = ()
+
+
+class RunRecord(Record, frozen=True, kw_only=True):
+    format: str
+    version: int
+    plan: Plan
+    samples: tuple[Seconds, ...]  # of whole calls
+    first_seconds: Seconds  # from the start of the set-up to the first result
+    timeline: tuple[Span, ...]  # of one more call, which its clocks slow a little
+    mismatches: tuple[str, ...] = ()  # how the outputs differ from the unsplit graph's
+    warnings: tuple[str, ...] = ()
+    baseline: str | None = None  # what else ran the graph
+    baseline_seconds: Seconds | None = None
+
+    def __post_init__(self) -> None:
+        if not self.samples:
+            raise ValueError("a run needs at least one sample")
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.samples)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        text = read_text(path)
+        with documents.reading(path, "run", "run the plan again"):
+            documents.check_header(text, FORMAT, VERSION)
+            return msgspec.json.decode(text, type=cls)
+
+    def save(self, path: PathLike) -> None:
+        write_atomically(path, documents.encode(self))
