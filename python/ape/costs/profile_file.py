@@ -27,7 +27,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
     machines: dict[str, MachineRecord]
     costs: dict[str, dict[str, Cost]]  # by machine, then by signature
     links: tuple[Link, ...]
-    overheads: dict[str, Overheads] = {}  # by machine
+    overheads: dict[str, Overheads] = msgspec.field(default_factory=dict)  # by machine
 
 
 def read(path: PathLike) -> ProfileRecord:
