@@ -1,6 +1,5 @@
 """`ape profile` and `ape show`."""
 
-from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -10,18 +9,14 @@ import typer
 
 import ape
 from ape.cli import output
+from ape.cli.measuring import measure
 from ape.cli.options import ClusterOption, FreshOption, TimeoutOption, WorkersOption, chosen_cluster
 from ape.cli.output import JsonOption
 from ape.errors import InputError
 from ape.files import check_writable
 
 if TYPE_CHECKING:
-    from ape.cluster.cluster import Cluster
     from ape.costs.profile import Profile
-    from ape.graph.frontend import Runner
-    from ape.graph.graph import Graph
-
-_SLOW_IMPORTS = ("pytensor", "ape.timings.campaign", "ape.timings.stopwatches")
 
 TopOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="List only the N costliest nodes.")
@@ -51,6 +46,8 @@ def profile(
     as_json: JsonOption = False,
 ) -> None:
     """Measure each node of a graph on every machine, and the links between them."""
+    from ape.frontends.loading import libraries_of
+
     if Path(graph).suffix.lower() == ".json":
         ape.Profile.load(graph)  # says so if it is missing, damaged or too new
         raise InputError(f"{graph} is a profile, not a graph file; `ape show` prints it")
@@ -62,7 +59,8 @@ def profile(
                 raise InputError(f"saving to {out} would overwrite the {kind} file")
     load = partial(ape.load_graph, graph, rewrite=not as_written)
     with output.stdout_reserved():
-        result = _measure(load, chosen_cluster(cluster, workers), cpu.value, timeout, fresh)
+        machines = chosen_cluster(cluster, workers)
+        _, result = measure(load, machines, cpu.value, timeout, fresh, libraries_of(graph))
     try:
         if out is not None:
             result.save(out)
@@ -78,27 +76,6 @@ def show(
 ) -> None:
     """Print a saved profile. This needs no GPU and no PyTensor."""
     _print(ape.Profile.load(path), top, as_json)
-
-
-def _measure(
-    load: Callable[[], "Graph"],
-    cluster: "Cluster | None",
-    runner: "Runner",
-    timeout: float,
-    fresh: bool,
-) -> "Profile":
-    from ape.timings.campaign import Campaign
-    from ape.timings.profiling import measure_profile
-    from ape.workers.pool import needs_mpi, start_workers
-
-    # A lone worker starts while the graph loads. Ranks wait: they could not be given the
-    # environment variables that a graph file sets.
-    early = load() if needs_mpi(cluster) else None
-    with start_workers(cluster, timeout, preload=_SLOW_IMPORTS) as workers:
-        graph = early or load()
-        with output.progress_bars() as progress:
-            campaign = Campaign(workers, graph.frontend, runner, fresh=fresh, progress=progress)
-            return ape.Profile(measure_profile(campaign, graph))
 
 
 def _print(result: "Profile", top: int | None, as_json: bool) -> None:

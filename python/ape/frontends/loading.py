@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import linecache
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from ape.files import PathLike, read_bytes, read_text
 from ape.graph.graph import Graph
 
 _EXAMPLES = Path(__file__).parent.parent / "examples"
+_SIGNS_OF_TORCH = re.compile(rb"^\s*(import|from) +torch|^model *[=,:]", re.MULTILINE)
 
 
 def example_names() -> list[str]:
@@ -46,6 +48,15 @@ def load_graph(source: PathLike, *, rewrite: bool = True) -> Graph:
     except ApeError as error:
         raise type(error)(f"{source}: {error}") from error.__cause__
     return dataclasses.replace(graph, name=path.stem)
+
+
+def libraries_of(source: PathLike) -> tuple[str, ...]:
+    """A guess at the slow imports that a graph needs, so that a worker can get ahead with them."""
+    path = _find(source)
+    if path.suffix.lower() == ".pt2":
+        return ("torch",)
+    text = read_bytes(path) if path.is_file() else b""  # a pipe can be read only once
+    return ("torch",) if b"pytensor" not in text and _SIGNS_OF_TORCH.search(text) else ("pytensor",)
 
 
 def _find(source: PathLike) -> Path:
