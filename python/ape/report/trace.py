@@ -1,0 +1,54 @@
+"""Predicted and measured timelines as Chrome's trace JSON, which Perfetto opens."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from ape.report.timeline import by_lane, predicted_spans, rows_of
+from ape.scheduling.run_record import RunRecord, Span
+
+Event = dict[str, object]
+
+
+def trace_of(record: RunRecord) -> bytes:
+    """Each timeline is a process, and each of its lanes is a thread.
+
+    Viewers drop or misplace spans that overlap on a thread, so such a lane takes several.
+    """
+    timelines = {"predicted": predicted_spans(record.plan), "measured": record.timeline}
+    threads = itertools.count(len(timelines) + 1)  # one numbered like a process would be its main
+    events = [
+        {"pid": process, **event}
+        for process, (name, spans) in enumerate(timelines.items(), 1)
+        for event in _process(name, spans, threads)
+    ]
+    return msgspec.json.encode({"displayTimeUnit": "ns", "traceEvents": events})
+
+
+def _process(name: str, spans: Iterable[Span], threads: Iterator[int]) -> Iterator[Event]:
+    yield {"ph": "M", "name": "process_name", "args": {"name": name}}
+    for lane, own in by_lane(map(_in_nanoseconds, spans)).items():
+        for row in rows_of(own):
+            thread = next(threads)
+            yield {"ph": "M", "name": "thread_name", "tid": thread, "args": {"name": lane}}
+            yield from (_event(span, thread) for span in row)
+
+
+def _in_nanoseconds(span: Span) -> Span:
+    """Perfetto rounds starts and lengths apart, which could make neighbours overlap."""
+    start = round(span.start * 1e9)
+    return replace(span, start=start, end=max(start, round(span.end * 1e9)))
+
+
+def _event(span: Span, thread: int) -> Event:
+    return {
+        "ph": "X",
+        "name": span.name,
+        "cat": span.kind,
+        "tid": thread,
+        "ts": span.start / 1000,
+        "dur": (span.end - span.start) / 1000,
+        "args": {"nodes": span.nodes} if span.nodes else {},
+    }
