@@ -1,7 +1,10 @@
 """The errors that a user can cause. Each is also the built-in type that fits."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from itertools import islice
+
+_NAMES_SEARCHED = 10_000
 
 
 class ApeError(Exception):
@@ -53,10 +56,32 @@ def summarise(error: BaseException) -> str:
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
 
 
+def shortened(error: Exception) -> str:
+    """A message that quotes a file, which may have a whole novel where a name should be."""
+    text = str(error)
+    return text if len(text) <= 600 else f"{text[:400]} ... {text[-195:]}"
+
+
+def wrong_type(argument: str, needed: str, given: object) -> WrongTypeError:
+    """
+    >>> print(wrong_type("`v`", "a variable", 3))
+    `v` must be a variable, not int
+    """
+    kind = "None" if given is None else type(given).__name__
+    return WrongTypeError(f"{argument} must be {needed}, not {kind}")
+
+
+def check_known(names: Iterable[str], known: Container[str], place: str, kind: str) -> None:
+    """For the parts of a file that refer to each other."""
+    for name in names:
+        if name not in known:
+            raise InputError(f"{place} has an unknown {kind}, {name!r}")
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> UnknownNameError:
     """The error for a name that is not among `known`, with the closest ones."""
-    known = list(known)
-    close = difflib.get_close_matches(str(name), known, n=3)
+    known = list(islice(known, _NAMES_SEARCHED))
+    close = difflib.get_close_matches(str(name)[:200], known, n=3)
     if close:
         hint = f"did you mean {' or '.join(map(repr, close))}?"
     else:

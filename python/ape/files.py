@@ -6,9 +6,13 @@ import secrets
 import stat
 from pathlib import Path
 
-from ape.errors import FileError, InputError, MissingFileError
+from ape.errors import FileError, InputError, MissingFileError, wrong_type
+from ape.limits import MAX_FILE_NBYTES
+from ape.units import format_bytes
 
 PathLike = str | os.PathLike[str]
+
+_PIECE_NBYTES = 4 * 2**20
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
 _BYTE_ORDER_MARKS = (
@@ -19,16 +23,34 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def read_bytes(path: PathLike) -> bytes:
+def as_path(path: PathLike) -> Path:
     try:
-        return Path(path).read_bytes()
+        checked = Path(path)
+    except TypeError:
+        raise wrong_type("a file's path", "text or a Path", path) from None
+    if not os.fspath(path) or "\0" in str(checked):
+        raise InputError(f"{os.fspath(path)!r} can't be a file's path")
+    return checked
+
+
+def read_bytes(path: PathLike, limit_nbytes: int = MAX_FILE_NBYTES) -> bytes:
+    try:
+        with as_path(path).open("rb") as file:
+            # A pipe has no size, and may have no end.
+            nbytes, pieces = os.fstat(file.fileno()).st_size, []
+            while nbytes <= limit_nbytes and (piece := file.read(_PIECE_NBYTES)):
+                pieces.append(piece)
+                nbytes = max(nbytes, sum(map(len, pieces)))
     except OSError as error:
         raise _file_error("read", path, error) from None
+    if nbytes > limit_nbytes:
+        raise InputError(f"{path} is larger than ape's limit of {format_bytes(limit_nbytes)}")
+    return b"".join(pieces)
 
 
-def read_text(path: PathLike) -> str:
+def read_text(path: PathLike, limit_nbytes: int = MAX_FILE_NBYTES) -> str:
     """UTF-8, or whatever a byte-order mark says."""
-    data = read_bytes(path)
+    data = read_bytes(path, limit_nbytes)
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
     try:
         return data.decode(encoding).removeprefix("\ufeff")
@@ -42,7 +64,13 @@ def read_text(path: PathLike) -> str:
 
 def check_writable(path: PathLike) -> None:
     """Fail now, and not after minutes of measuring, if `write_atomically` would."""
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(as_path(path)))
+    try:
+        target.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        raise _file_error("write", path, error) from None
     if target.is_dir():
         raise FileError(f"can't write {path}: it is a folder")
     if _is_special(Path(path)):

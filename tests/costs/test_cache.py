@@ -1,10 +1,13 @@
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from ape.costs.cache import Cache
+from ape.costs.links import Point
 from ape.costs.records import Cost
 
 
@@ -83,3 +86,11 @@ def test_two_processes_share_it(tmp_path):
     for writer in writers:
         writer.communicate()
     assert seconds_on(tmp_path) == {f"{name}{i}": i for name in "ab" for i in range(1000)}
+
+
+def test_a_version_1_cache_is_read(tmp_path):
+    cache = Cache(shutil.copytree(Path(__file__).with_name("cache_v1"), tmp_path / "cache"))
+    cost = cache.shelf(Cost, {"cpu": "sample"}).recalled["dot"]
+    assert (cost.seconds, cost.samples, cost.warnings) == (0.002, 9, ("noisy",))
+    point = cache.shelf(Point, "a", "b").recalled["1024"]
+    assert (point.nbytes, point.seconds) == (1024, 0.001)

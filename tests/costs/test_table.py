@@ -33,12 +33,36 @@ def test_sagas_costs_are_divided_by_speeds_and_its_links_work_both_ways(tmp_path
     assert [table.transfer_time(8, "b", machine) for machine in "abc"] == [2, 0, math.inf]
 
 
+def test_numbers_may_be_quoted_and_pythons_infinity_means_null(tmp_path):
+    table = load(tmp_path, TABLE.replace("9", '"9.5"').replace("null", "Infinity"))
+    assert [table.compute_time("q", machine) for machine in "ab"] == [9.5, math.inf]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((None, {}), "`machines` must be a list of names, not None"),
+        (([1], {}), "the name 1 must be text"),
+        ((["a"], [1]), "`compute` must be"),
+        ((["a"], {"p": 1}), "the times of node 'p' must be"),
+        ((["a"], {"p": {"a": "slow"}}), "each time of node 'p' must be a number, not 'slow'"),
+        ((["a"], {"p": {"a": 1}}, [("p", "p")]), r"must be \(source, target, size\)"),
+        ((["a"], {}, [], {("a", "z"): 1}), "unknown machine, 'z'"),
+        ((["a", "b"], {}, [], {("a", "b"): -1}), "has speed -1"),
+    ],
+)
+def test_faulty_arguments_are_explained(arguments, cause):
+    with pytest.raises(ape.ApeError, match=cause):
+        ape.CostTable(*arguments)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
         ('"a": 9', '"a": -9', "'q' takes -9.0 on 'a'"),
-        ('"a": 9', '"a": NaN', "'q' takes nan on 'a'"),
-        ('"a": 9', '"a": "9"', "Expected `float.*compute"),
+        ('"a": 9', '"a": NaN', "line 2, column 24: NaN is not a finite number"),
+        ('"a": 9', '"a": "nan"', "'q' takes nan on 'a'"),
+        ('"a": 9', '"a": "N/A"', r"compute\['q'\]\['a'\] is 'N/A': Expected `float"),
         ('"a": 9', '"c": 9, "a": 9', "'q' has an unknown machine, 'c'"),
         ('"a": 9,', "", "'q' has no time on 'a'"),
         ('"q": {', '"p": {', "'p' is listed twice"),

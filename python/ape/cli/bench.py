@@ -12,7 +12,7 @@ def bench(
     sweep: Annotated[
         bool, typer.Option("--sweep", help="Vary the launch shape of an addition and two copies.")
     ] = False,
-    device: Annotated[int, typer.Option(metavar="N", help="The GPU's number.")] = 0,
+    device: Annotated[int, typer.Option(min=0, metavar="N", help="The GPU's number.")] = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Measure a GPU's limits, and how near ape's kernels and transfers come to them."""

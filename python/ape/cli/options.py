@@ -7,6 +7,7 @@ import typer
 
 import ape
 from ape.errors import InputError
+from ape.limits import MAX_MACHINES
 
 if TYPE_CHECKING:
     from ape.cluster.cluster import Cluster
@@ -15,7 +16,8 @@ ClusterOption = Annotated[
     Path | None, typer.Option("--cluster", metavar="FILE", help="A cluster file or a hostfile.")
 ]
 WorkersOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Use N CPU workers on this host.")
+    int | None,
+    typer.Option(min=1, max=MAX_MACHINES, metavar="N", help="Use N CPU workers on this host."),
 ]
 FreshOption = Annotated[bool, typer.Option("--fresh", help="Take nothing from the cache.")]
 TimeoutOption = Annotated[

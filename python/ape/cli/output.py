@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, ParamSpec
@@ -74,7 +75,9 @@ def complain(message: str) -> None:
 def print_json(data: object) -> None:
     from ape.costs.documents import encode
 
-    sys.stdout.buffer.write(encode(data))
+    # JSON escapes only the first 32 control codes, and terminals obey 32 more.
+    escaped = re.sub(rb"\xc2([\x80-\x9f])", lambda code: b"\\u%04x" % ord(code[1]), encode(data))
+    sys.stdout.buffer.write(escaped)
 
 
 def print_all(parts: Iterable["RenderableType"]) -> None:

@@ -1,14 +1,16 @@
 """A cluster: its machines, the links between them, and which machines are alike."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 from ape.cluster import cluster_file
 from ape.cluster.fields import ClusterError, Place, record, tidy
 from ape.cluster.machines import Machine, MpiSettings, read_machine
-from ape.errors import InputError, unknown
+from ape.errors import InputError, shortened, unknown
 from ape.files import PathLike, read_text
 from ape.graph.routes import Ends
+from ape.limits import MAX_CLUSTER_FILE_NBYTES, MAX_MACHINES
 
 LinkType = Literal["mpi", "togpu", "fromgpu"]
 Machines = Mapping[str, Mapping[str, Any] | Machine]
@@ -40,6 +42,8 @@ class Cluster:
             raise ClusterError("a cluster needs at least one CPU machine")
         if network is None:
             self.network = self._joined((a, b) for a in self.cpus for b in self.cpus if a != b)
+        elif not isinstance(network, Mapping):
+            raise ClusterError("`network` must be {(source, destination): link}")
         else:
             self.network = {ends: self._read_link(ends, link) for ends, link in network.items()}
         self._groups = self._read_groups(machine_groups or ())
@@ -48,14 +52,15 @@ class Cluster:
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """The cluster in a TOML cluster file, or in a hostfile of MPICH or Open MPI."""
-        text = read_text(path)
+        text = read_text(path, MAX_CLUSTER_FILE_NBYTES)
         try:
             entries = cluster_file.parse(text, path)
             cluster = cls(entries["machines"], None, entries.get("groups"), mpi=entries.get("mpi"))
             if "links" in entries:
                 cluster.network = cluster._joined(cluster._both_ways(entries["links"]))
         except ClusterError as error:
-            raise InputError(f"{path}{cluster_file.locate(text, error.place)}: {error}") from None
+            line = cluster_file.locate(text, error.place)
+            raise InputError(f"{path}{line}: {shortened(error)}") from None
         return cluster
 
     @property
@@ -154,9 +159,13 @@ class Cluster:
 def _read_machines(given: object) -> dict[str, Machine]:
     if not isinstance(given, Mapping):
         raise ClusterError("`machines` must have a table for each machine's name", ("machines",))
+    if len(given) > MAX_MACHINES:
+        raise ClusterError(
+            f"there are {len(given):,} machines, and ape's limit is {MAX_MACHINES:,}"
+        )
     machines = {}
     for key, fields in given.items():
-        if not isinstance(key, str) or not (name := key.strip()):
+        if not isinstance(key, str) or not (name := key.strip()) or _has_controls(name):
             raise ClusterError(f"{key!r} can't be a machine's name", ("machines", key))
         if name in machines:
             raise ClusterError(f"two machines are named {name!r}", ("machines", key))
@@ -164,10 +173,14 @@ def _read_machines(given: object) -> dict[str, Machine]:
     return machines
 
 
+def _has_controls(name: str) -> bool:
+    return any(unicodedata.category(character) in ("Cc", "Cs") for character in name)
+
+
 def _lists_of_names(given: object, key: str) -> list[tuple[str, ...]]:
     def listed(thing: object) -> list[Any]:
         if isinstance(thing, str | Mapping) or not isinstance(thing, Iterable):
             raise ClusterError(f'`{key}` must be lists of names, as in [["a", "b"]]', (key,))
-        return sorted(thing) if isinstance(thing, set | frozenset) else list(thing)
+        return sorted(thing, key=str) if isinstance(thing, set | frozenset) else list(thing)
 
     return [tuple(str(name).strip() for name in listed(names)) for names in listed(given)]

@@ -1,5 +1,6 @@
 """Cluster files: TOML, or a hostfile in its place."""
 
+import functools
 import os
 import re
 import tomllib
@@ -9,21 +10,32 @@ from typing import Any
 
 from ape.cluster import hostfile
 from ape.cluster.fields import ClusterError, Place, table, tidy
-from ape.errors import InputError
+from ape.errors import InputError, shortened
 from ape.files import PathLike
+from ape.limits import MAX_NESTING
 
 _KEYS = ("machines", "groups", "links", "mpi")
-_TABLE_OR_ASSIGNMENT = re.compile(r"""^\s*(\[|[\w."'-]+\s*=)""", re.MULTILINE)
+_TABLE_OR_ASSIGNMENT = re.compile(r"""\s*(\[|[\w."'-]+\s*=)""")
+_STATEMENT = re.compile(r"\s*+(\[[^,#]*+(#|$)|[^\[#=]++=)")
+# tomllib's time and memory grow with the square of a dotted key's length.
+_DEEP_KEY = re.compile(rf"""(\.[ \t]*+([\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}""")
+_TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
+_ENDS_TRIED = 8
 
 
 def parse(text: str, path: PathLike) -> dict[str, Any]:
     """The file's top-level entries. `machines` is always among them."""
-    if Path(path).suffix.lower() != ".toml" and not _TABLE_OR_ASSIGNMENT.search(text):
-        return {"machines": hostfile.parse(_lines(text), path)}
+    lines = _lines(text)
+    if Path(path).suffix.lower() != ".toml" and not any(map(_TABLE_OR_ASSIGNMENT.match, lines)):
+        return {"machines": hostfile.parse(lines, path)}
+    if any(map(_DEEP_KEY.search, lines)):
+        raise ClusterError(_TOO_DEEP)
     try:
-        document = tomllib.loads("\n".join(_lines(text)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        document = tomllib.loads("\n".join(lines))
+    except RecursionError:
+        raise ClusterError(_TOO_DEEP) from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {shortened(error)}") from None
     entries = table(document, _KEYS, "the cluster", ())
     if not entries.get("machines"):
         raise ClusterError("it lists no machines; add a table such as [machines.localhost]")
@@ -40,15 +52,22 @@ def locate(text: str, place: Place) -> str:
 
     tomllib keeps no positions, so this finds the shortest part of the file that has the entry.
     """
+    if not place:
+        return ""
     lines = _lines(text)
+    ends = [*(index for index, line in enumerate(lines) if _STATEMENT.match(line)), len(lines)]
 
-    def depth(count: int) -> int:
-        for end in range(count, len(lines) + 1):  # on to the end of a statement of several lines
+    @functools.cache
+    def depth_to(first: int) -> int:
+        for end in ends[first : first + _ENDS_TRIED]:  # a line in a list may look like a statement
             try:
                 return _depth(tomllib.loads("\n".join(lines[:end])), place)
             except tomllib.TOMLDecodeError:
                 continue
         return 0
+
+    def depth(count: int) -> int:
+        return depth_to(bisect_left(ends, count))
 
     deepest = depth(len(lines))
     return f", line {bisect_left(range(len(lines) + 1), deepest, key=depth)}" if deepest else ""
@@ -78,5 +97,5 @@ def _anchor(fields: object, key: str, folder: Path) -> None:
     """A relative path starts at the file, so that it means the same from any working folder."""
     if isinstance(fields, dict):
         for name, value in fields.items():
-            if tidy(name) == key and isinstance(value, str) and "/" in value:
+            if tidy(name) == key and isinstance(value, str) and re.match("[^\0]*/", value):
                 fields[name] = str(folder / os.path.expanduser(value.strip()))  # noqa: PTH111

@@ -53,6 +53,8 @@ def record(kind: type[S], given: object, what: str, place: Place) -> S:
     if isinstance(fields.get("type"), str):
         fields["type"] = tidy(fields["type"])
     for key, value in fields.items():
+        if any("\0" in word for word in _words(value)):
+            raise ClusterError(f"{what}: `{key}` can't have a NUL character", (*place, key))
         try:
             msgspec.convert({key: value}, kind, strict=False)
         except msgspec.ValidationError as error:
@@ -61,3 +63,8 @@ def record(kind: type[S], given: object, what: str, place: Place) -> S:
                 f"{what}: `{key}` can't be {value!r}. {cause}", (*place, key)
             ) from None
     return msgspec.convert(fields, kind, strict=False)
+
+
+def _words(value: object) -> list[str]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item for item in items if isinstance(item, str)]

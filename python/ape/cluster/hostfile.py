@@ -7,8 +7,9 @@ from typing import Any
 
 from ape.cluster.fields import ClusterError, table, tidy
 from ape.cluster.machines import check_address
-from ape.errors import InputError
+from ape.errors import InputError, shortened
 from ape.files import PathLike
+from ape.limits import MAX_MACHINES
 
 _SLOTS = ("slots", "cpu", "count")
 _USER = ("user", "username")
@@ -25,10 +26,14 @@ def parse(lines: Iterable[str], path: PathLike) -> dict[str, dict[str, Any]]:
             try:
                 address, count = _read_entry(entry)
             except ClusterError as error:
-                raise InputError(f"{path}, line {number}: {error}") from None
+                raise InputError(f"{path}, line {number}: {shortened(error)}") from None
             host = address.rpartition("@")[2]
             host = spellings.setdefault(tidy(host), host)
-            machines.setdefault(host, {"address": address})
+            first = machines.setdefault(host, {"address": address})["address"]
+            if first.rpartition("@")[0] != address.rpartition("@")[0]:
+                raise InputError(f"{path}, line {number}: {host!r} has another user further up")
+            if len(machines) > MAX_MACHINES:
+                raise InputError(f"{path}, line {number}: ape's limit is {MAX_MACHINES:,} machines")
             slots[host].append(count)
     if not machines:
         raise InputError(f"{path} lists no hosts")
@@ -39,7 +44,7 @@ def parse(lines: Iterable[str], path: PathLike) -> dict[str, dict[str, Any]]:
 
 
 def _read_entry(entry: str) -> tuple[str, int | None]:
-    first, *words = re.sub(r"\s*([=:])\s*", r"\1", entry).split()
+    first, *words = re.sub(" ?([=:]) ?", r"\1", " ".join(entry.split())).split()
     address, colon, count = first.partition(":")
     check_address(address, "the host")
     what = f"host {address!r}"
@@ -56,6 +61,6 @@ def _read_entry(entry: str) -> tuple[str, int | None]:
             check_address(address, what)
     if len(counts) > 1:
         raise ClusterError(f"{what} has its slots twice")
-    if counts and not re.fullmatch(r"0*[1-9][0-9]{0,5}", counts[0]):
+    if counts and not re.fullmatch(r"0{0,5}[1-9][0-9]{0,5}", counts[0]):
         raise ClusterError(f"{what}: slots must be a whole number, 1 or more, not {counts[0]!r}")
     return address, int(counts[0]) if counts else None

@@ -17,9 +17,9 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     type: Literal["cpu", "gpu"] = "cpu"
     address: str | None = None
     python: str | None = None
-    threads: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    threads: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] | None = None
     host: str | None = None
-    device: Annotated[int, msgspec.Meta(ge=0)] = 0
+    device: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = 0
 
 
 class MpiSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

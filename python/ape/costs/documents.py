@@ -1,45 +1,78 @@
 """What ape's JSON files share: a format, a version, and errors that name the file."""
 
 import contextlib
-from collections.abc import Iterator
+import json
+import reprlib
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import msgspec
 
-from ape.errors import InputError
-from ape.files import PathLike
+from ape.costs import json_text
+from ape.costs.converting import convert
+from ape.errors import InputError, shortened
+from ape.files import PathLike, read_text
 
+T = TypeVar("T")
 
-class _Header(msgspec.Struct):
-    format: object = None
-    version: object = None
+_NOUNS = {"ape-profile": "profile", "ape-plan": "plan", "ape-run": "run"}
 
 
 def encode(record: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+    try:
+        data = msgspec.json.encode(record)
+    except UnicodeEncodeError:  # a name from a file system that is not in UTF-8
+        data = json.dumps(msgspec.to_builtins(record), ensure_ascii=False).encode(errors="replace")
+    return msgspec.json.format(data, indent=1) + b"\n"
+
+
+def load(
+    path: PathLike, kind: type[T], format: str, newest_version: int, check: Callable[[T], None]
+) -> T:
+    """The record in a file that ape saved. `check` raises `InputError` if its parts disagree."""
+    text = read_text(path)
+    with reading(path, _NOUNS[format]):
+        document = json_text.parse(text)
+        check_header(document, format, newest_version)
+        try:
+            record = msgspec.convert(document, kind)
+        except msgspec.ValidationError:
+            # Other programs quote numbers when they save. This way "inf" is still refused.
+            record = convert(document, kind)
+            record = convert(msgspec.json.decode(encode(record)), kind, strict=True)
+        check(record)
+    return record
 
 
 @contextlib.contextmanager
-def reading(path: PathLike, noun: str, cure: str = "") -> Iterator[None]:
-    """Around decoding and checking a file that should hold a `noun`."""
+def reading(path: PathLike, noun: str) -> Iterator[None]:
+    """Around parsing and checking a file that should hold a `noun`."""
     try:
         yield
-    except (msgspec.ValidationError, InputError) as error:
-        raise InputError(f"{path} can't be read as a {noun}: {error}") from None
-    except msgspec.DecodeError as error:
-        cause = "is truncated" if "truncated" in str(error) else f"is not valid JSON ({error})"
-        raise InputError(f"{path} {cause}{cure and f'; {cure}'}") from None
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply to be a {noun}") from None
+    except InputError as error:
+        raise InputError(f"{path} can't be read as a {noun}: {shortened(error)}") from None
 
 
-def check_header(text: str, format: str, newest_version: int) -> None:
-    header = msgspec.json.decode(text, type=_Header)
-    if header.format != format:
-        raise InputError(f'it lacks "format": "{format}"')
-    if not isinstance(header.version, int) or header.version < 1:
-        raise InputError(f"its format version, {header.version!r}, is not a positive whole number")
-    if header.version > newest_version:
+def noun_of(document: object) -> str | None:
+    """What parsed JSON says that it is, if ape saved it."""
+    return _NOUNS.get(str(document.get("format"))) if isinstance(document, dict) else None
+
+
+def check_header(document: object, format: str, newest_version: int) -> None:
+    if not isinstance(document, dict) or document.get("format") != format:
+        other = noun_of(document)
+        raise InputError(f"it is a {other}" if other else f'it lacks "format": "{format}"')
+    given = document.get("version")
+    try:
+        version = msgspec.convert(given, int, strict=False)
+    except msgspec.ValidationError:
+        version = 0
+    if version < 1:
         raise InputError(
-            f"a newer ape wrote it in format version {header.version}, "
+            f"its format version, {reprlib.repr(given)}, is not a positive whole number"
+        )
+    if version > newest_version:
+        raise InputError(
+            f"a newer ape wrote it in format version {version}, "
             f"and this one reads up to version {newest_version}; upgrade ape"
         )

@@ -2,15 +2,17 @@
 
 import hashlib
 import math
+import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Self
+from numbers import Real
+from typing import Any, Self
 
 from ape.costs import table_file
 from ape.costs.documents import reading
 from ape.costs.links import check_size
-from ape.errors import InputError, unknown
+from ape.errors import InputError, check_known, unknown, wrong_type
 from ape.files import PathLike, read_text
 from ape.graph.dag import Dag, toposort
 from ape.graph.routes import Ends
@@ -30,7 +32,17 @@ class CostTable:
         edges: Iterable[tuple[str, str, float]] = (),
         speeds: Mapping[Ends, float] | None = None,
     ) -> None:
+        if not isinstance(machines, Iterable):
+            raise wrong_type("`machines`", "a list of names", machines)
+        if not isinstance(compute, Mapping):
+            raise wrong_type("`compute`", "{node: {machine: time}}", compute)
+        if not isinstance(speeds, Mapping | None):
+            raise wrong_type("`speeds`", "{(source, destination): speed}", speeds)
         self.machines = list(machines)
+        table_file.check_extent(len(compute), len(self.machines))
+        for name in (*self.machines, *compute):
+            if not isinstance(name, str):
+                raise wrong_type(f"the name {name!r}", "text", name)
         if not self.machines:
             raise InputError("there are no machines")
         if len(set(self.machines)) < len(self.machines):
@@ -45,8 +57,11 @@ class CostTable:
         self.nodes = list(map(str, toposort(parents)))
         self._speeds = None if speeds is None else dict(speeds)
         for ends, speed in (self._speeds or {}).items():
-            if not set(ends) <= set(self.machines) or not speed >= 0:
-                raise InputError(f"the link {ends} must join two machines at a speed of 0 or more")
+            if not isinstance(ends, tuple) or len(ends) != 2:
+                raise InputError(f"a link's key must be (source, destination), not {ends!r}")
+            check_known(ends, self.machines, f"the link {ends}", "machine")
+            if not isinstance(speed, Real) or not float(speed) >= 0:
+                raise InputError(f"the link {ends} has speed {speed!r}; speeds are 0 or more")
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -79,10 +94,14 @@ class CostTable:
         return machine
 
     def _row(self, node: str, times: Mapping[str, float | None]) -> dict[str, float]:
-        for machine in times.keys() ^ set(self.machines):
-            fault = "an unknown machine," if machine in times else "no time on"
-            raise InputError(f"node {node!r} has {fault} {machine!r}")
-        row = {m: math.inf if (time := times[m]) is None else float(time) for m in self.machines}
+        if not isinstance(times, Mapping):
+            raise wrong_type(f"the times of node {node!r}", "{machine: time}", times)
+        if times.keys() != set(self.machines):
+            check_known(times, self.machines, f"node {node!r}", "machine")
+            missing = next(machine for machine in self.machines if machine not in times)
+            raise InputError(f"node {node!r} has no time on {missing!r}")
+        what = f"each time of node {node!r}"
+        row = {m: math.inf if times[m] is None else _number(times[m], what) for m in self.machines}
         for machine, time in row.items():
             if not time >= 0:
                 raise InputError(f"node {node!r} takes {time} on {machine!r}; times are 0 or more")
@@ -92,11 +111,25 @@ class CostTable:
         return f"<CostTable of {len(self.nodes)} nodes on {', '.join(self.machines)}>"
 
 
+def _number(given: Any, what: str) -> float:
+    try:
+        return float(given)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{what} must be a number, not {reprlib.repr(given)}") from None
+
+
 def _checked_edges(
     edges: Iterable[tuple[str, str, float]], nodes: Mapping[str, object]
 ) -> dict[tuple[str, str], float]:
     sizes: dict[tuple[str, str], float] = {}
-    for source, target, size in edges:
+    if not isinstance(edges, Iterable):
+        raise wrong_type("`edges`", "a list", edges)
+    for edge in edges:
+        try:
+            source, target, size = edge
+        except (TypeError, ValueError):
+            raise InputError(f"an edge must be (source, target, size), not {edge!r}") from None
+        size = _number(size, "an edge's size")
         if source not in nodes or target not in nodes:
             fault = f"names an unknown node, {target if source in nodes else source!r}"
         elif (source, target) in sizes:
@@ -104,7 +137,7 @@ def _checked_edges(
         elif not 0 <= size < math.inf:
             fault = f"has size {size}; sizes are 0 or more"
         else:
-            sizes[source, target] = float(size)
+            sizes[source, target] = size
             continue
         raise InputError(f"the edge from {source!r} to {target!r} {fault}")
     return sizes

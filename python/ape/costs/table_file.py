@@ -1,14 +1,17 @@
 """The two JSON forms of a cost table: ape's, and SAGA's."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
+from ape.costs import json_text
+from ape.costs.converting import convert
+from ape.costs.documents import noun_of
 from ape.errors import InputError
 from ape.graph.routes import Ends
+from ape.limits import MAX_MACHINES, MAX_NODES, MAX_TABLE_TIMES, check_limit
 
 Amount = Annotated[float, msgspec.Meta(ge=0)]
 Compute = dict[str, dict[str, float | None]]
@@ -63,22 +66,26 @@ class Saga(msgspec.Struct):
 
 def parse(text: str) -> Parts:
     """The arguments of a `CostTable`."""
-    try:
-        # msgspec would keep the last of two equal keys, and lose a node without a word.
-        document = json.loads(text, object_pairs_hook=_without_repeats)
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    if isinstance(document, dict) and document.get("format") == "ape-profile":
-        raise InputError("it is a profile, and ape can so far schedule only cost tables")
+    document = json_text.parse(text, infinite=True)
+    if noun := noun_of(document):
+        raise InputError(f"it is a {noun}")
     if isinstance(document, dict) and "task_graph" in document:
-        return _from_saga(msgspec.convert(document, Saga))
-    table = msgspec.convert(document, _Table)
+        return _from_saga(convert(document, Saga))
+    table = convert(document, _Table)
     return table.machines, table.compute, table.edges, None
+
+
+def check_extent(nodes: int, machines: int) -> None:
+    check_limit(nodes, MAX_NODES, "nodes")
+    check_limit(machines, MAX_MACHINES, "machines")
+    check_limit(nodes * machines, MAX_TABLE_TIMES, "times (nodes × machines)")
 
 
 def _from_saga(saga: Saga) -> Parts:
     graph, network = saga.task_graph, saga.network
-    _check_distinct(task.name for task in graph.tasks)
+    check_extent(len(graph.tasks), len(network.nodes))
+    _check_distinct(f"task {task.name!r}" for task in graph.tasks)
+    _check_distinct(f"the link from {link.source!r} to {link.target!r}" for link in network.edges)
     compute: Compute = {
         task.name: {machine.name: task.cost / machine.speed for machine in network.nodes}
         for task in graph.tasks
@@ -89,14 +96,7 @@ def _from_saga(saga: Saga) -> Parts:
     return [machine.name for machine in network.nodes], compute, edges, speeds
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        _check_distinct(key for key, _ in pairs)
-    return mapping
-
-
 def _check_distinct(names: Iterable[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
-            raise InputError(f"{name!r} is listed twice")
+            raise InputError(f"{name} is listed twice")

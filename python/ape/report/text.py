@@ -1,8 +1,11 @@
 """Putting users' text on a terminal as text: never as markup, never as control codes."""
 
-import unicodedata
+import re
 
 from rich.text import Text
+
+# Control codes but the newline, what reorders or breaks a line, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile(r"[\x00-\t\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
@@ -10,9 +13,7 @@ def printable(text: str) -> str:
     >>> print(printable("a\x1b[31m"))
     a\x1b[31m
     """
-    return "".join(
-        ascii(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cs") else c for c in text
-    )
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -1,13 +1,13 @@
 """Where and when each node runs, and the file that holds that."""
 
+from collections import Counter
 from typing import Literal, Self
-
-import msgspec
 
 from ape.costs import documents
 from ape.costs.records import Count, Record, Seconds, ValueRecord
 from ape.errors import InputError
-from ape.files import PathLike, read_text, write_atomically
+from ape.files import PathLike, write_atomically
+from ape.scheduling.plan_checks import check_plan
 
 FORMAT = "ape-plan"
 VERSION = 1
@@ -77,8 +77,10 @@ class Plan(Record, frozen=True, kw_only=True):
     execution: Execution | None = None  # a plan for a cost table has none, and can't be run
 
     def __post_init__(self) -> None:
-        if len(self.placement) < sum(map(len, self.order.values())):
-            raise InputError("a node is planned twice")
+        planned = Counter(stint.node for own in self.order.values() for stint in own)
+        for node, count in planned.items():
+            if count > 1:
+                raise InputError(f"node {node!r} is planned twice")
 
     @property
     def placement(self) -> dict[str, str]:
@@ -92,10 +94,7 @@ class Plan(Record, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        text = read_text(path)
-        with documents.reading(path, "plan", "make the plan again"):
-            documents.check_header(text, FORMAT, VERSION)
-            return msgspec.json.decode(text, type=cls)
+        return documents.load(path, cls, FORMAT, VERSION, check_plan)
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, documents.encode(self))

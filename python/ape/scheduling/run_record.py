@@ -3,12 +3,11 @@
 import statistics
 from typing import Literal, Self
 
-import msgspec
-
 from ape.costs import documents
 from ape.costs.records import Record, Seconds
-from ape.files import PathLike, read_text, write_atomically
+from ape.files import PathLike, write_atomically
 from ape.scheduling.plan import Plan
+from ape.scheduling.plan_checks import check_run
 
 FORMAT = "ape-run"
 VERSION = 1
@@ -50,10 +49,7 @@ class RunRecord(Record, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        text = read_text(path)
-        with documents.reading(path, "run", "run the plan again"):
-            documents.check_header(text, FORMAT, VERSION)
-            return msgspec.json.decode(text, type=cls)
+        return documents.load(path, cls, FORMAT, VERSION, check_run)
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, documents.encode(self))

@@ -1,4 +1,5 @@
 import pytensor.tensor as pt
+import pytest
 
 import ape
 
@@ -27,3 +28,30 @@ def test_names_become_unique_and_clean():
     ape.give_variables_names(variables)
     assert [v.name for v in variables] == ["a.b", "var_2", "a.b_3", "var_1", "a.b_2"]
     assert ape.clean_variable(variables[0]).name == "a_dot_b"
+
+
+@pytest.mark.parametrize("wrong", [None, 3, "x", [None], [3], {"x": 3}], ids=repr)
+def test_arguments_of_the_wrong_type_are_explained(wrong):
+    x = pt.dvector("x")
+    calls = [
+        ape.graph_iter,
+        ape.clean_variable,
+        ape.give_variables_names,
+        lambda given: ape.list_of_nodes(given, [x + 1]),
+        lambda given: ape.list_of_nodes([x], given),
+        lambda given: ape.shape_of_variables(given, [x + 1], {x: (2,)}),
+        lambda given: ape.shape_of_variables([x], given, {x: (2,)}),
+        lambda given: ape.shape_of_variables([x], [x + 1], {x: (2,)}, input_values=[given, 1]),
+        lambda given: ape.shape_of_variables([x], [x + 1], [given, 1]),
+    ]
+    for call in calls:
+        with pytest.raises(ape.ApeError):
+            call(wrong)
+
+
+def test_a_variable_is_neither_a_list_nor_a_node():
+    x = pt.vector("x", shape=(2,))
+    with pytest.raises(ape.ApeError, match="must be a list, not TensorVariable"):
+        ape.give_variables_names(x)
+    with pytest.raises(ape.ApeError, match="must be a PyTensor Apply, not TensorVariable"):
+        ape.graph_iter([x])

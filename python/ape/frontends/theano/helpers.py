@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ape.errors import InputError, summarise
+from ape.errors import InputError, summarise, wrong_type
 from ape.frontends.theano import walking
 from ape.frontends.theano.importing import checked_ends, from_theano
 from ape.frontends.theano.library import Apply, Variable, is_a, library_of
@@ -19,11 +19,7 @@ def list_of_nodes(i: Sequence[Variable], o: Sequence[Variable]) -> list[Apply]:
 
 def graph_iter(apply_nodes: Iterable[Apply]) -> Iterator[Any]:
     """A `FunctionGraph` for each node, with a copy of that node alone."""
-    for node in apply_nodes:
-        inputs = [arg for arg in dict.fromkeys(node.inputs) if not is_a(arg, "Constant")]
-        yield library_of(node).function_graph(
-            *walking.copy_graph(inputs, node.outputs), clone=False
-        )
+    return map(_alone, _each_a("Apply", apply_nodes, "`apply_nodes`"))
 
 
 def shape_of_variables(
@@ -52,7 +48,7 @@ def shape_of_variables(
 
 def give_variables_names(variables: Iterable[Variable]) -> list[Variable]:
     """Give each variable a name of its own, in place. The first to have a name keeps it."""
-    variables = list(variables)
+    variables = _each_a("Variable", variables, "`variables`")
     namer, seen = Namer(v.name for v in variables if v.name), set()
     for variable in dict.fromkeys(variables):
         if not variable.name:
@@ -65,9 +61,27 @@ def give_variables_names(variables: Iterable[Variable]) -> list[Variable]:
 
 def clean_variable(v: Variable) -> Variable:
     """Replace each `.` in the variable's name with `_dot_`, in place."""
+    if not is_a(v, "Variable"):
+        raise wrong_type("`v`", "a PyTensor Variable", v)
     if v.name:
         v.name = v.name.replace(".", "_dot_")
     return v
+
+
+def _each_a(class_name: str, given: object, argument: str) -> list[Any]:
+    # A tensor variable is iterable too, through its rows.
+    if isinstance(given, str) or is_a(given, "Variable") or not isinstance(given, Iterable):
+        raise wrong_type(argument, "a list", given)
+    items = list(given)
+    for item in items:
+        if not is_a(item, class_name):
+            raise wrong_type(f"each of {argument}", f"a PyTensor {class_name}", item)
+    return items
+
+
+def _alone(node: Apply) -> Any:
+    inputs = [arg for arg in dict.fromkeys(node.inputs) if not is_a(arg, "Constant")]
+    return library_of(node).function_graph(*walking.copy_graph(inputs, node.outputs), clone=False)
 
 
 def _variables(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:

@@ -1,0 +1,15 @@
+"""How much input ape takes. Past these, a file is far more likely a mistake than a workload."""
+
+from ape.errors import InputError
+
+MAX_FILE_NBYTES = 2**30
+MAX_CLUSTER_FILE_NBYTES = 4 * 2**20
+MAX_NESTING = 64
+MAX_NODES = 1_000_000
+MAX_MACHINES = 1024
+MAX_TABLE_TIMES = 20_000_000  # nodes × machines
+
+
+def check_limit(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise InputError(f"there are {count:,} {things}, and ape's limit is {limit:,}")

@@ -1,0 +1,104 @@
+"""Refusing a saved plan or run whose parts disagree."""
+
+from collections import Counter
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from ape.errors import InputError, check_known
+from ape.limits import MAX_MACHINES, MAX_NODES, check_limit
+
+if TYPE_CHECKING:
+    from ape.scheduling.plan import Execution, Plan
+    from ape.scheduling.run_record import RunRecord
+
+
+def check_plan(plan: "Plan") -> None:
+    placement = plan.placement
+    check_limit(len(placement), MAX_NODES, "nodes")
+    check_limit(len(plan.order), MAX_MACHINES, "machines")
+    for machine, stints in plan.order.items():
+        for stint in stints:
+            if stint.end < stint.start:
+                raise InputError(f"node {stint.node!r} ends before it starts on {machine!r}")
+    for index, transfer in enumerate(plan.transfers):
+        if transfer.end < transfer.start:
+            raise InputError(f"transfers[{index}] ends before it starts")
+    if plan.execution is None:
+        _check_for_table(plan, placement)
+    else:
+        _check_machines(plan, plan.execution)
+        _check_sequence(plan, plan.execution, placement)
+        _check_routes(plan, plan.execution, placement)
+
+
+def check_run(run: "RunRecord") -> None:
+    check_plan(run.plan)
+    if (run.baseline is None) != (run.baseline_seconds is None):
+        raise InputError("`baseline` and `baseline_seconds` go together")
+    placement = run.plan.placement
+    for index, span in enumerate(run.timeline):
+        if span.end < span.start:
+            raise InputError(f"timeline[{index}], {span.name!r}, ends before it starts")
+        check_known(span.nodes, placement, f"timeline[{index}]", "node")
+
+
+def _check_for_table(plan: "Plan", placement: dict[str, str]) -> None:
+    check_known(plan.alternatives, plan.order, "`alternatives`", "machine")
+    for machine, stints in plan.order.items():
+        for earlier, later in pairwise(stints):
+            if later.end < earlier.start:
+                raise InputError(
+                    f"{earlier.node!r} is listed before {later.node!r} on {machine!r}, "
+                    "but runs after it"
+                )
+    for index, move in enumerate(plan.transfers):
+        place = f"transfers[{index}]"
+        check_known((move.node, move.consumer), placement, place, "node")
+        for node, machine in ((move.node, move.source), (move.consumer, move.destination)):
+            if placement[node] != machine:
+                raise InputError(
+                    f"{place} has {node!r} on {machine!r}, but it is planned on {placement[node]!r}"
+                )
+
+
+def _check_machines(plan: "Plan", execution: "Execution") -> None:
+    machines = execution.machines
+    check_limit(len(machines), MAX_MACHINES, "machines")
+    hosts = [machine.host for machine in machines.values() if machine.host is not None]
+    for place, names in {
+        "`order`": plan.order,
+        "`execution.home`": [execution.home],
+        "`execution.machines`": hosts,
+        "`execution.links`": [end for link in execution.links for end in link],
+        "`execution.peak_nbytes`": execution.peak_nbytes,
+    }.items():
+        check_known(names, machines, place, "machine")
+    for name in (execution.home, *hosts):
+        if machines[name].host is not None:
+            raise InputError(f"{name!r} is a GPU, so it can't be the home or a host")
+
+
+def _check_sequence(plan: "Plan", execution: "Execution", placement: dict[str, str]) -> None:
+    check_known(execution.sequence, placement, "`execution.sequence`", "node")
+    check_known(execution.never_replayed, placement, "`execution.never_replayed`", "node")
+    listed = Counter(execution.sequence)
+    for node in placement:
+        if listed[node] != 1:
+            raise InputError(f"`execution.sequence` has node {node!r} {listed[node]} times")
+    position = {node: index for index, node in enumerate(execution.sequence)}
+    for machine, stints in plan.order.items():
+        for earlier, later in pairwise(stints):
+            if position[earlier.node] > position[later.node]:
+                raise InputError(
+                    f"`order` has {earlier.node!r} before {later.node!r} on {machine!r}, "
+                    "and `execution.sequence` has it after"
+                )
+
+
+def _check_routes(plan: "Plan", execution: "Execution", placement: dict[str, str]) -> None:
+    links = set(execution.links)
+    for index, move in enumerate(plan.transfers):
+        place = f"transfers[{index}]"
+        check_known(filter(None, (move.node, move.consumer)), placement, place, "node")
+        if (move.source, move.destination) not in links:
+            raise InputError(f"{place} has no link from {move.source!r} to {move.destination!r}")
