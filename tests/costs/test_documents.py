@@ -35,7 +35,9 @@ def test_a_file_reads_the_same_however_it_was_saved(sample, reload):
     for encoding in ("utf-8-sig", "utf-16", "utf-32"):
         assert reload(text.replace("\n", "\r\n"), encoding) == expected
     assert reload(json.dumps(json.loads(text, parse_float=str))) == expected
-    assert reload(json.dumps(json.loads(text)).replace('"version": 1', '"version": 1.0')) == expected
+    assert (
+        reload(json.dumps(json.loads(text)).replace('"version": 1', '"version": 1.0')) == expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,10 @@ def test_a_file_reads_the_same_however_it_was_saved(sample, reload):
         (lambda text: f"\r\n// mine\n{text}", "line 2, column 1: JSON can't have comments"),
         (lambda text: f"{text[:-1]},}}", "JSON can't have a comma before '}'"),
         (lambda text: f"```json\n{text}", "'```json' is not valid JSON"),
-        (lambda text: f'{{"k": 1,\r"\\u006b": 2,{text[1:]}', "line 2, column 1: 'k' is listed twice"),
+        (
+            lambda text: f'{{"k": 1,\r"\\u006b": 2,{text[1:]}',
+            "line 2, column 1: 'k' is listed twice",
+        ),
         (lambda text: f'{{"k": 1, "k": "\\u003a",{text[1:]}', "'k' is listed twice"),
         (lambda text: f'{{"k": NaN,{text[1:]}', "line 1, column 7: NaN is not a finite number"),
         (lambda text: f'{{"k": {"9" * 5000},{text[1:]}', "a number has 5000 digits"),
