@@ -13,9 +13,11 @@ from pytensor.compile.mode import Mode
 from scoreboard import Scoreboard
 
 import ape
+from ape.costs.outline import outline_graph
 from ape.errors import NoGpuFormError
 from ape.graph.graph import program_of
-from ape.runtime.in_process import run_placed
+from ape.runtime.executor import Executor
+from ape.runtime.parts import parts_of
 from ape.timings.survey import trials_of
 
 PLACEMENTS, SMALL = 10, 8
@@ -41,6 +43,14 @@ def pytensors_outputs(path, graph):
     with pytensor.config.change_flags(cxx=""):
         function = pytensor.function(file["inputs"], file["outputs"], mode=Mode("vm", None))
         return function(*(graph.samples[value] for value in graph.inputs))
+
+
+def run_placed(graph, placement, cluster):
+    program = program_of(graph)
+    [part] = parts_of(program, outline_graph(graph), cluster, placement)
+    executor = Executor(part)
+    executor.keep(program.samples)
+    return executor.call([program.samples[name] for name in part.fed])[: len(graph.outputs)]
 
 
 def matching_placements(path, graph, rng):

@@ -7,10 +7,9 @@ import pytensor
 from pytensor.compile.mode import Mode
 
 import ape
-from ape.costs.outline import outline
 from ape.errors import NoGpuFormError
 from ape.graph.graph import program_of
-from ape.runtime.in_process import run_placed
+from tests.placed import run_placed
 from tests.samples import assert_matches
 
 HOST = {"cpu": {"type": "cpu"}, "cpu-gpu": {"type": "gpu", "host": "cpu"}}
@@ -43,10 +42,6 @@ def random_placement(rng, graph, cluster):
         task.name: str(rng.choice(list(cluster.machines) if has_gpu_form(task) else cluster.cpus))
         for task in program_of(graph).tasks
     }
-
-
-def outlines(graph):
-    return [outline(task) for task in program_of(graph).tasks]
 
 
 def assert_all_match(actual, expected):

@@ -47,6 +47,8 @@ if TYPE_CHECKING:
     from ape.graph.messages import outputs_of as outputs_of
     from ape.graph.splitting import merge_dags as merge_dags
     from ape.graph.splitting import split_dag as split_dag
+    from ape.runtime.function import function as function
+    from ape.runtime.running import run as run
     from ape.scheduling.plan import Plan as Plan
     from ape.scheduling.planning import place as place
     from ape.scheduling.planning import schedule as schedule
@@ -108,6 +110,8 @@ _EXPORTS = {
         "outputs_of",
     ],
     "graph.splitting": ["merge_dags", "split_dag"],
+    "runtime.function": ["function"],
+    "runtime.running": ["run"],
     "scheduling.plan": ["Plan"],
     "scheduling.planning": ["place", "schedule"],
     "timings.link_times": [

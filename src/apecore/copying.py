@@ -12,10 +12,14 @@ _MOST_THREADS = 16
 _NBYTES_PER_THREAD = 1 << 20
 
 
+def is_staged(nbytes: int) -> bool:
+    return nbytes >= STAGED_FROM_NBYTES and _threads() > 1
+
+
 def move(
     destination: int, source: int, nbytes: int, to_device: bool, stream: Stream, wait: bool
 ) -> None:
-    if nbytes >= STAGED_FROM_NBYTES and _threads() > 1:
+    if is_staged(nbytes):
         host = source if to_device else destination
         if cuda.device_of_pointer(host) is None:
             try:

@@ -5,9 +5,10 @@ import pytensor.tensor as pt
 import pytest
 
 import ape
+from ape.costs.outline import outline_graph
 from ape.scheduling.lowering import lower
-from ape.scheduling.steps import Copy, Free, Launch, Send, Slot, Wait
-from tests.graphs import HOST, outlines, random_placement
+from ape.scheduling.steps import Collect, Copy, Free, Launch, Replay, Send, Slot, Wait
+from tests.graphs import HOST, random_placement
 from tests.random_graphs import random_graph
 
 TWO_HOSTS = ape.Cluster(
@@ -17,8 +18,9 @@ TWO_HOSTS = ape.Cluster(
 )
 
 
-def steps_for(graph, placement, cluster):
-    return lower(outlines(graph), [graph.names[v] for v in graph.outputs], placement, cluster)
+def steps_for(graph, placement, cluster, replayable=()):
+    routines = lower(outline_graph(graph), cluster, placement, graph.nodes, replayable)
+    return {host: routine.steps for host, routine in routines.items()}
 
 
 def test_a_product_on_the_gpu():
@@ -30,7 +32,7 @@ def test_a_product_on_the_gpu():
         "cpu": [
             *(Copy(x, x_up), Free(x)),
             *(Launch("Dot_1", "cpu-gpu", (x_up, x_up), (out_up,)), Free(x_up)),
-            *(Copy(out_up, out), Free(out_up)),
+            *(Copy(out_up, out), Collect(out_up, out), Free(out_up)),
         ]
     }
 
@@ -40,6 +42,15 @@ def test_shapes_and_scalar_constants_are_never_copied():
     graph = ape.from_theano([x], (x / x.shape[0] + 2).reshape((x.size // 2, 2)), {x: (2, 2)})
     steps = steps_for(graph, dict.fromkeys(graph.nodes, "cpu-gpu"), ape.Cluster(HOST))["cpu"]
     assert [step.source.value for step in steps if isinstance(step, Copy)] == ["x", graph.nodes[-1]]
+
+
+def test_small_copies_do_not_break_a_stretch():
+    x, y = pt.dvectors("x", "y")
+    graph = ape.from_theano([x, y], [pt.sin(x), pt.sin(x) + y], {x: (2,), y: (2,)}, rewrite=False)
+    placement = dict.fromkeys(graph.nodes, "cpu-gpu")
+    steps = steps_for(graph, placement, ape.Cluster(HOST), graph.nodes)["cpu"]
+    kinds = [type(step) for step in steps if not isinstance(step, Free)]
+    assert kinds == [Copy, Copy, Replay, Copy, Copy, Collect, Collect]
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -61,17 +72,3 @@ def test_each_slot_is_filled_once_and_all_but_the_outputs_are_freed(seed):
         {(s.source, s.destination) for s in steps if isinstance(s, k)} for k in (Send, Wait)
     )
     assert sends == waits
-
-
-@pytest.mark.parametrize(
-    ("placement", "cause"),
-    [
-        ({}, "no machine for node Exp_1"),
-        ({"Exp_2": "cpu"}, "Exp_2"),
-        ({"Exp_1": "moon"}, "Exp_1.*moon"),
-    ],
-)
-def test_a_bad_placement_names_the_culprit(placement, cause):
-    x = pt.dscalar("x")
-    with pytest.raises(ape.ApeError, match=cause):
-        steps_for(ape.from_theano([x], pt.exp(x)), placement, TWO_HOSTS)

@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 from apecore import devices
-from apecore.errors import OutOfMemoryError
+from apecore.errors import CudaError, OutOfMemoryError
 from apecore.kernels import compiler
 from apecore.linalg import handles
 from apecore.native import cuda
@@ -21,7 +21,8 @@ from tests.stand_in import kernels, linalg
 
 CAPACITY = 1 << 30
 blocks = {}
-state = {"device": 0}
+captures = {}
+state = {"device": 0, "capture": None, "replays": 0}
 numbers = itertools.count(16)
 
 
@@ -38,6 +39,40 @@ def nothing(*_):
     return None
 
 
+def queued(work):
+    """During a capture, work is noted with its arguments, and doesn't happen."""
+
+    def queue(*args):
+        if state["capture"] is None:
+            return work(*args)
+        return state["capture"].append((work, args))
+
+    return queue
+
+
+def wait(*_):
+    if state["capture"] is not None:
+        raise CudaError("operation not permitted when stream is capturing")
+
+
+def copy(to, source, nbytes, stream, waits):
+    if waits:
+        wait()
+    queued(ctypes.memmove)(to, source, nbytes)
+
+
+def capture_end(_):
+    handle, captured, state["capture"] = next(numbers), state["capture"], None
+    captures[handle] = captured
+    return handle
+
+
+def graph_launch(graph, _):
+    state["replays"] += 1
+    for work, args in captures[graph]:
+        work(*args)
+
+
 FUNCTIONS = {
     "device_count": lambda: 2,
     "get_device": lambda: state["device"],
@@ -47,19 +82,25 @@ FUNCTIONS = {
     "address_of": lambda array: array.ctypes.data,
     "device_allocate": allocate,
     "host_allocate": allocate,
-    "copy": lambda to, source, nbytes, *_: ctypes.memmove(to, source, nbytes),
+    "copy": copy,
     "staged_copy": lambda to, source, nbytes, *_: ctypes.memmove(to, source, nbytes),
-    "fill_zero": lambda pointer, nbytes, _: ctypes.memset(pointer, 0, nbytes),
+    "fill_zero": queued(lambda pointer, nbytes, _: ctypes.memset(pointer, 0, nbytes)),
     "stream_create": lambda _: next(numbers),
     "event_create": lambda _: next(numbers),
     "event_is_done": lambda _: True,
     "load_kernel": kernels.load_kernel,
-    "launch": kernels.launch,
+    "launch": queued(kernels.launch),
+    "capture_begin": lambda _: state.update(capture=[]),
+    "capture_end": capture_end,
+    "stream_is_capturing": lambda _: state["capture"] is not None,
+    "graph_instantiate": lambda capture: capture if captures[capture] else 0,
+    "graph_launch": graph_launch,
+    **dict.fromkeys(["device_synchronize", "stream_synchronize", "event_synchronize"], wait),
     **dict.fromkeys(["device_free", "host_free"], blocks.pop),
-    **dict.fromkeys(["context_is_foreign", "device_of_pointer", "device_synchronize"], nothing),
-    **dict.fromkeys(["stream_destroy", "stream_synchronize", "stream_wait"], nothing),
-    **dict.fromkeys(["event_destroy", "event_record", "event_synchronize"], nothing),
-    **dict.fromkeys(["host_register", "host_unregister", "stream_is_capturing"], nothing),
+    **dict.fromkeys(["context_is_foreign", "device_of_pointer"], nothing),
+    **dict.fromkeys(["stream_destroy", "stream_wait"], nothing),
+    **dict.fromkeys(["event_destroy", "event_record", "capture_destroy", "graph_destroy"], nothing),
+    **dict.fromkeys(["host_register", "host_unregister"], nothing),
 }
 
 
@@ -74,7 +115,7 @@ def installed():
     with (
         mock.patch.multiple(cuda, **FUNCTIONS),
         mock.patch.object(compiler, "cubin", checked_source),
-        mock.patch.object(handles, "library", lambda _: linalg.Bindings()),
+        mock.patch.object(handles, "library", lambda _: linalg.Bindings(queued)),
     ):
         try:
             yield

@@ -96,8 +96,13 @@ potrf_buffer_size = getrf_buffer_size
 
 
 class Bindings:
+    def __init__(self, queued):
+        self.queued = queued
+
     def __getattr__(self, name):
         if name in ("create", "set_stream", "set_workspace"):
             return lambda *_: 1
         routine, dtype = globals()[name[1:]], {"s": np.float32, "d": np.float64}[name[0]]
+        if not name.endswith("buffer_size"):
+            routine = self.queued(routine)
         return functools.wraps(routine)(lambda handle, *args: routine(dtype, *args))

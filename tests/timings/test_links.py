@@ -99,13 +99,13 @@ def test_ape_links_reports_every_gpu_method():
 @pytest.mark.mpi
 def test_bytes_that_arrive_changed_are_an_error():
     def corrupt():
-        from ape.workers import mpi
+        from ape.workers.post import Post
 
-        def receive(into, rank, sound=mpi.receive):
-            sound(into, rank)
-            into[:1] = bytes(byte ^ 1 for byte in into[:1])
+        def receive(*args, sound=Post.receive):
+            data = sound(*args)
+            return data if data is None else data ^ 1
 
-        mpi.receive = receive
+        Post.receive = receive
 
     with pytest.raises(WorkerError, match="local → worker2: a message of 8 bytes arrived with"):  # noqa: SIM117
         with start_workers(ape.Cluster(ape.local_cluster(2).machines, {PAIR: "mpi"})) as workers:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 import ape
 import apecore
-from ape.timings import campaign
+from ape.workers import hardware
 from tests.timings import toys
 from tests.timings.toys import profile_here
 
@@ -38,7 +38,10 @@ def test_equal_nodes_are_measured_once(monkeypatch):
     calls, measure = [], apecore.measure
     monkeypatch.setattr(apecore, "measure", lambda *a, **k: calls.append(a) or measure(*a, **k))
     profile = profile_here(toys.graph(y=(np.sin, "x"), z=(np.sin, "y"), w=(np.cos, "z")))
-    assert (len(profile.nodes), len(calls)) == (3, 2)
+    timed = [
+        call.args for [call] in calls if getattr(call, "args", None) and len(call.args[0]) == 100
+    ]
+    assert (len(profile.nodes), len(timed)) == (3, 2)
 
 
 def test_a_factorisation_that_fails_is_other_work():
@@ -90,13 +93,13 @@ def test_the_cache_is_not_used_under_other_conditions(monkeypatch):
 
 
 def test_a_group_is_measured_once_and_a_member_that_differs_is_reported(monkeypatch):
-    describe, memory = campaign.describe_cpu, iter([1000, 1001, 2000])
+    describe, memory = hardware.describe_cpu, iter([1000, 1001, 2000])
 
     def varied(versions):
         record = describe(versions)
         return replace(record, hardware=record.hardware | {"memory_nbytes": next(memory)})
 
-    monkeypatch.setattr(campaign, "describe_cpu", varied)
+    monkeypatch.setattr(hardware, "describe_cpu", varied)
     stages = set()
     cluster = ape.Cluster({name: {} for name in "abc"}, {}, [["a", "b", "c"]])
     graph = toys.graph(y=(np.sin, "x"))

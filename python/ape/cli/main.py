@@ -12,6 +12,7 @@ from ape.cli.devices import devices
 from ape.cli.links import links
 from ape.cli.output import explained
 from ape.cli.profile import profile, show
+from ape.cli.run import run
 from ape.cli.schedule import schedule
 
 app = typer.Typer(
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [devices, profile, links, bench, schedule, show]
+_COMMANDS: list[Callable[..., None]] = [devices, profile, links, bench, schedule, run, show]
 for command in _COMMANDS:
     app.command()(explained(command))
 
@@ -40,7 +41,7 @@ def _options(
 ) -> None:
     """Measure what each node of an array graph costs on each CPU and GPU.
 
-    Exit status: 0 done, 1 a measurement failed, 2 bad input, 130 interrupted.
+    Exit status: 0 done, 1 a measurement or a check failed, 2 bad input, 130 interrupted.
     """
 
 

@@ -15,10 +15,10 @@ from typing import Generic, TypeVar
 import msgspec
 
 from ape.costs.links import Point
-from ape.costs.records import Cost
+from ape.costs.records import Cost, Overheads
 from ape.files import write_atomically
 
-R = TypeVar("R", Cost, Point)
+R = TypeVar("R", Cost, Overheads, Point)
 
 _FORMAT = 1
 

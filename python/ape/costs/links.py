@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ class Point(Record, frozen=True):
     samples: Count
     warnings: tuple[str, ...] = ()
     age_seconds: Seconds | None = None  # if it came from the cache, how old it was then
-    host_seconds: Seconds | None = None  # the part for which it keeps a GPU's host, if not all
+    host_seconds: Seconds | None = None  # the part for which it keeps its host busy, if not all
 
 
 class Link(Record, frozen=True, kw_only=True):
@@ -56,18 +56,25 @@ class Link(Record, frozen=True, kw_only=True):
         >>> [link.seconds(nbytes) for nbytes in (0, 12, 32)]
         [1.0, 2.0, 6.0]
         """
+        return self._interpolated(nbytes, lambda point: point.seconds)
+
+    def host_seconds(self, nbytes: float) -> float:
+        """The part of that for which the sender, or a GPU's host, can do nothing else."""
+        return self._interpolated(nbytes, lambda p: min(p.host_seconds or p.seconds, p.seconds))
+
+    def _interpolated(self, nbytes: float, seconds: Callable[[Point], float]) -> float:
         check_size(nbytes)
         if not self.points:
             return math.inf
         index = bisect_left(self.points, nbytes, key=lambda point: point.nbytes)
         if index == 0:
-            return self.points[0].seconds
+            return seconds(self.points[0])
         below = self.points[index - 1]
         if index == len(self.points):
-            return below.seconds * nbytes / below.nbytes
+            return seconds(below) * nbytes / below.nbytes
         above = self.points[index]
         share = (nbytes - below.nbytes) / (above.nbytes - below.nbytes)
-        return (1 - share) * below.seconds + share * above.seconds
+        return (1 - share) * seconds(below) + share * seconds(above)
 
 
 class GpuTransfer(Record, frozen=True, kw_only=True):

@@ -1,8 +1,36 @@
-"""What scheduling needs to know of a node, apart from its cost."""
+"""What scheduling needs to know of a graph, apart from its costs."""
 
-from ape.costs.records import NodeRecord
+from collections.abc import Callable, Mapping
+
+from ape.costs.records import GraphRecord, NodeRecord, ValueRecord
 from ape.errors import NoGpuFormError
+from ape.graph.frontend import Layout
+from ape.graph.graph import Graph, program_of
 from ape.graph.program import Task
+
+
+def outline_graph(
+    graph: Graph,
+    layouts: Mapping[str, Layout] | None = None,
+    signature: Callable[[str], str] = lambda node: "",
+) -> GraphRecord:
+    """`layouts` has those of the values that nodes make, as far as they are known."""
+    program, names = program_of(graph), graph.names
+    given = {name: graph.frontend.layout(data) for name, data in program.samples.items()}
+    return GraphRecord(
+        name=graph.name,
+        rewritten=graph.rewritten,
+        inputs=tuple(names[value] for value in graph.inputs),
+        outputs=tuple(names[value] for value in graph.outputs),
+        resident=tuple(sorted(names[value] for value in graph.resident)),
+        seeded=tuple(sorted(names[value] for value in graph.seeded)),
+        updates={names[old]: names[new] for old, new in graph.updates.items()},
+        values={
+            name: ValueRecord(layout.dtype, layout.shape, layout.nbytes)
+            for name, layout in {**given, **(layouts or {})}.items()
+        },
+        nodes=tuple(outline(task, signature(task.name)) for task in program.tasks),
+    )
 
 
 def outline(task: Task, signature: str = "") -> NodeRecord:

@@ -34,6 +34,8 @@ class Cost(Record, frozen=True, kw_only=True):
     bound_seconds: Seconds = 0.0  # the time that the node would take at that limit
     looped_seconds: Seconds | None = None  # the host's time in a loop, if since timed in sequence
     workspace_nbytes: Count = 0  # GPU memory that the node needs while it runs, beside its results
+    replayable: bool = False  # a CUDA graph can hold the node
+    waits: bool = False  # the node waits for the GPU, so `seconds` includes the host's time
 
     def __post_init__(self) -> None:
         if math.isinf(self.seconds) != (self.reason is not None):
@@ -57,6 +59,8 @@ class Overheads(Record, frozen=True, kw_only=True):
     guard_seconds: Seconds = 0.0  # the host's, for checking a host value that a replay relies on
     upload_seconds: Seconds = 0.0  # the GPU's, for a tiny copy
     download_seconds: Seconds = 0.0
+    upload_switch_seconds: Seconds = 0.0  # the GPU's, for turning from kernels to copies, or back
+    download_switch_seconds: Seconds = 0.0
     collect_seconds: Seconds = 0.0  # the host's, for taking a download that has arrived
     library_nbytes: Count = 0  # GPU memory that the graph's library keeps for itself
     age_seconds: Seconds | None = None
@@ -94,6 +98,34 @@ class GraphRecord(Record, frozen=True, kw_only=True):
     updates: dict[str, str] = {}
     values: dict[str, ValueRecord]
     nodes: tuple[NodeRecord, ...]
+
+    @property
+    def leaves(self) -> list[str]:
+        """The values that no node makes."""
+        made = {value for node in self.nodes for value in node.outputs}
+        return [value for value in self.values if value not in made]
+
+    @property
+    def staying(self) -> frozenset[str]:
+        """What stays where it is used between calls. State that changes lives at home."""
+        return frozenset(self.resident) - self.updates.keys()
+
+    @property
+    def fed(self) -> list[str]:
+        """What each call starts with, on the home machine: the other inputs, and the state."""
+        resident = set(self.resident)
+        inputs = (name for name in self.inputs if name not in resident)
+        return list(dict.fromkeys([*inputs, *self.updates]))
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """What each call ends with there: the outputs, and the next state."""
+        return (*self.outputs, *self.updates.values())
+
+    def nbytes(self, value: str) -> int:
+        """0 if that is unknown."""
+        record = self.values.get(value)
+        return record.nbytes if record else 0
 
 
 class MachineRecord(Record, frozen=True, kw_only=True):

@@ -23,7 +23,7 @@ class NumpyData:
     gpu_library_nbytes = WORKSPACE_NBYTES
 
     def layout(self, data: Data) -> Layout:
-        if _is_array(data):
+        if _is_array(data) or isinstance(data, apecore.DeviceArray):
             # The stride of an axis of length 1 means nothing, and libraries differ on it.
             strides = tuple(
                 s if n > 1 else 0 for n, s in zip(data.shape, data.strides, strict=True)
@@ -47,6 +47,8 @@ class NumpyData:
         return _is_array(data) and data.dtype.kind in "fc" and bool(np.isnan(data).any())
 
     def difference(self, actual: Data, expected: Data) -> str | None:
+        if not _is_array(expected) and not np.isscalar(expected):
+            return _difference_of_objects(actual, expected, self.difference)
         actual, expected = np.asarray(actual), np.asarray(expected)
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             return f"{actual.dtype} {actual.shape} for {expected.dtype} {expected.shape}"
@@ -80,13 +82,13 @@ class NumpyData:
         if not _is_array(sample):
             if not isinstance(data, type(sample)):
                 raise WrongTypeError(
-                    f"must be a {type(sample).__name__}, not {type(data).__name__}"
+                    f"it must be a {type(sample).__name__}, not {type(data).__name__}"
                 )
             return data
         if type(data) is not np.ndarray or data.dtype != sample.dtype:
             data = _converted(data, sample.dtype)
         if data.shape != sample.shape:
-            raise InputError(f"has shape {data.shape}, but was profiled with {sample.shape}")
+            raise InputError(f"it has shape {data.shape}, but was profiled with {sample.shape}")
         return data[()] if isinstance(sample, np.generic) else data
 
     def as_array(self, data: Data) -> Any:
@@ -134,19 +136,33 @@ def _is_array(data: Data) -> bool:
     return isinstance(data, np.ndarray | np.generic) and not data.dtype.hasobject
 
 
+def _difference_of_objects(
+    actual: Data, expected: Data, difference: Callable[[Data, Data], str | None]
+) -> str | None:
+    if type(actual) is not type(expected):
+        return f"a {type(actual).__name__} for a {type(expected).__name__}"
+    if hasattr(expected, "toarray"):
+        return difference(actual.toarray(), expected.toarray())
+    if isinstance(expected, list | tuple) and len(actual) == len(expected):
+        return next(filter(None, map(difference, actual, expected)), None)
+    # Equal objects can pickle differently until they have been through a pickle once.
+    one, other = (cloudpickle.dumps(pickle.loads(cloudpickle.dumps(x))) for x in (actual, expected))
+    return None if one == other else f"another {type(expected).__name__}"
+
+
 def _converted(data: Any, dtype: np.dtype) -> Data:
     """As in PyTensor, an array may only widen. Python's own numbers have no width to keep."""
     if isinstance(data, np.ma.MaskedArray):
-        raise WrongTypeError("is a masked array, whose mask would be ignored")
+        raise WrongTypeError("it is a masked array, whose mask would be ignored")
     if hasattr(data, "__cuda_array_interface__"):
         array = apecore.as_device_array(data)
         if array.dtype != dtype:
-            raise WrongTypeError(f"is {array.dtype} on a GPU, and must be {dtype}")
+            raise WrongTypeError(f"it is {array.dtype} on a GPU, and must be {dtype}")
         return array
     try:
         given = np.asarray(data)
     except ValueError as error:
-        raise WrongTypeError(f"is not an array ({error})") from None
+        raise WrongTypeError(f"it is not an array ({error})") from None
     if np.can_cast(given.dtype, dtype):
         return given.astype(dtype, copy=False)
     if not hasattr(data, "dtype") and given.dtype.kind in "iuf":
@@ -154,7 +170,7 @@ def _converted(data: Any, dtype: np.dtype) -> Data:
             narrowed = given.astype(dtype)
         if dtype.kind == "f" or np.array_equal(narrowed, given):
             return narrowed
-    raise WrongTypeError(f"is {given.dtype}, which can't safely become {dtype}")
+    raise WrongTypeError(f"it is {given.dtype}, which can't safely become {dtype}")
 
 
 def _for_gpu(data: Data) -> np.ndarray:

@@ -29,6 +29,7 @@ class GpuForm:
     call: Call
     host_args: frozenset[int] = frozenset()
     host_outputs: frozenset[int] = frozenset()
+    replayable: bool = True  # False if it may take memory that `private_gpu_memory` can't see
 
 
 @dataclass(frozen=True, slots=True)

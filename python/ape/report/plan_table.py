@@ -1,39 +1,92 @@
 """A plan on the terminal: its length, what else it could have been, and what goes where."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 
 from ape.report.text import plain
-from ape.scheduling.plan import Plan
+from ape.scheduling.plan import Execution, Plan, Transfer
+from ape.units import format_bytes, format_seconds
 
 _ROWS_SHOWN = 60
+LIMITS = {
+    "cpu": "a CPU's work",
+    "gpu": "a GPU's work",
+    "launches": "launching",
+    "transfers": "transfers",
+}
+
+Row = tuple[str, str, float, float]
 
 
 def render_plan(plan: Plan) -> Iterator[RenderableType]:
-    yield plain(f"makespan {plan.makespan:g}, by {plan.method}", "bold")
-    if plan.bound is not None:
-        yield plain(f"no plan is shorter than {plan.bound:g}")
-    for machine, makespan in plan.alternatives.items():
-        yield plain(f"all on {machine}: {makespan:g}")
+    time = _time_format(plan)
+    yield plain(f"makespan {time(plan.makespan)}, by {plan.method}", "bold")
+    yield from render_choices(plan)
     stints = [(s.node, name, s.start, s.end) for name, own in plan.order.items() for s in own]
-    yield _table(("node", "machine"), sorted(stints, key=lambda stint: stint[2:]))
+    yield _table(("node", "machine"), sorted(stints, key=lambda stint: stint[2:]), time)
+    yield from render_transfers(plan)
+
+
+def render_choices(plan: Plan) -> Iterator[RenderableType]:
+    time, execution = _time_format(plan), plan.execution
+    if plan.bound is not None:
+        yield plain(f"no plan is shorter than {time(plan.bound)}")
+    for name, makespan in plan.alternatives.items():
+        what = "all that can go" if execution and execution.machines[name].host else "all"
+        yield plain(f"{what} on {name}: {time(makespan)}")
+    if execution:
+        yield _machines(plan, execution)
+        yield plain(f"The time goes mostly to {LIMITS[execution.limit]}.")
+        yield from (plain(warning, "yellow") for warning in execution.warnings)
+
+
+def render_transfers(plan: Plan, most: int = _ROWS_SHOWN) -> Iterator[RenderableType]:
     if plan.transfers:
         rows = [
-            (f"{t.node} → {t.consumer}", f"{t.source} → {t.destination}", t.start, t.end)
-            for t in plan.transfers
+            (_cargo(t), f"{t.source} → {t.destination}", t.start, t.end) for t in plan.transfers
         ]
-        yield _table(("transfer", "link"), rows)
+        yield _table(("transfer", "link"), rows, _time_format(plan), most)
 
 
-def _table(headings: tuple[str, str], rows: Sequence[tuple[str, str, float, float]]) -> Table:
+def _time_format(plan: Plan) -> Callable[[float], str]:
+    """A cost table's units are its own."""
+    return format_seconds if plan.execution else "{:g}".format
+
+
+def _cargo(transfer: Transfer) -> str:
+    if transfer.value:
+        return f"{transfer.value} ({format_bytes(transfer.nbytes)})"
+    return f"{transfer.node} → {transfer.consumer}"
+
+
+def _machines(plan: Plan, execution: Execution) -> Table:
+    table = Table("machine", box=box.SIMPLE, pad_edge=False)
+    for heading in ("nodes", "busy", "peak memory"):
+        table.add_column(heading, justify="right")
+    table.add_column("")
+    for name, stints in plan.order.items():
+        busy = format_seconds(sum(stint.end - stint.start for stint in stints))
+        manner = "replayed as CUDA graphs" if execution.replay else "launched eagerly"
+        note = manner if stints and execution.machines[name].host else ""
+        peak = format_bytes(execution.peak_nbytes.get(name, 0))
+        table.add_row(plain(name), str(len(stints)), busy, peak, note)
+    return table
+
+
+def _table(
+    headings: tuple[str, str],
+    rows: Sequence[Row],
+    time: Callable[[float], str],
+    most: int = _ROWS_SHOWN,
+) -> Table:
     table = Table(*headings, box=box.SIMPLE, pad_edge=False)
     table.add_column("start", justify="right")
     table.add_column("end", justify="right")
-    for what, where, start, end in rows[:_ROWS_SHOWN]:
-        table.add_row(plain(what), plain(where), f"{start:g}", f"{end:g}")
-    if len(rows) > _ROWS_SHOWN:
-        table.add_row(plain(f"{len(rows) - _ROWS_SHOWN} more in --json", "dim"))
+    for what, where, start, end in rows[:most]:
+        table.add_row(plain(what), plain(where), time(start), time(end))
+    if len(rows) > most:
+        table.add_row(plain(f"{len(rows) - most} more in --json", "dim"))
     return table

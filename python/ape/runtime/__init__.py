@@ -1,1 +1,1 @@
-"""Executing steps."""
+"""Executing a plan's steps."""

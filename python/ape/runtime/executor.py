@@ -1,73 +1,230 @@
-"""One CPU machine's steps, and its GPUs', executed with the calls that the profile timed."""
+"""One host's steps, and its GPUs', executed with the calls that the profile timed."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
 
 import apecore
-from ape.cluster.cluster import Cluster
-from ape.errors import ApeError, InputError, NoGpuFormError, summarise
-from ape.graph.frontend import Call, Data, Runner
-from ape.graph.program import Program, Task
-from ape.scheduling.steps import Copy, Free, Launch, Send, Slot, Step, Wait
+from ape.errors import NoGpuFormError
+from ape.graph.frontend import Call, Data
+from ape.runtime.actions import Action, Memory, StepError, blamed, freeing, launching
+from ape.runtime.gpus import Gpu
+from ape.runtime.parts import Part
+from ape.runtime.replays import Recorder, Stretch
+from ape.scheduling.steps import (
+    Collect,
+    Copy,
+    Detach,
+    Free,
+    Launch,
+    Replay,
+    Send,
+    Slot,
+    Step,
+    Wait,
+    reads,
+)
+from apecore.native import cuda
+from apecore.timer.redirecting import current_everywhere
+
+Watcher = Callable[[Sequence[Action]], Iterable[Action]]  # gives each action when it may be taken
+
+
+class Messenger(Protocol):
+    def send(self, name: str, value: object, host: str, bulky: bool) -> None: ...
+
+    def receive(self, name: str, host: str) -> Any: ...
+
+    def flush(self) -> None: ...
 
 
 class Executor:
+    """With `on_device`, an output that a GPU makes stays there, unless the host needs it too."""
+
     def __init__(
-        self, program: Program, steps: Sequence[Step], cluster: Cluster, runner: Runner = "numpy"
+        self, part: Part, messenger: Messenger | None = None, *, on_device: bool = False
     ) -> None:
-        self._steps, self._frontend = steps, program.frontend
-        self._devices = {name: cluster.machines[name].device for name in cluster.gpus}
-        tasks = {task.name: task for task in program.tasks}
-        self._calls = {
-            step.node: self._prepared(tasks[step.node], step.machine, runner)
-            for step in steps
-            if isinstance(step, Launch)
+        self._part, self._frontend, self._messenger = part, part.frontend, messenger
+        self._memory, self._recorder = Memory(), Recorder(part.frontend)
+        steps = part.routine.steps
+        used = {step.machine for step in steps if isinstance(step, Launch | Replay)}
+        self.gpus = {
+            name: Gpu(device, part.frontend, self._memory)
+            for name, device in part.devices.items()
+            if name in used
         }
+        self._eager = [self.gpus[name] for name in self.gpus if self._launches_on(name)]
+        read_here = {slot for step in steps if not isinstance(step, Copy) for slot in reads(step)}
+        fed, results = ([Slot(v, part.host) for v in own] for own in (part.fed, part.results))
+        self._handed_over = set(results) - read_here if on_device else set()
+        self._handed_over -= {step.source for step in steps if isinstance(step, Copy)}
+        self._fed, self._results = self._memory.places(fed), self._memory.places(results)
+        self.needs_on_host = [slot in read_here for slot in fed]
+        self.actions = list(self._actions(steps))
+        self._memory.places(part.routine.resident)
+        self._between_calls: list[Data] = list(self._memory.values)
 
-    def run(self, memory: dict[Slot, Data]) -> Iterator[Send | Wait]:
-        """Messages are left to the caller, which reads or fills their slot before resuming."""
-        for step in self._steps:
-            match step:
-                case Launch(node, machine, args, outputs):
-                    with self._on(machine), _blaming(f"node {node} failed on {machine}"):
-                        results = self._calls[node](*[memory[slot] for slot in args])
-                    memory.update(zip(outputs, results, strict=True))
-                case Copy(source, destination):
-                    memory[destination] = self._copied(memory[source], source, destination)
-                case Free(slot):
-                    del memory[slot]
-                case _:
-                    yield step
+    def keep(self, values: Mapping[str, Data]) -> None:
+        """Put resident values where they are used."""
+        for slot in self._part.routine.resident:
+            if slot.value in values:
+                data = values[slot.value]
+                if gpu := self.gpus.get(slot.machine):
+                    self._recorder.forget()
+                    with apecore.use_device(gpu.device), current_everywhere(gpu.stream):
+                        data = self._frontend.to_gpu(data)
+                self._between_calls[self._memory.place(slot)] = data
+        self._memory.values[:] = self._between_calls
 
-    def _prepared(self, task: Task, machine: str, runner: Runner) -> Call:
-        if machine not in self._devices:
-            return task.job.cpu_call(runner)
+    def call(self, fed: Sequence[Data], watcher: Watcher = iter) -> list[Data]:
+        """If a step fails, every message is still sent and received, so no other host hangs."""
+        values = self._memory.values
+        for place, data in zip(self._fed, fed, strict=True):
+            values[place] = data
         try:
-            return task.job.gpu_form().call
-        except NoGpuFormError as error:
-            raise NoGpuFormError(f"node {task.name} can't run on {machine}: {error}") from None
+            if self.gpus:
+                self._take_with_gpus(watcher)
+            else:
+                self._take(watcher)
+            return [values[place] for place in self._results]
+        finally:
+            values[:] = self._between_calls
 
-    def _copied(self, data: Data, source: Slot, destination: Slot) -> Data:
-        upward = destination.machine in self._devices
-        gpu = destination.machine if upward else source.machine
-        with (
-            self._on(gpu),
-            _blaming(f"{source.value} could not be copied to {destination.machine}"),
+    def close(self) -> None:
+        self._recorder.forget()
+        self._recorder.stretches.clear()
+        for held in (
+            self.actions,
+            self._between_calls,
+            self._memory.values,
+            self.gpus,
+            self._eager,
         ):
-            return self._frontend.to_gpu(data) if upward else self._frontend.to_host(data)
+            held.clear()
 
-    def _on(self, machine: str) -> contextlib.AbstractContextManager[Any]:
-        if machine in self._devices:
-            return apecore.use_device(self._devices[machine])
-        return contextlib.nullcontext()
+    def _take_with_gpus(self, watcher: Watcher) -> None:
+        self._recorder.begin_call()
+        device = cuda.get_device()
+        try:
+            if self._eager:
+                with contextlib.ExitStack() as streams:
+                    for gpu in self._eager:
+                        streams.enter_context(current_everywhere(gpu.stream))
+                    self._take(watcher)
+            else:
+                self._take(watcher)
+        finally:
+            cuda.set_device(device)
+
+    def _take(self, watcher: Watcher) -> None:
+        remaining, action = iter(watcher(self.actions)), None
+        try:
+            for action in remaining:
+                action.take()
+            for gpu in self.gpus.values():
+                gpu.stream.synchronize()
+        except BaseException as error:
+            for gpu in self.gpus.values():
+                with contextlib.suppress(apecore.CudaError):
+                    gpu.synchronize_all()
+            if action is None or not isinstance(error, Exception):
+                raise
+            failure = blamed(error, action.step)
+            unsent = [action] if isinstance(action.step, Send) else []
+            self._pass_on(failure, [*unsent, *remaining])
+            if failure is error:
+                raise
+            raise failure from error
+        finally:
+            if self._messenger:
+                self._messenger.flush()
+
+    def _pass_on(self, failure: StepError, actions: Iterable[Action]) -> None:
+        for _, step in actions:
+            if self._messenger and isinstance(step, Send):
+                self._messenger.send(step.source.value, failure, step.destination.machine, False)
+            elif self._messenger and isinstance(step, Wait):
+                self._messenger.receive(step.source.value, step.source.machine)
+
+    def _actions(self, steps: Sequence[Step], current: Gpu | None = None) -> Iterator[Action]:
+        for step, frees in _with_their_frees(steps):
+            gpu, places = self.gpu_of(step), self._memory.places(frees)
+            with apecore.use_device(gpu.device) if gpu else contextlib.nullcontext():
+                if isinstance(step, Launch):
+                    take = launching(self._prepared(step), step, self._memory, places)
+                else:
+                    take = freeing(self._other(step, gpu), self._memory, places)
+            if gpu and gpu is not current:
+                take, current = partial(_on_device, gpu.device, take), gpu
+            yield Action(take, step)
+
+    def gpu_of(self, step: Step) -> Gpu | None:
+        if isinstance(step, Copy | Collect):
+            return self.gpus.get(step.source.machine) or self.gpus.get(step.destination.machine)
+        return self.gpus.get(step.machine) if isinstance(step, Launch | Replay) else None
+
+    def _prepared(self, step: Launch) -> Call:
+        job = self._part.jobs[step.node]
+        if step.machine == self._part.host:
+            return job.cpu_call(self._part.runner)
+        try:
+            return job.gpu_form().call
+        except NoGpuFormError as error:
+            raise NoGpuFormError(f"node {step.node} can't run on {step.machine}: {error}") from None
+
+    def _other(self, step: Step, gpu: Gpu | None) -> Callable[[], None]:
+        match step:
+            case Replay() if gpu:
+                actions = list(self._actions(step.steps, gpu))
+                return Stretch(step, actions, self._memory, gpu.stream, self._recorder)
+            case Copy(source) if gpu and source.machine == self._part.host:
+                return gpu.upload(step)
+            case Copy(_, slot) if gpu:
+                return gpu.hand_over(step) if slot in self._handed_over else gpu.download(step)
+            case Collect(_, slot) if gpu:
+                return gpu.finish(slot)
+            case Wait():
+                return partial(self._receive, step, self._memory.place(step.destination))
+            case Send():
+                return partial(self._send, step, self._memory.place(step.source))
+        assert isinstance(step, Detach)
+        return partial(self._detach, self._memory.place(step.slot))
+
+    def _send(self, step: Send, place: int) -> None:
+        assert self._messenger is not None
+        frontend, data = self._frontend, self._memory.values[place]
+        array = frontend.as_array(data)
+        if array is not None and not array.flags.forc:  # a column mustn't take its matrix along
+            data = frontend.from_array(array.copy("K"), frontend.layout(data).dtype)
+        packed = frontend.pack(data)
+        self._messenger.send(step.source.value, packed, step.destination.machine, step.bulky)
+
+    def _receive(self, step: Wait, place: int) -> None:
+        assert self._messenger is not None
+        data = self._messenger.receive(step.source.value, step.source.machine)
+        if isinstance(data, StepError):
+            raise data
+        self._memory.values[place] = data
+
+    def _detach(self, place: int) -> None:
+        self._memory.values[place] = copy.deepcopy(self._memory.values[place])
+
+    def _launches_on(self, machine: str) -> bool:
+        return any(isinstance(s, Launch) and s.machine == machine for s in self._part.routine.steps)
 
 
-@contextlib.contextmanager
-def _blaming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except ApeError:
-        raise
-    except Exception as error:
-        raise InputError(f"{place}: {summarise(error)}") from error
+def _on_device(device: int, take: Callable[[], None]) -> None:
+    cuda.set_device(device)
+    take()
+
+
+def _with_their_frees(steps: Sequence[Step]) -> list[tuple[Step, list[Slot]]]:
+    grouped: list[tuple[Step, list[Slot]]] = []
+    for step in steps:
+        if isinstance(step, Free):
+            grouped[-1][1].append(step.slot)
+        else:
+            grouped.append((step, []))
+    return grouped

@@ -1,6 +1,7 @@
 """A cost table as lists, which is how the schedulers want it. Tasks count in topological order."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ape.costs.table import CostTable
@@ -23,9 +24,13 @@ class Schedule(NamedTuple):
 class Problem:
     """The textbook model: links have no contention, and starting a task costs nothing."""
 
-    def __init__(self, table: CostTable) -> None:
+    def __init__(self, table: CostTable, pins: Mapping[str, str] | None = None) -> None:
         self.size, self.machine_count = len(table.nodes), len(table.machines)
         self.times = [[table.compute_time(n, m) for m in table.machines] for n in table.nodes]
+        number = {node: index for index, node in enumerate(table.nodes)}
+        for node, pin in (pins or {}).items():
+            time = table.compute_time(node, pin)
+            self.times[number[node]] = [time if m == pin else math.inf for m in table.machines]
         self.able = [[m for m, time in enumerate(row) if time < math.inf] for row in self.times]
         for node, able in zip(table.nodes, self.able, strict=True):
             if not able:
@@ -34,7 +39,6 @@ class Problem:
         self.paces = [
             [table.transfer_time(1, a, b) for a in table.machines] for b in table.machines
         ]
-        number = {node: index for index, node in enumerate(table.nodes)}
         self.parents: list[list[tuple[int, float]]] = [[] for _ in table.nodes]
         for (source, target), size in table.edges.items():
             self.parents[number[target]].append((number[source], size))

@@ -3,52 +3,111 @@
 A GPU does nothing unless its host tells it to, so its steps are in its host's list.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import Struct
+
+BULKY_COPY_NBYTES = 256 << 10  # from here on, overlap gains more than a second stream costs
+BULKY_MESSAGE_NBYTES = 2 << 10  # below this, every MPI sends without waiting for the receiver
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(Struct, frozen=True, cache_hash=True, gc=False):
     """A value in one machine's memory."""
 
     value: str
     machine: str
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(Struct, frozen=True):
     node: str
     machine: str
     args: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Copy:
-    """Between a host and one of its GPUs."""
+class Free(Struct, frozen=True):
+    slot: Slot
+
+
+class Replay(Struct, frozen=True):
+    """Launches on one GPU as one CUDA graph, which holds while `args` stay as they were.
+
+    Constants are left out of `args`, and so are the values that only these launches use.
+    """
+
+    machine: str
+    steps: tuple[Launch | Free, ...]
+    args: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step for step in self.steps if isinstance(step, Launch)]
+
+
+class Copy(Struct, frozen=True):
+    """Start a copy between a host and one of its GPUs. A bulky one runs beside the GPU's work."""
 
     source: Slot
     destination: Slot
+    bulky: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
-    """To another host. It doesn't wait for the value to be received."""
+class Send(Struct, frozen=True):
+    """To another host. MPI moves a bulky value only while both attend to it, so then both wait."""
 
     source: Slot
     destination: Slot
+    bulky: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """For the matching `Send`."""
 
     source: Slot
     destination: Slot
 
 
-@dataclass(frozen=True, slots=True)
-class Free:
+class Collect(Struct, frozen=True):
+    """Wait for the matching `Copy` from a GPU."""
+
+    source: Slot
+    destination: Slot
+
+
+class Detach(Struct, frozen=True):
+    """Copy an output whose memory may belong to an input, a constant or a replay."""
+
     slot: Slot
 
 
-Step = Launch | Copy | Send | Wait | Free
+Step = Launch | Replay | Copy | Collect | Send | Wait | Detach | Free
+
+
+class Routine(NamedTuple):
+    """One host's steps for each call, and the slots that it keeps filled between calls."""
+
+    steps: list[Step]
+    resident: frozenset[Slot]
+
+
+def reads(step: Step) -> tuple[Slot, ...]:
+    match step:
+        case Launch() | Replay():
+            return step.args
+        case Copy() | Send():
+            return (step.source,)
+        case Detach():
+            return (step.slot,)
+    return ()
+
+
+def touches(step: Step) -> tuple[Slot, ...]:
+    match step:
+        case Launch() | Replay():
+            return (*step.args, *step.outputs)
+        case Copy() | Collect():
+            return step.source, step.destination
+        case Wait():
+            return (step.destination,)
+    return reads(step)

@@ -1,18 +1,22 @@
 """What all the measurements of one run share: the workers, their hardware, and the cache."""
 
 from collections.abc import Iterable, Iterator
+from typing import Final
 
 from msgspec.structs import replace
 
 from ape.cluster.cluster import Cluster
-from ape.costs.cache import Cache
+from ape.costs.cache import Cache, R, Shelf
 from ape.costs.records import MachineRecord
 from ape.errors import ApeError, WorkerError
 from ape.graph.frontend import Frontend, Runner
+from ape.timings import sequence
 from ape.timings.turns import Progress, Turn, take_turns
-from ape.workers.hardware import describe_cpu, describe_gpu
+from ape.workers.hardware import describe_host, devices_of
 from ape.workers.pool import Workers
 from apecore.kernels.compiler import cache_folder
+
+CACHE_MODE: Final = "hot"
 
 _IDENTITY = ("hostname", "uuid")  # what identical machines differ in
 _MEMORY_TOLERANCE = 0.02  # identical hosts' kernels reserve slightly different amounts
@@ -44,6 +48,12 @@ class Campaign:
     def run(self, turns: Iterable[Turn]) -> None:
         take_turns(turns, self._progress, self.workers.note_activity)
 
+    def shelf(self, kind: type[R], name: str) -> Shelf[R]:
+        """What is cached for a machine. A GPU's launch times depend on its host as well."""
+        machines = (self.machines[each] for each in (name, self.cluster.host_of(name)))
+        described = [(each.hardware, each.versions, each.environment) for each in machines]
+        return self.cache.shelf(kind, described, self.runner, CACHE_MODE, sequence.METHOD)
+
     def notes(self) -> tuple[str, ...]:
         unkept = [f"Nothing was cached: {self.cache.trouble}."] if self.cache.trouble else []
         return (*self.workers.notes, *self.doubts, *unkept)
@@ -54,7 +64,7 @@ class Campaign:
         try:
             waits = {}
             for host in cluster.cpus:
-                gpus = {n: m.device for n, m in cluster.machines.items() if m.host == host}
+                gpus = devices_of(cluster, host)
                 waits[host] = self.workers.of(host).begin(_look, host, gpus, frontend, self.runner)
             for host, wait in waits.items():
                 found |= wait()
@@ -73,11 +83,8 @@ class Campaign:
 def _look(
     host: str, gpus: dict[str, int], frontend: Frontend | None, runner: Runner
 ) -> dict[str, MachineRecord]:
-    """In a worker: describe its CPU machine and that machine's GPUs."""
-    versions = frontend.versions(runner) if frontend else {}
-    return {host: describe_cpu(versions)} | {
-        name: describe_gpu(device, host, versions) for name, device in gpus.items()
-    }
+    """In a worker."""
+    return describe_host(host, gpus, frontend.versions(runner) if frontend else {})
 
 
 def _check_library(ours: dict[str, str], theirs: dict[str, str]) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 import apecore
 from ape.costs.links import Point
 
@@ -108,7 +110,7 @@ def _revisited(measure: Callable[[int], Point], points: Iterable[Point]) -> Iter
         nearest = min(middle.seconds - low.seconds, high.seconds - middle.seconds)
         warnings = (_UNSTEADY,) if nearest > _STEP * middle.seconds else middle.warnings
         samples = sum(visit.samples for visit in visits)
-        yield Point(middle.nbytes, middle.seconds, spread, samples, warnings)
+        yield replace(middle, spread_seconds=spread, samples=samples, warnings=warnings)
 
 
 def _is_off_grid(nbytes: int) -> bool:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from ape.costs.outline import outline
-from ape.costs.records import Cost, GraphRecord, ValueRecord
+from ape.costs.outline import outline_graph
+from ape.costs.records import Cost, GraphRecord
 from ape.graph.graph import Graph, program_of
 from ape.timings.nodes import Lost, NodeEvent
 from ape.timings.survey import Evaluated, Timed
@@ -40,6 +40,10 @@ class Findings:
     def recall(self, machine: str, costs: Mapping[str, Cost]) -> None:
         self._costs[machine].update(costs)
 
+    def reported(self, machine: str, node: str) -> str:
+        """The node's signature there."""
+        return self._reported[machine][node]
+
     def lost_on(self, machine: str) -> list[Lost]:
         return [Lost(node, reason) for node, reason in self._lost[machine].items()]
 
@@ -57,7 +61,8 @@ class Findings:
             if measured is not None:
                 costs[self._signature(node)] = measured
             else:
-                failure = Cost(reason=self._lost[machine][node], failed=True)
+                reason = self._lost[machine].get(node, f"it was not measured on {machine}")
+                failure = Cost(reason=reason, failed=True)
                 costs.setdefault(self._signature(node), failure)
         return costs
 
@@ -66,21 +71,7 @@ class Findings:
         return {node: costs[self._signature(node)] for node in self._tasks}
 
     def graph_record(self) -> GraphRecord:
-        graph, names = self._graph, self._graph.names
-        return GraphRecord(
-            name=graph.name,
-            rewritten=graph.rewritten,
-            inputs=tuple(names[value] for value in graph.inputs),
-            outputs=tuple(names[value] for value in graph.outputs),
-            resident=tuple(sorted(names[value] for value in graph.resident)),
-            seeded=tuple(sorted(names[value] for value in graph.seeded)),
-            updates={names[old]: names[new] for old, new in graph.updates.items()},
-            values={
-                name: ValueRecord(layout.dtype, layout.shape, layout.nbytes)
-                for name, layout in self._layouts.items()
-            },
-            nodes=tuple(outline(task, self._signature(name)) for name, task in self._tasks.items()),
-        )
+        return outline_graph(self._graph, self._layouts, self._signature)
 
     def _signature(self, node: str) -> str:
         return self._signatures.get(node, f"unevaluated:{node}")

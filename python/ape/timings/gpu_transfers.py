@@ -1,4 +1,4 @@
-"""Timing copies to, from and within a GPU."""
+"""Comparing the ways to copy to, from and within a GPU."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,15 +14,13 @@ from ape.timings.turns import Step, Turn
 from ape.workers.remote import JobLostError
 from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES
 
-METHOD = "host clock, to completion, ordinary memory"
-
 _LARGE_NBYTES = 128 << 20  # well beyond a GPU's L2 cache
 
 
-def copy(
+def _copy(
     device: int, direction: str, memory: str, sizes: Sizes, peer: int | None = None
 ) -> Iterator[Point]:
-    """In a worker. With "auto" memory, this times the very calls that move an array in a run."""
+    """In a worker."""
 
     def measure(nbytes: int) -> Point:
         return point_of(nbytes, apecore.measure_transfer(nbytes, direction, memory, peer=peer))
@@ -67,7 +65,7 @@ def _measured(campaign: Campaign, method: GpuTransfer) -> GpuTransfer:
     device, memory = machines[method.machine].device, method.memory or "pinned"
     peer = machines[method.peer].device if method.peer else None
     try:
-        tiny, large = worker.stream(copy, device, method.direction, memory, _tiny_and_large, peer)
+        tiny, large = worker.stream(_copy, device, method.direction, memory, _tiny_and_large, peer)
     except JobLostError:
         raise
     except WorkerError as error:

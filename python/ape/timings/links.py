@@ -7,7 +7,7 @@ from ape.costs.cache import Shelf
 from ape.costs.links import Link, Point
 from ape.errors import WorkerError
 from ape.graph.routes import Ends
-from ape.timings import gpu_transfers, mpi_transfers
+from ape.timings import mpi_transfers, shuttle_times
 from ape.timings.campaign import Campaign
 from ape.timings.curves import Sizes, size_grid, trace
 from ape.timings.turns import Step, Turn
@@ -44,11 +44,9 @@ def time_link(campaign: Campaign, ends: Ends, sizes: Sizes) -> Iterator[Point]:
         answered()
     else:
         upward = cluster.network[ends] == "togpu"
-        gpu, direction = (destination, "to_device") if upward else (source, "to_host")
+        gpu = destination if upward else source
         device = cluster.machines[gpu].device
-        yield from campaign.workers.of(gpu).stream(
-            gpu_transfers.copy, device, direction, "auto", sizes
-        )
+        yield from campaign.workers.of(gpu).stream(shuttle_times.copies, device, upward, sizes)
 
 
 def _representatives(campaign: Campaign) -> dict[Ends, Ends]:
@@ -85,13 +83,18 @@ def _measure(
         campaign.workers.of(ends[0]).renew()
         return link(reason=str(error))
     step("", len(points), len(points))
-    method = mpi_transfers.METHOD if kind == "mpi" else gpu_transfers.METHOD
-    return link(method=method, points=tuple(points[nbytes] for nbytes in sorted(points)))
+    return link(
+        method=_method(campaign, ends), points=tuple(points[nbytes] for nbytes in sorted(points))
+    )
+
+
+def _method(campaign: Campaign, ends: Ends) -> str:
+    return mpi_transfers.METHOD if campaign.cluster.network[ends] == "mpi" else shuttle_times.METHOD
 
 
 def _shelf(campaign: Campaign, ends: Ends) -> Shelf[Point]:
     """A link's cost doesn't depend on the graph's library, nor on the threads that it may use."""
-    conditions: list[object] = []
+    conditions: list[object] = [_method(campaign, ends)]
     for name in ends:
         machine = campaign.machines[name]
         conditions += [

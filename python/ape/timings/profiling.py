@@ -2,32 +2,34 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from numbers import Integral
-from typing import Final, get_args
+from typing import get_args
 
 from ape.cluster.cluster import Cluster
 from ape.costs.cache import Shelf
 from ape.costs.profile import Profile
 from ape.costs.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.records import Cost
-from ape.errors import InputError
+from ape.errors import ApeError, InputError
 from ape.graph.frontend import Runner
 from ape.graph.graph import Graph, program_of
-from ape.timings.campaign import Campaign
+from ape.timings import sequence
+from ape.timings.campaign import CACHE_MODE, Campaign
 from ape.timings.findings import Findings
 from ape.timings.links import measure_links
 from ape.timings.nodes import measure_nodes
+from ape.timings.overheads import measure_overheads
 from ape.timings.stopwatches import CpuStopwatch, GpuStopwatch
 from ape.timings.survey import Begun, Timed
 from ape.timings.turns import Progress, Step, Turn
 from ape.workers.allocation import together
 from ape.workers.pool import start_workers
+from ape.workers.remote import JobLostError
 
 MIN_SAMPLES = 3
-_CACHE_MODE: Final = "hot"
 
 
 def profile(
@@ -86,18 +88,20 @@ def measure_profile(
     cluster = campaign.cluster
     findings = measure_graph(campaign, graph, [group[0] for group in cluster.groups], min_samples)
     links = measure_links(campaign, findings.largest_nbytes())
+    overheads = measure_overheads(campaign, graph.frontend)
     return ProfileRecord(
         format=FORMAT,
         version=VERSION,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         cpu_runner=campaign.runner,
-        cache_mode=_CACHE_MODE,
+        cache_mode=CACHE_MODE,
         home=cluster.home,
         notes=campaign.notes(),
         graph=findings.graph_record(),
         machines=campaign.machines,
         costs={name: findings.costs_on(cluster.group_of(name)[0]) for name in cluster.machines},
         links=links,
+        overheads=overheads,
     )
 
 
@@ -107,7 +111,7 @@ def measure_graph(
     """Every node on each of `machines`. CPUs go first, to spare GPUs the nodes that crash."""
     findings, turns = Findings(graph), []
     for name in sorted(machines, key=campaign.cluster.gpus.__contains__):
-        shelf = _shelf(campaign, name)
+        shelf = campaign.shelf(Cost, name)
         work = partial(_measure_machine, campaign, graph, name, min_samples, shelf, findings)
         turns.append(Turn(name, campaign.needs(name), work))
     campaign.run(turns)
@@ -146,11 +150,37 @@ def _measure_machine(
                 step(node, position[node], len(position))
             case Timed(signature, cost) if cost.reason is None:
                 shelf.keep(signature, cost)
+    for timed in _time_in_sequence(campaign, graph, name, min_samples, findings):
+        findings.add(name, timed)
+        shelf.keep(timed.signature, timed.cost)
     step("", len(position), len(position))
 
 
-def _shelf(campaign: Campaign, name: str) -> Shelf[Cost]:
-    """A GPU's launch times depend on its host as well."""
-    machines = (campaign.machines[each] for each in (name, campaign.cluster.host_of(name)))
-    described = [(machine.hardware, machine.versions, machine.environment) for machine in machines]
-    return campaign.cache.shelf(Cost, described, campaign.runner, _CACHE_MODE)
+def _time_in_sequence(
+    campaign: Campaign, graph: Graph, name: str, min_samples: int, findings: Findings
+) -> Iterator[Timed]:
+    """If this can't be done, the times from the loops stand, and their method says so."""
+    cluster, record = campaign.cluster, findings.graph_record()
+    host, own = cluster.host_of(name), findings.costs_by_node(name)
+    due: dict[str, list[str]] = {}
+    for node, cost in own.items():
+        if cost.reason is None and cost.looped_seconds is None and not cost.waits:
+            due.setdefault(findings.reported(name, node), []).append(node)
+    on_host = findings.costs_by_node(name if name == host else cluster.group_of(host)[0])
+    placement = {node: host if cost.reason else name for node, cost in own.items()}
+    costs = [on_host[node] if cost.reason else cost for node, cost in own.items()]
+    if not due or sum(max(c.seconds, c.host_seconds) for c in costs) > sequence.LONGEST_SECONDS:
+        return
+    alone = Cluster({each: cluster.machines[each] for each in (host, name)})
+    worker = campaign.workers.of(name)
+    arguments = program_of(graph), record, alone, placement, campaign.runner, min_samples
+    try:
+        [readings] = worker.stream(sequence.readings, *arguments)
+    except JobLostError:
+        raise
+    except ApeError:
+        worker.renew()
+        return
+    for signature, nodes in due.items():
+        shared = [readings[node] for node in nodes]
+        yield Timed(signature, sequence.revised(own[nodes[0]], shared, on_gpu=name != host))

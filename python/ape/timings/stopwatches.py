@@ -12,7 +12,8 @@ from ape.errors import NoGpuFormError
 from ape.graph.frontend import Data, GpuForm
 from ape.timings.limits import least_seconds
 from ape.timings.survey import Trial
-from apecore.timer.gpu import NO_WORK
+from apecore.pool import block_size
+from apecore.timer.gpu import NO_WORK, REPLAY, UNGATED
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,14 @@ class GpuStopwatch:
             with apecore.use_device(self.device):
                 call, doubts = gpu_work(trial)
                 timing = apecore.measure(call, min_samples=self.min_samples)
-                return _with_bound(_cost(timing, timing.host_seconds, doubts), trial)
+                cost = msgspec.structs.replace(
+                    _cost(timing, timing.host_seconds, doubts),
+                    workspace_nbytes=_workspace_nbytes(call, trial),
+                    replayable=timing.method in (NO_WORK, REPLAY)
+                    and trial.task.job.gpu_form().replayable,
+                    waits=timing.method == UNGATED,
+                )
+                return _with_bound(cost, trial)
         except NoGpuFormError as error:
             return Cost(reason=str(error))
         except MemoryError as error:
@@ -50,6 +58,13 @@ def gpu_work(trial: Trial) -> tuple[Callable[[], object], tuple[str, ...]]:
     form = trial.task.job.gpu_form()
     call = partial(form.call, *_on_gpu(form, trial))
     return call, _check(form, trial, list(call()))
+
+
+def _workspace_nbytes(call: Callable[[], object], trial: Trial) -> int:
+    frontend, views = trial.frontend, trial.task.job.aliases
+    own = (frontend.layout(data) for i, data in enumerate(trial.outputs) if i not in views)
+    results = sum(block_size(layout.nbytes) for layout in own)
+    return max(frontend.gpu_peak_nbytes(call) - results, 0)
 
 
 def _with_bound(cost: Cost, trial: Trial) -> Cost:

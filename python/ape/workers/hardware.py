@@ -49,8 +49,22 @@ def gpu_machines(host: str, devices: Iterable[int]) -> dict[str, dict[str, Any]]
     }
 
 
+def devices_of(cluster: Cluster, host: str) -> dict[str, int]:
+    """The number of each of that CPU machine's GPUs."""
+    return {name: m.device for name, m in cluster.machines.items() if m.host == host}
+
+
 def gpu_uuids() -> list[str]:
     return [describe_device(device).uuid for device in range(apecore.device_count())]
+
+
+def describe_host(
+    host: str, gpus: dict[str, int], versions: dict[str, str] | None = None
+) -> dict[str, MachineRecord]:
+    """This process's CPU, which is the machine `host`, and that machine's GPUs."""
+    return {host: describe_cpu(versions or {})} | {
+        name: describe_gpu(device, host, versions or {}) for name, device in gpus.items()
+    }
 
 
 def describe_cpu(versions: dict[str, str]) -> MachineRecord:

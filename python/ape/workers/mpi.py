@@ -1,4 +1,4 @@
-"""MPI inside a rank: joining the world, and the routine that moves a value between machines."""
+"""MPI inside a rank: loading it, and joining the world."""
 
 import functools
 from pathlib import Path
@@ -9,8 +9,6 @@ import psutil
 from ape.errors import WorkerError, summarise
 
 CURE = "install the site's MPI and `pip install mpi4py`, or `pip install 'ape-profiler[mpi]'`"
-
-_CHUNK_NBYTES = 1 << 30  # Open MPI refuses a message over 2 GiB
 
 
 @functools.cache
@@ -49,15 +47,3 @@ def join() -> tuple[int, int]:
         if region.path.startswith("/dev/shm/mpich_shm_"):
             Path(region.path).unlink(missing_ok=True)
     return world().rank, world().size
-
-
-def send(data: memoryview, rank: int, tag: int = 0) -> None:
-    """Send bytes of any length. The receiver knows how many to expect."""
-    for start in range(0, len(data) or 1, _CHUNK_NBYTES):
-        world().Send(data[start : start + _CHUNK_NBYTES], rank, tag)
-
-
-def receive(into: memoryview, rank: int, tag: int = 0) -> None:
-    """Fill `into`. This spins while it waits, as MPI does."""
-    for start in range(0, len(into) or 1, _CHUNK_NBYTES):
-        world().Recv(into[start : start + _CHUNK_NBYTES], rank, tag)

@@ -37,10 +37,21 @@ class Workers:
 def needs_mpi(cluster: Cluster | None) -> bool:
     if allocation.directed.get():
         return True
-    if cluster is None:
-        return False
-    elsewhere = not is_this_host(cluster.address_of(cluster.home))
-    return len(cluster.cpus) > 1 or elsewhere or bool(cluster.machines[cluster.home].python)
+    return cluster is not None and (len(cluster.cpus) > 1 or not is_this_process(cluster))
+
+
+def is_this_process(cluster: Cluster) -> bool:
+    """Whether this process could be the home machine."""
+    home = cluster.home
+    return is_this_host(cluster.address_of(home)) and not cluster.machines[home].python
+
+
+def check_is_cluster(cluster: object) -> None:
+    if not isinstance(cluster, Cluster | None):
+        raise InputError(
+            f"`cluster` must be a Cluster, not a {type(cluster).__name__}; "
+            "make one with ape.Cluster, ape.Cluster.load or ape.local_cluster"
+        )
 
 
 @contextlib.contextmanager
@@ -51,11 +62,7 @@ def start_workers(
 
     A lone local worker imports `preload` while the caller goes on.
     """
-    if not isinstance(cluster, Cluster | None):
-        raise InputError(
-            f"`cluster` must be a Cluster, not a {type(cluster).__name__}; "
-            "make one with ape.Cluster, ape.Cluster.load or ape.local_cluster"
-        )
+    check_is_cluster(cluster)
     if not 0 < timeout_seconds < 1e6:
         raise InputError(f"the timeout must be between 0 and 1e6 seconds, not {timeout_seconds}")
     if roster := allocation.directed.get():

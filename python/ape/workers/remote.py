@@ -1,10 +1,15 @@
 """The director's side of a job's ranks, however they were started."""
 
+import contextlib
+import os
 import platform
 import select
+import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import ape
 from ape.cluster.machines import Machine
@@ -79,6 +84,10 @@ class Rank(Worker):
         if self.hello.trouble:
             raise WorkerError(f"on {self}, {self.hello.trouble}")
 
+    def settle_in(self, machine: Machine) -> None:
+        """Let the rank itself find the user's modules and files, as its child does."""
+        self.call(partial(_settle_in, **_surroundings(machine)))
+
     def renew(self) -> None:
         raise JobLostError(f"the MPI process of {self} can't be replaced")
 
@@ -112,11 +121,7 @@ class RankChild(Rank):
     def __init__(self, rank: Rank, machine: Machine) -> None:
         super().__init__(rank.roster, rank.hello, rank.channel, rank.name)
         self.timeout_seconds = rank.timeout_seconds
-        self._settings = {
-            "threads": machine.threads,
-            "paths": [] if machine.python else import_paths(),
-            "folder": str(Path.cwd()),
-        }
+        self._settings = {"threads": machine.threads, **_surroundings(machine)}
         self.renew()
 
     def renew(self) -> None:
@@ -124,3 +129,13 @@ class RankChild(Rank):
             self.channel.send(Message.of("renew", self._settings), self._first_patience())
         except OSError:
             raise self._died() from None
+
+
+def _surroundings(machine: Machine) -> dict[str, Any]:
+    return {"paths": [] if machine.python else import_paths(), "folder": str(Path.cwd())}
+
+
+def _settle_in(paths: list[str], folder: str) -> None:
+    sys.path[:] = dict.fromkeys([*paths, *sys.path])
+    with contextlib.suppress(OSError):
+        os.chdir(folder)

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 
+from ape.workers.allocator import memory_kept
 from ape.workers.calls import replies
 from ape.workers.channel import Channel
 
@@ -30,7 +31,7 @@ def _serve(descriptor: str, parent: str, *modules: str) -> None:
     for module in modules:
         with contextlib.suppress(Exception):  # the call that needs it will report that
             importlib.import_module(module)
-    with contextlib.suppress(EOFError):
+    with memory_kept(), contextlib.suppress(EOFError):
         while True:
             for reply in replies(channel.receive()):
                 channel.send(reply)

@@ -12,9 +12,15 @@ import numpy as np
 from apecore.timer.stopping import Rule, collect
 from apecore.timer.timing import Timing
 
-_SAMPLE_SECONDS = (
-    1e-4  # quicker calls are timed in batches, so that reading the clock is negligible
+RULE = Rule(
+    tolerance=0.02,
+    resolution_seconds=5e-8,
+    min_samples=3,
+    max_seconds=0.25,
+    min_seconds=0.01,  # so that one hiccup can't cover every sample
 )
+
+_SAMPLE_SECONDS = 1e-4  # quicker calls are timed in batches, beside which the clock is negligible
 _MOST_CALLS_PER_SAMPLE = 1000
 _USUAL_CACHE_NBYTES = 64 << 20
 
@@ -44,14 +50,7 @@ def measure_cpu(
         if seconds < max_seconds / 10:  # the first call may have had one-off work to do
             seconds = min(seconds, sample())
         calls = min(math.ceil(_SAMPLE_SECONDS / max(seconds, 1e-9)), _MOST_CALLS_PER_SAMPLE)
-    rule = Rule(
-        tolerance=0.02,
-        resolution_seconds=5e-8,
-        min_samples=min_samples,
-        max_seconds=max_seconds,
-        min_seconds=min(0.01, max_seconds),  # so that one hiccup can't cover every sample
-    )
-    samples, warnings = collect(sample, rule)
+    samples, warnings = collect(sample, RULE.allowing(min_samples, max_seconds))
     return Timing(
         samples=samples,
         host_seconds=float(np.median(samples)),

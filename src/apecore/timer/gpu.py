@@ -14,7 +14,7 @@ from apecore.timer.stopping import Rule, collect
 from apecore.timer.subject import Behaviour, Subject
 from apecore.timer.timing import Timing
 
-NO_WORK = "no GPU work"
+NO_WORK, REPLAY, UNGATED = "no GPU work", "graph replay", "ungated events"  # among the methods
 
 _REPLAY_SECONDS = 2e-4  # a graph's fixed cost is small beside this; much more would heat the GPU
 _CAPTURE_SECONDS = 3e-3
@@ -95,7 +95,7 @@ class _Measurement:
         def sample() -> float:
             return (self.rig.replayed(graph, stream) - overhead) / count
 
-        timing = self._timing(subject, sample, "graph replay", lambda: Behaviour.QUEUES)
+        timing = self._timing(subject, sample, REPLAY, lambda: Behaviour.QUEUES)
         if count > 1 and timing.seconds < _GAP_MATTERS_BELOW_SECONDS:
             # A replay includes the gap that follows each call's last kernel. A lone call has none.
             alone = self.rig.typical(self.fn, stream, subject.patience_seconds(1))
@@ -137,7 +137,7 @@ class _Measurement:
             return Behaviour.WAITS if often_waited else behaviour
 
         if behaviour is Behaviour.WAITS:
-            return self._timing(subject, ungated, "ungated events", in_hindsight)
+            return self._timing(subject, ungated, UNGATED, in_hindsight)
         method = "device-wide events" if strays else "gated events"
         return self._timing(subject, gated, method, in_hindsight)
 

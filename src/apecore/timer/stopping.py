@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _WARM_UP_WINDOW = 3
 _WARM_UP_SHARE = 0.3  # of the time allowed
@@ -22,6 +22,10 @@ class Rule:
     min_samples: int
     max_seconds: float
     min_seconds: float = 0.0
+
+    def allowing(self, min_samples: int, max_seconds: float) -> "Rule":
+        least = min(self.min_seconds, max_seconds)
+        return replace(self, min_samples=min_samples, max_seconds=max_seconds, min_seconds=least)
 
     def allowance(self, seconds: float) -> float:
         return max(self.tolerance * seconds, self.resolution_seconds)
@@ -68,10 +72,10 @@ def collect(
             if uncertainty(samples) <= rule.allowance(statistics.median(samples)):
                 break
             next_check = len(samples) + 1 + len(samples) // 8  # each check sorts
-    return tuple(samples), _doubts(samples, rule)
+    return tuple(samples), doubts(samples, rule)
 
 
-def _doubts(samples: list[float], rule: Rule) -> list[str]:
+def doubts(samples: Sequence[float], rule: Rule) -> list[str]:
     median = statistics.median(samples)
     limit = _DOUBTFUL * rule.allowance(median)
     if uncertainty(samples) > limit:

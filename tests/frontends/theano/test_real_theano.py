@@ -7,10 +7,10 @@ import pytensor.tensor as pt
 import pytest
 
 import ape
-from ape.runtime.in_process import run_placed
 from apecore.kernels.launching import Launch
 from apecore.linalg.handles import Handle
 from tests.graphs import assert_all_match, by_ape, random_placement
+from tests.placed import run_placed
 
 os.environ.setdefault("THEANO_FLAGS", "cxx=")
 theano = pytest.importorskip("theano")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -115,7 +115,8 @@ class TheanoJob:
 
     def gpu_form(self) -> GpuForm:
         with self._as_configured():
-            return forms.gpu_form(self.node)
+            form = forms.gpu_form(self.node)
+        return replace(form, replayable=False) if custom.is_involved(self.node.op) else form
 
     def _as_configured(self) -> AbstractContextManager[Any]:
         """Preparing a job may rebuild its nodes, and `floatX` decides the type of `int / int`."""

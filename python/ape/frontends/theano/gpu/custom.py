@@ -6,7 +6,8 @@ from typing import Any
 import apecore
 from ape.errors import InputError, WrongTypeError
 from ape.frontends.theano.host_side import is_array
-from ape.frontends.theano.library import Apply, Op, is_a
+from ape.frontends.theano.library import Apply, Op, inner_graph, is_a
+from ape.frontends.theano.walking import list_of_nodes
 from ape.graph.frontend import Data, GpuForm
 from apecore.arrays import pointer_on
 
@@ -29,6 +30,20 @@ def register_gpu_form(op: Op | type, function: Callable[..., Any]) -> None:
 
 def registered_for(op: Op) -> Callable[..., Any] | None:
     return REGISTERED.get(op, REGISTERED.get(type(op))) if REGISTERED else None
+
+
+def is_involved(op: Op) -> bool:
+    """Whether the op has a user's form, or holds an op that has."""
+    pending = [op] if REGISTERED else []
+    while pending:
+        op = pending.pop()
+        if registered_for(op):
+            return True
+        if hasattr(op, "core_op"):
+            pending.append(op.core_op)
+        elif inner := inner_graph(op):
+            pending += [node.op for node in list_of_nodes(*inner)]
+    return False
 
 
 def custom_form(node: Apply) -> GpuForm | None:

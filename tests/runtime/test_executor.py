@@ -4,8 +4,8 @@ import pytest
 
 import ape
 from ape.frontends.loading import example_names
-from ape.runtime.in_process import run_placed
 from tests.graphs import assert_all_match, by_ape, by_pytensor, random_placement
+from tests.placed import run_placed
 from tests.random_graphs import random_graph
 
 CPUS = {name: {"type": "cpu"} for name in "abc"}
@@ -21,10 +21,23 @@ def test_the_parts_together_give_the_unsplit_outputs(seed, machines):
         inputs, outputs, None, dict(zip(inputs, values, strict=True)), rewrite=seed % 2
     )
     expected = by_pytensor(inputs, outputs, values)
-    for _ in range(5):
-        assert_all_match(
-            run_placed(graph, random_placement(rng, graph, cluster), cluster), expected
-        )
+    for turn in range(5):
+        placement, replayable = random_placement(rng, graph, cluster), graph.nodes * (turn % 2)
+        outputs = run_placed(graph, placement, cluster, rng, 1 + 2 * (turn % 2), replayable)
+        assert_all_match(outputs, expected)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_values_that_pass_through_other_hosts_never_deadlock(seed):
+    rng = np.random.default_rng(seed)
+    ring = dict.fromkeys(zip("abcd", "bcda", strict=True), "mpi")
+    cluster = ape.Cluster({name: {} for name in "abcd"}, ring)
+    inputs, outputs, values = random_graph(rng)
+    graph = ape.from_theano(inputs, outputs, None, dict(zip(inputs, values, strict=True)))
+    expected = by_pytensor(inputs, outputs, values)
+    for _ in range(10):
+        placement = random_placement(rng, graph, cluster)
+        assert_all_match(run_placed(graph, placement, cluster, rng), expected)
 
 
 @pytest.mark.gpu
@@ -45,6 +58,7 @@ def test_a_graph_with_no_nodes():
     assert_all_match(by_ape(ape.from_theano([x], [x, x], None, {x: [1.0]}), "cpu"), [[1.0], [1.0]])
 
 
+@pytest.mark.device
 def test_a_node_with_no_gpu_form_is_named():
     x = pt.dmatrix("x")
     graph = ape.from_theano([x], pt.linalg.svd(x, compute_uv=False), {x: (2, 2)})

@@ -1,0 +1,86 @@
+"""`ape run`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ape
+from ape.cli import output
+from ape.cli.measuring import measure
+from ape.cli.options import ClusterOption, FreshOption, TimeoutOption, WorkersOption, chosen_cluster
+from ape.cli.output import JsonOption
+from ape.cli.planning_options import (
+    MemoryOption,
+    Method,
+    MethodOption,
+    PinOption,
+    ReplayOption,
+    constraints,
+)
+from ape.cli.saving import destination
+from ape.errors import InputError
+from ape.files import write_atomically
+
+
+@output.once_for_the_job
+def run(
+    graph: Annotated[str, typer.Argument(help="A graph file, or an example such as kalman.")],
+    plan_path: Annotated[
+        Path | None,
+        typer.Option("--plan", metavar="FILE", help="Without one, profile and schedule first."),
+    ] = None,
+    cluster: ClusterOption = None,
+    workers: WorkersOption = None,
+    out: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the run.")
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save both timelines for Perfetto.")
+    ] = None,
+    baseline: Annotated[
+        bool, typer.Option("--baseline", help="Also time the graph under its own library.")
+    ] = False,
+    method: MethodOption = Method.auto,
+    pin: PinOption = None,
+    memory: MemoryOption = None,
+    replay: ReplayOption = None,
+    fresh: FreshOption = False,
+    as_written: Annotated[bool, typer.Option("--as-written", help="Skip graph rewrites.")] = False,
+    timeout: TimeoutOption = 600,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a graph by a plan, check its outputs, and print predicted beside measured time."""
+    from ape.frontends.loading import libraries_of
+    from ape.report.run_table import render_run, summary_of
+    from ape.report.trace import trace_of
+    from ape.runtime.running import measure_run
+
+    options = constraints(pin, memory, replay)
+    if plan_path and (pin or memory or fresh or replay is not None or method != Method.auto):
+        raise InputError("--plan is run as it is, so it takes no options for making a plan")
+    sources = {"graph file": Path(graph), "cluster file": cluster, "plan": plan_path}
+    out, trace = destination(out, sources), destination(trace, sources | {"saved run": out})
+    load = partial(ape.load_graph, graph, rewrite=not as_written)
+    with output.stdout_reserved():
+        machines = chosen_cluster(cluster, workers)
+        if plan_path:
+            plan, loaded = ape.Plan.load(plan_path), load()
+        else:
+            loaded, profile = measure(load, machines, "numpy", timeout, fresh, libraries_of(graph))
+            for note in profile.record.notes:
+                output.complain(note)
+            plan = ape.schedule(profile, method.value, **options)
+        _, record = measure_run(loaded, plan, machines, True, baseline, timeout)
+    try:
+        if out:
+            record.save(out)
+        if trace:
+            write_atomically(trace, trace_of(record))
+    finally:
+        if as_json:
+            output.print_json(summary_of(record))
+        else:
+            output.print_all(render_run(record))
+    output.fail_with(record.mismatches)

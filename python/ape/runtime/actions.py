@@ -1,0 +1,107 @@
+"""A step made ready to take: a function of no arguments, over one list of values."""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+import apecore
+from ape.errors import ApeError, InputError, TooLargeError, WorkerError, summarise
+from ape.graph.frontend import Call, Data
+from ape.scheduling.steps import Collect, Copy, Detach, Launch, Replay, Send, Slot, Step, Wait
+from apecore.errors import OutOfRangeError, SingularMatrixError
+
+
+class Action(NamedTuple):
+    take: Callable[[], None]
+    step: Step
+
+
+class Memory:
+    """Each slot has a place in `values`, so that an action needs no look-up by name."""
+
+    def __init__(self) -> None:
+        self.values: list[Data] = []
+        self._places: dict[Slot, int] = {}
+
+    def place(self, slot: Slot) -> int:
+        if slot not in self._places:
+            self._places[slot] = len(self.values)
+            self.values.append(None)
+        return self._places[slot]
+
+    def places(self, slots: Iterable[Slot]) -> list[int]:
+        return [self.place(slot) for slot in slots]
+
+
+def launching(call: Call, step: Launch, memory: Memory, frees: Sequence[int]) -> Callable[[], None]:
+    values, args, outputs = memory.values, memory.places(step.args), memory.places(step.outputs)
+    fetch = itemgetter(*args) if len(args) > 1 else lambda _: [values[i] for i in args]
+
+    def launch() -> None:
+        for place, data in zip(outputs, call(*fetch(values)), strict=True):
+            values[place] = data
+        for place in frees:
+            values[place] = None
+
+    return launch
+
+
+def freeing(take: Callable[[], None], memory: Memory, frees: Sequence[int]) -> Callable[[], None]:
+    values = memory.values
+
+    def take_and_free() -> None:
+        take()
+        for place in frees:
+            values[place] = None
+
+    return take_and_free if frees else take
+
+
+def take_all(actions: Iterable[Action]) -> None:
+    for take, step in actions:
+        try:
+            take()
+        except Exception as error:
+            raise blamed(error, step) from error
+
+
+class StepError(ApeError):
+    """An error that already says in which step it arose."""
+
+
+class _StepInputError(StepError, InputError):
+    pass
+
+
+class _StepMemoryError(StepError, TooLargeError):
+    pass
+
+
+class _StepWorkerError(StepError, WorkerError):
+    pass
+
+
+def blamed(error: Exception, step: Step) -> StepError:
+    if isinstance(error, StepError):
+        return error
+    kind: type[StepError] = _StepInputError
+    if isinstance(error, MemoryError):
+        kind = _StepMemoryError
+    elif type(error) is apecore.CudaError:
+        kind = _StepWorkerError
+    if isinstance(error, OutOfRangeError | SingularMatrixError):
+        return kind(f"a node failed on a GPU: {error}")
+    return kind(f"{_doing(step)}: {error if isinstance(error, ApeError) else summarise(error)}")
+
+
+def _doing(step: Step) -> str:
+    match step:
+        case Launch():
+            return f"node {step.node} failed on {step.machine}"
+        case Replay():
+            return f"the nodes from {step.launches[0].node} on failed on {step.machine}"
+        case Copy() | Collect() | Send() | Wait():
+            return f"{step.source.value} could not be moved to {step.destination.machine}"
+        case Detach():
+            return f"{step.slot.value} could not be copied"
+    return f"{step.slot.value} could not be freed"

@@ -1,0 +1,76 @@
+"""A GPU as a host's steps use it: its streams, and the copies to and from it."""
+
+from collections.abc import Callable
+
+import apecore
+from ape.graph.frontend import Data, Frontend
+from ape.runtime.actions import Memory
+from ape.scheduling.steps import Copy, Slot
+from apecore.shuttles import Download, Upload
+from apecore.transfers import copy_of
+
+
+class Gpu:
+    """Nodes run on `stream`. Each direction has another for its bulky copies."""
+
+    def __init__(self, device: int, frontend: Frontend, memory: Memory) -> None:
+        self.device, self._frontend, self._memory = device, frontend, memory
+        with apecore.use_device(device):
+            self.stream = apecore.Stream()
+            self.upward, self.downward = (apecore.Stream(blocking=False) for _ in range(2))
+        self._finishes: dict[Slot, Callable[[], None]] = {}
+
+    def upload(self, step: Copy) -> Callable[[], None]:
+        frontend, values = self._frontend, self._memory.values
+        source, destination = self._memory.places((step.source, step.destination))
+        shuttle = Upload(self.stream, self.upward if step.bulky else None)
+        target, arrived = None, None
+
+        def upload() -> None:
+            nonlocal target, arrived
+            array = shuttle.start(frontend.as_array(values[source]))
+            if array is not target:  # a replay knows its arguments by their identity
+                target, arrived = array, frontend.from_array(array, self._dtype(values[source]))
+            values[destination] = arrived
+
+        return upload
+
+    def download(self, step: Copy) -> Callable[[], None]:
+        frontend, values = self._frontend, self._memory.values
+        source, destination = self._memory.places((step.source, step.destination))
+        shuttle = Download(self.stream, self.downward if step.bulky else None)
+        dtype = ""
+
+        def start() -> None:
+            nonlocal dtype
+            dtype = dtype or self._dtype(values[source])
+            shuttle.start(frontend.as_array(values[source]))
+
+        def finish() -> None:
+            values[destination] = frontend.from_array(shuttle.finish(), dtype)
+
+        self._finishes[step.destination] = finish
+        return start
+
+    def hand_over(self, step: Copy) -> Callable[[], None]:
+        """In place of a download, for an output that is wanted on the GPU."""
+        frontend, values = self._frontend, self._memory.values
+        source, destination = self._memory.places((step.source, step.destination))
+
+        def copy() -> None:
+            with self.stream:
+                array = copy_of(frontend.as_array(values[source]), "K")
+            values[destination] = frontend.from_array(array, self._dtype(values[source]))
+
+        self._finishes[step.destination] = lambda: None
+        return copy
+
+    def finish(self, destination: Slot) -> Callable[[], None]:
+        return self._finishes[destination]
+
+    def synchronize_all(self) -> None:
+        for stream in (self.upward, self.downward, self.stream):
+            stream.synchronize()
+
+    def _dtype(self, data: Data) -> str:
+        return self._frontend.layout(data).dtype

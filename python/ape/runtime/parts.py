@@ -1,0 +1,60 @@
+"""A placed graph, cut into one part for each host. A part can be sent to that host."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from ape.cluster.cluster import Cluster
+from ape.costs.records import GraphRecord
+from ape.graph.frontend import Frontend, Job, Runner
+from ape.graph.program import Program
+from ape.scheduling.lowering import lower
+from ape.scheduling.steps import Routine
+from ape.workers.hardware import devices_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """Only the home machine's has `fed` and `results`."""
+
+    host: str
+    routine: Routine
+    jobs: Mapping[str, Job]  # by node
+    devices: Mapping[str, int]  # the host's GPUs
+    frontend: Frontend
+    runner: Runner
+    fed: Sequence[str] = ()
+    results: Sequence[str] = ()
+
+    @property
+    def resident(self) -> set[str]:
+        return {slot.value for slot in self.routine.resident}
+
+
+def parts_of(
+    program: Program,
+    graph: GraphRecord,
+    cluster: Cluster,
+    placement: Mapping[str, str],
+    *,
+    sequence: Sequence[str] | None = None,
+    replayable: Collection[str] = (),
+    runner: Runner = "numpy",
+) -> list[Part]:
+    """The home machine's is first. A host with nothing to do has none."""
+    sequence = [task.name for task in program.tasks] if sequence is None else sequence
+    return [
+        Part(
+            host=host,
+            routine=routine,
+            jobs={
+                t.name: t.job for t in program.tasks if cluster.host_of(placement[t.name]) == host
+            },
+            devices=devices_of(cluster, host),
+            frontend=program.frontend,
+            runner=runner,
+            fed=graph.fed if host == cluster.home else (),
+            results=graph.results if host == cluster.home else (),
+        )
+        for host, routine in lower(graph, cluster, placement, sequence, replayable).items()
+        if routine.steps or host == cluster.home
+    ]

@@ -1,0 +1,67 @@
+import json
+
+from typer.testing import CliRunner
+
+from ape.cli.main import app
+
+GRAPH = """
+import pytensor.tensor as pt
+x = pt.dvector("x")
+inputs, outputs, input_shapes = [x], [pt.exp(x)[::2].cumsum()], {x: (%d,)}
+"""
+FICKLE = """
+import time
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.op import Op
+
+class Clock(Op):
+    itypes = otypes = [pt.dvector]
+
+    def perform(self, node, args, cells):
+        cells[0][0] = args[0] * (time.perf_counter_ns() % 9973)
+
+x = pt.dvector("x")
+inputs, outputs, input_values = [x], [Clock()(x)], {x: [1.0]}
+"""
+
+
+def ape_(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_profile_schedule_and_run_one_after_another(tmp_path):
+    graph, other = tmp_path / "graph.py", tmp_path / "other.py"
+    graph.write_text(GRAPH % 8)
+    other.write_text(GRAPH % 9)
+    profile, plan, run, trace = (
+        tmp_path / f"{n}.json" for n in ("profile", "plan", "run", "trace")
+    )
+    assert ape_("profile", graph, "-o", profile).exit_code == 0
+    planned = ape_("schedule", profile, "--memory", "local = 1 mb", "-o", plan)
+    assert "all on local" in planned.stdout
+    assert "capped at 8 B" in ape_("schedule", profile, "--memory", "local=8").stderr
+    assert "NODE=MACHINE" in ape_("schedule", profile, "--pin", "Exp_1").stderr
+
+    done = ape_("run", graph, "--plan", plan, "-o", run, "--trace", trace, "--json")
+    summary = json.loads(done.stdout)
+    assert summary["outputs_match"]
+    assert summary["predicted_seconds"] == json.loads(plan.read_text())["execution"]["seconds"]
+    assert summary["samples"] == json.loads(run.read_text())["samples"]
+    assert json.loads(trace.read_text())["traceEvents"]
+
+    for arguments, cause in [
+        ((other, "--plan", plan), "other shapes"),
+        ((graph, "--plan", plan, "--eager"), "no options for making a plan"),
+        ((graph, "--plan", plan, "-o", plan), "overwrite the plan"),
+    ]:
+        refused = ape_("run", *arguments)
+        assert (refused.exit_code, cause in refused.stderr) == (2, True)
+
+
+def test_a_mismatch_is_a_failure(tmp_path):
+    (tmp_path / "fickle.py").write_text(FICKLE)
+    done = ape_("run", tmp_path / "fickle.py")
+    assert done.exit_code == 1
+    assert "predicted" in done.stdout
+    assert "differs from the unsplit graph's" in done.stderr
