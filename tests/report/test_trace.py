@@ -38,6 +38,10 @@ def test_both_timelines_are_there():
     ]
 
 
+def test_no_string_ends_as_perfetto_would_misread():
+    assert rb'\\"' not in trace_of(run_with(()))
+
+
 def awkward_spans():
     rng = random.Random(0)
     ticks = sorted(rng.uniform(0, 1e-5) for _ in range(300))

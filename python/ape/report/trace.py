@@ -24,7 +24,8 @@ def trace_of(record: RunRecord) -> bytes:
         for process, (name, spans) in enumerate(timelines.items(), 1)
         for event in _process(name, spans, threads)
     ]
-    return msgspec.json.encode({"displayTimeUnit": "ns", "traceEvents": events})
+    text = msgspec.json.encode({"displayTimeUnit": "ns", "traceEvents": events})
+    return text.replace(rb"\\", rb"\u005c")  # Perfetto misreads a string that ends in \\
 
 
 def _process(name: str, spans: Iterable[Span], threads: Iterator[int]) -> Iterator[Event]:
