@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
-from ape.costs import documents, profile_file, task_graph
+from ape.costs import documents, profile_file, saga, task_graph
 from ape.costs.links import Link, by_ends, check_size
 from ape.costs.profile_file import ProfileRecord
 from ape.costs.records import Cost, MachineRecord, NodeRecord, ValueRecord
@@ -104,6 +104,19 @@ class Profile:
     def to_csv(self) -> str:
         """One row for each node on each machine."""
         return task_graph.to_csv(self)
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """Those rows as dicts. Where a node can't run, its figures are None."""
+        return task_graph.to_records(self)
+
+    def to_saga(self) -> saga.SagaExport:
+        """The nearest that SAGA's JSON can hold, and how far off that is."""
+        return saga.export(self)
+
+    def _repr_html_(self) -> str:
+        from ape.report.notebook import profile_html
+
+        return profile_html(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Profile) and self.record == other.record

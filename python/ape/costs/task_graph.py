@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from ape.costs.profile import Profile
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_FIGURES = ("seconds", "host_seconds", "spread_seconds", "samples")
+_COLUMNS = ("node", "op", "machine", *_FIGURES, "method", "warnings", "reason", "module")
 
 
 class HeftCosts(NamedTuple):
@@ -41,6 +43,11 @@ def edges(profile: "Profile") -> dict[tuple[str, str], tuple[str, ...]]:
                 edge = makers[value], node.name
                 passed[edge] = (*passed.get(edge, ()), value)
     return passed
+
+
+def edge_nbytes(profile: "Profile") -> dict[tuple[str, str], int]:
+    passed = edges(profile).items()
+    return {edge: sum(_nbytes(profile, value) for value in values) for edge, values in passed}
 
 
 def for_heft(profile: "Profile") -> HeftCosts:
@@ -77,24 +84,30 @@ def to_networkx(profile: "Profile") -> Any:
             seconds={machine: cost.seconds for machine, cost in costs.items()},
             host_seconds={machine: cost.host_seconds for machine, cost in costs.items()},
         )
+    sizes = edge_nbytes(profile)
     for edge, values in edges(profile).items():
-        graph.add_edge(*edge, values=values, nbytes=sum(_nbytes(profile, v) for v in values))
+        graph.add_edge(*edge, values=values, nbytes=sizes[edge])
     return graph
+
+
+def to_records(profile: "Profile") -> list[dict[str, Any]]:
+    return [_row(profile, node, machine) for node in profile.nodes for machine in profile.machines]
 
 
 def to_csv(profile: "Profile") -> str:
     text = io.StringIO()
     rows = csv.writer(text)
-    numbers = ("seconds", "host_seconds", "spread_seconds", "samples")
-    rows.writerow(["node", "op", "machine", *numbers, "method", "warnings", "reason"])
-    for node in profile.nodes:
-        for machine in profile.machines:
-            cost = profile.cost(node, machine)
-            figures = ["" if cost.reason else getattr(cost, name) for name in numbers]
-            before = map(_as_text, (node, profile.node(node).op, machine))
-            after = map(_as_text, (cost.method, "; ".join(cost.warnings), cost.reason or ""))
-            rows.writerow([*before, *figures, *after])
+    rows.writerow(_COLUMNS)
+    for row in to_records(profile):
+        rows.writerow(_as_text(cell) if isinstance(cell, str) else cell for cell in row.values())
     return text.getvalue()
+
+
+def _row(profile: "Profile", name: str, machine: str) -> dict[str, Any]:
+    node, cost = profile.node(name), profile.cost(name, machine)
+    figures = [getattr(cost, figure) if cost.reason is None else None for figure in _FIGURES]
+    remarks = cost.method, "; ".join(cost.warnings), cost.reason, node.module
+    return dict(zip(_COLUMNS, (name, node.op, machine, *figures, *remarks), strict=True))
 
 
 def _as_text(cell: str) -> str:

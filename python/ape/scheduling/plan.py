@@ -1,7 +1,8 @@
 """Where and when each node runs, and the file that holds that."""
 
 from collections import Counter
-from typing import Literal, Self
+from operator import itemgetter
+from typing import Any, Literal, Self
 
 from ape.costs import documents
 from ape.costs.records import Count, Record, Seconds, ValueRecord
@@ -98,6 +99,20 @@ class Plan(Record, frozen=True, kw_only=True):
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, documents.encode(self))
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """A dict for each node, with its machine and its predicted start and end, by start."""
+        rows = (
+            {"node": stint.node, "machine": machine, "start": stint.start, "end": stint.end}
+            for machine, own in self.order.items()
+            for stint in own
+        )
+        return sorted(rows, key=itemgetter("start"))
+
+    def _repr_html_(self) -> str:
+        from ape.report.notebook import plan_html
+
+        return plan_html(self)
 
     def __repr__(self) -> str:
         return f"<Plan by {self.method}: {len(self.placement)} nodes in {self.makespan:g}>"

@@ -1,0 +1,102 @@
+"""Profiles and plans in a notebook. These need no extra, and take the notebook's own colours."""
+
+import math
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from ape.costs.profile import Profile
+from ape.report.text import printable
+from ape.report.timeline import link_name
+from ape.scheduling.plan import Plan
+from ape.units import format_bytes, format_seconds
+
+_ROWS_SHOWN = 15
+_LONGEST_TEXT = 60
+
+
+def profile_html(profile: Profile) -> str:
+    machines = [name for name in profile.machines if profile.machine(name).same_as is None]
+
+    def longest(node: str) -> float:
+        times = (profile.compute_time(node, machine) for machine in machines)
+        return max(filter(math.isfinite, times), default=math.inf)
+
+    rows = [
+        [_text(node), _text(profile.node(node).op), *(_cost(profile, node, m) for m in machines)]
+        for node in sorted(profile.nodes, key=longest, reverse=True)[:_ROWS_SHOWN]
+    ]
+    title = (
+        f"<b>{_text(profile.record.graph.name)}</b>: {len(profile.nodes):,} nodes, costliest first"
+    )
+    return _table(title, ["node", "op", *map(_text, machines)], rows, len(profile.nodes))
+
+
+def plan_html(plan: Plan) -> str:
+    time = format_seconds if plan.execution else "{:g}".format  # a table has units of its own
+    stints = plan.to_records()
+    facts = [
+        f"<b>{time(plan.makespan)}</b> predicted, by {_text(plan.method)}",
+        *(f"all on {_text(name)}: {time(t)}" for name, t in plan.alternatives.items()),
+        *map(_text, plan.execution.warnings if plan.execution else ()),
+    ]
+    rows = [
+        [
+            *(_text(stint[key]) for key in ("node", "machine")),
+            *(time(stint[key]) for key in ("start", "end")),
+            _bar(stint["start"], stint["end"], plan.makespan),
+        ]
+        for stint in stints[:_ROWS_SHOWN]
+    ]
+    html = _table("<br>".join(facts), ["node", "machine", "start", "end", ""], rows, len(stints))
+    moves = [
+        [
+            _text(move.value or move.node),
+            link_name(_text(move.source), _text(move.destination)),
+            format_bytes(move.nbytes) if plan.execution else "",
+            _bar(move.start, move.end, plan.makespan),
+        ]
+        for move in plan.transfers[:_ROWS_SHOWN]
+    ]
+    if moves:
+        html += _table("Transfers", ["value", "link", "size", ""], moves, len(plan.transfers))
+    return html
+
+
+def _table(title: str, headings: Sequence[str], rows: Sequence[Iterable[str]], count: int) -> str:
+    body = "".join(_row("td", row) for row in rows)
+    rest = f"<p>and {count - len(rows):,} more</p>" if count > len(rows) else ""
+    # Without these classes, a notebook would typeset whatever lies between two dollar signs.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{title}</p>'
+        f"<table><thead>{_row('th', headings)}</thead><tbody>{body}</tbody></table>{rest}</div>"
+    )
+
+
+def _row(tag: str, cells: Iterable[str]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{cell}</{tag}>' for cell in cells)}</tr>"
+
+
+def _cost(profile: Profile, node: str, machine: str) -> str:
+    cost = profile.cost(node, machine)
+    if cost.reason is not None:
+        return _hinted("failed" if cost.failed else "none", cost.reason)
+    text = format_seconds(cost.seconds)
+    if profile.machine(machine).type == "gpu":
+        text += f" <small>(launch {format_seconds(cost.host_seconds)})</small>"
+    return _hinted(f"~{text}", "; ".join(cost.warnings)) if cost.warnings else text
+
+
+def _bar(start: float, end: float, whole: float) -> str:
+    left, width = (part / (whole or 1) for part in (start, end - start))
+    bar = f"margin-left:{left:.2%};width:{width:.2%};min-width:2px;height:.8em;background:#3b82d6"
+    return f'<div style="width:14em"><div style="{bar}"></div></div>'
+
+
+def _text(text: str) -> str:
+    if len(text) > _LONGEST_TEXT:
+        return _hinted(_text(text[: _LONGEST_TEXT - 1] + "…"), text)
+    return f"<bdi>{escape(printable(text))}</bdi>"
+
+
+def _hinted(html: str, hint: str) -> str:
+    return f'<span title="{escape(printable(hint))}">{html}</span>'
