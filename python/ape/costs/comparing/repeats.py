@@ -1,0 +1,58 @@
+"""Several profiles of one graph as one. Disturbances only slow, so the quickest times are kept."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ape.costs.links import Link
+from ape.costs.profile import Profile
+from ape.costs.records import Cost
+from ape.errors import InputError
+
+
+def load_best(path: Path) -> Profile:
+    """A profile, or the best of a folder of them."""
+    if not path.is_dir():
+        return Profile.load(path)
+    files = sorted(path.glob("*.json"))
+    if not files:
+        raise InputError(f"the folder {path} holds no profile named *.json")
+    first, *others = profiles = [Profile.load(file) for file in files]
+    for file, other in zip(files[1:], others, strict=True):
+        if _subject(other) != _subject(first):
+            raise InputError(f"{files[0]} and {file} differ in graph, machines, versions or links")
+    costs = {
+        machine: {
+            node.signature: _best_cost([each.cost(node.name, machine) for each in profiles])
+            for node in first.record.graph.nodes
+        }
+        for machine in first.machines
+    }
+    links = tuple(_best_link([each.links[ends] for each in profiles]) for ends in first.links)
+    return Profile(replace(first.record, costs=costs, links=links))
+
+
+def _subject(profile: Profile) -> object:
+    record = profile.record
+    nodes = [(node.name, node.op) for node in record.graph.nodes]
+    return nodes, record.graph.values, record.cpu_runner, record.machines, set(profile.links)
+
+
+def _best_cost(costs: Sequence[Cost]) -> Cost:
+    """A failure in any of them stands."""
+    best = min(costs, key=lambda cost: (cost.reason is None, cost.seconds))
+    if best.reason is not None:
+        return best
+    loops = [cost.looped_seconds for cost in costs if cost.looped_seconds is not None]
+    launch = min(cost.host_seconds for cost in costs)
+    return replace(best, host_seconds=launch, looped_seconds=min(loops, default=None))
+
+
+def _best_link(links: Sequence[Link]) -> Link:
+    if failed := [link for link in links if not link.points]:
+        return failed[0]
+    points = sorted((p for link in links for p in link.points), key=attrgetter("nbytes", "seconds"))
+    quickest = {point.nbytes: point for point in reversed(points)}
+    return replace(links[0], points=tuple(reversed(quickest.values())))

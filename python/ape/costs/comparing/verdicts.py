@@ -1,0 +1,102 @@
+"""Whether a time has changed. These rules see only numbers.
+
+A spread comes from one process's samples, taken within milliseconds. They are not independent, and
+say nothing of the next process, so a median's standard error would call nearly everything a change.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["lost", "slower", "faster", "gained", "noisy", "same"]
+
+_FEWEST_FOR_A_SPREAD = 7  # the quartiles of fewer samples lie too close together
+_FEWEST_FOR_A_DRIFT = 5
+_ASSUMED_DRIFT = 0.1
+_QUIET, _DISTURBED = 0.02, 0.25  # drifts
+_MINOR = 0.02  # of all the time on a machine
+_SAME = 0.05  # a time is the same if it moved by less than this,
+_SAME_MARGINS = 0.2  # and the two spreads come to no more than this
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How far two processes disagree on the same work, however small their spreads."""
+
+    resolution_seconds: float
+    usual_share: float
+    worst_share: float  # under disturbance
+
+
+DEVICE = Clock(2e-7, 0.01, 0.25)
+HOST = Clock(5e-6, 0.05, 1.5)  # a neighbour on the same core can more than halve its speed
+LAUNCH = Clock(5e-6, 0.15, 1.5)  # no spread is recorded for these
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    seconds: float
+    spread_seconds: float
+    samples: int
+    method: str
+    doubted: bool
+    cached: bool
+
+    @property
+    def margin_seconds(self) -> float:
+        return self.spread_seconds * (1 if self.samples >= _FEWEST_FOR_A_SPREAD else 2)
+
+
+def drift(pairs: Iterable[tuple[Reading, Reading]]) -> float:
+    """How much a host's rows disagree about their change, leaving out a tenth at each end.
+
+    One slow node doesn't count, nor does a slowdown that all share. A host that was disturbed
+    while some were timed does, though each one's samples may agree closely.
+
+    >>> def moved(*ratios):
+    ...     at = lambda t: Reading(
+    ...         seconds=t, spread_seconds=0, samples=9, method="", doubted=False, cached=False
+    ...     )
+    ...     return drift((at(1), at(ratio)) for ratio in ratios)
+    >>> moved(1, 1, 1, 1, 9), moved(2, 2, 2, 2, 2), moved(1, 1, 1, 1.5, 1.5)
+    (0.0, 0.0, 0.5)
+    """
+    times = ((old.seconds, new.seconds) for old, new in pairs)
+    ratios = sorted(new / old for old, new in times if 0 < old < math.inf and 0 < new < math.inf)
+    if len(ratios) < _FEWEST_FOR_A_DRIFT:
+        return _ASSUMED_DRIFT
+    outliers = max(len(ratios) // 10, 1)
+    low, high = ratios[outliers], ratios[-1 - outliers]
+    if high / low - 1 > _DISTURBED:  # then what they share is suspect too
+        low, high = min(low, 1), max(high, 1)
+    return high / low - 1
+
+
+def noise_seconds(
+    old: Reading, new: Reading, clock: Clock, drift_share: float = 0.0, weight: float = 1.0
+) -> float:
+    """The largest difference that is no evidence of a change. `weight` is the row's share of time.
+
+    Of a graph's many minor nodes, a host that isn't quiet nearly always disturbs one.
+    """
+    unlucky = weight < _MINOR and drift_share > _QUIET
+    if unlucky or old.doubted or new.doubted or old.method != new.method:
+        drift_share = clock.worst_share
+    quicker = min(old.seconds, new.seconds)
+    scatter = (
+        old.margin_seconds + new.margin_seconds + min(drift_share, clock.worst_share) * quicker
+    )
+    return max(scatter, clock.usual_share * quicker, clock.resolution_seconds)
+
+
+def verdict(old: Reading, new: Reading, noise: float, clock: Clock) -> Verdict:
+    if math.isinf(old.seconds) or math.isinf(new.seconds):
+        return "lost" if math.isinf(new.seconds) else "gained"
+    change = new.seconds - old.seconds
+    if abs(change) > noise:
+        return "slower" if change > 0 else "faster"
+    margins = old.margin_seconds + new.margin_seconds
+    steady = abs(change) <= max(_SAME * old.seconds, clock.resolution_seconds)
+    clear = margins <= max(_SAME_MARGINS * old.seconds, clock.resolution_seconds)
+    return "same" if steady and clear else "noisy"

@@ -1,0 +1,147 @@
+import math
+
+import pytest
+from msgspec.structs import replace
+
+import ape
+from ape.costs.comparing.comparison import Item, compare
+from ape.costs.comparing.repeats import load_best
+from ape.costs.records import Cost
+from tests.report.examples import cost, made_up_profile, numbered, with_costs
+
+BASE = with_costs(made_up_profile(numbered(12)), "local", **dict.fromkeys(numbered(12), cost(1e-3)))
+
+
+def later(profile=BASE, **fields):
+    return ape.Profile(replace(profile.record, created="2026-02-02T00:00:00+00:00", **fields))
+
+
+def changed(machine="local", **costs):
+    return later(with_costs(BASE, machine, **costs))
+
+
+def verdicts(old, new, name="n0"):
+    return {row.kind: row.verdict for row in compare(old, new).rows if row.name == name}
+
+
+def with_node(profile, number, **fields):
+    nodes = list(profile.record.graph.nodes)
+    nodes[number] = replace(nodes[number], **fields)
+    costs = {m: {"new": cost(5e-3)} | own for m, own in profile.record.costs.items()}
+    return later(profile, graph=replace(profile.record.graph, nodes=tuple(nodes)), costs=costs)
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict"),
+    [
+        (cost(1.02e-3), "same"),
+        (cost(1.1e-3), "slower"),
+        (cost(0.9e-3), "faster"),
+        (cost(1.1e-3, spread_seconds=2e-4), "noisy"),
+        (cost(1e-3, spread_seconds=5e-4), "noisy"),
+        (cost(1.1e-3, spread_seconds=6e-5), "slower"),
+        (cost(1.1e-3, spread_seconds=6e-5, samples=3), "noisy"),
+        (cost(1.5e-3, warnings=("it drifted",)), "noisy"),
+        (cost(5e-3, warnings=("it drifted",)), "slower"),
+        (cost(1.2e-3, looped_seconds=1e-3), "same"),  # only the new one was timed in sequence
+        (Cost(reason="it crashed", failed=True), "lost"),
+    ],
+)
+def test_a_cpu_times_verdict(new, verdict):
+    assert verdicts(BASE, changed(n0=new))["cpu"] == verdict
+
+
+def test_times_in_sequence_are_compared_when_both_have_them():
+    old, new = (changed(n0=cost(seconds, looped_seconds=1e-3)) for seconds in (1.1e-3, 1.5e-3))
+    assert verdicts(old, new)["cpu"] == "slower"
+
+
+@pytest.mark.parametrize(
+    ("new", "device", "launch"),
+    [
+        (cost(1.04e-4, host_seconds=2e-5), "slower", "same"),
+        (cost(1e-4, host_seconds=4e-5), "same", "slower"),
+        (cost(1e-4, host_seconds=4e-5, looped_seconds=2.1e-5), "same", "same"),
+        (cost(1.04e-4, host_seconds=2e-5, method="another"), "same", "same"),
+        (Cost(reason="no GPU form"), "lost", None),
+    ],
+)
+def test_a_gpu_node_has_two_verdicts(new, device, launch):
+    old = with_costs(BASE, "local-gpu", n0=cost(1e-4, host_seconds=2e-5))
+    found = verdicts(old, changed("local-gpu", n0=new))
+    assert (found["device"], found.get("launch")) == (device, launch)
+
+
+def test_the_gate_is_passed_only_by_a_clear_and_large_change():
+    new = changed(n0=cost(1.08e-3), n2=Cost(reason="gone"))
+    new = with_costs(new, "local-gpu", n1=cost(2e-3, spread_seconds=2e-3, host_seconds=2e-5))
+    result = compare(BASE, new)
+    assert [row.name for row in result.regressions(0.05)] == ["n2", "n0"]
+    assert [row.name for row in result.regressions(0.1)] == ["n2"]
+    assert compare(new, BASE).regressions(0) == []
+
+
+def test_a_disturbed_host_is_not_a_regression_but_a_slowdown_of_everything_is():
+    burst = {name: cost(1.9e-3) for name in numbered(12)[3:8]}
+    assert compare(BASE, changed(**burst)).regressions(0.05) == []
+    [row] = compare(BASE, changed(**burst, n0=cost(3e-3))).regressions(0.05)
+    assert row.name == "n0"
+    everything = dict.fromkeys(numbered(12), cost(1.2e-3))
+    assert len(compare(BASE, changed(**everything)).regressions(0.05)) == 12
+
+
+def test_nodes_match_by_signature_whatever_their_names():
+    result = compare(BASE, later(made_up_profile([f"other{n}" for n in range(11)])))
+    assert {row.name for row in result.rows} >= {"other0", "other10"}
+    assert (result.appeared, result.vanished) == ((), (Item("node", "n11"),))
+
+
+def test_a_node_whose_code_changed_is_still_compared_and_another_op_is_not():
+    assert verdicts(BASE, with_node(BASE, 0, signature="new"))["cpu"] == "slower"
+    result = compare(BASE, with_node(BASE, 0, signature="new", op="Other"))
+    assert result.appeared == result.vanished == (Item("node", "n0"),)
+
+
+def test_links_match_by_their_ends_and_latency_is_told_from_bandwidth():
+    up, down = BASE.record.links
+    points = [replace(p, seconds=p.seconds * (1.5 if p.nbytes >> 20 else 1)) for p in up.points]
+    links = replace(down, points=(), reason="it hung"), replace(up, points=tuple(points))
+    rows = [row for row in compare(BASE, later(links=links)).rows if row.kind == "link"]
+    assert [(row.place, row.verdict) for row in rows] == [
+        ("local-gpu → local", "lost"),
+        *(("local → local-gpu", verdict) for verdict in ("slower", "same", "same")),
+    ]
+    assert rows[1].name.endswith("MiB")
+    assert compare(BASE, later(links=(up,))).vanished == (Item("link", "local-gpu → local"),)
+
+
+def test_other_conditions_are_warned_of():
+    cpu = BASE.machine("local")
+    other = replace(cpu, hardware=cpu.hardware | {"threads": 8}, versions={"numpy": "3"})
+    result = compare(BASE, later(machines=BASE.record.machines | {"local": other}))
+    assert [(doubt.message, doubt.detail) for doubt in result.warnings] == [
+        ("the hardware differs", "local: threads 4 → 8"),
+        ("the versions differ", "local: numpy none → 3"),
+    ]
+
+
+def test_rows_from_the_cache_are_warned_of():
+    result = compare(BASE, changed(n0=cost(1e-3, age_seconds=9), n1=cost(1.01e-3, age_seconds=9)))
+    assert [row.name for row in result.rows if row.repeated] == ["n0"]
+    assert [doubt.message.split(",")[0] for doubt in result.warnings] == [
+        f"1 of {len(result.rows)} rows are the same cached measurement in both profiles",
+        f"1 of {len(result.rows)} new times came from the cache",
+    ]
+
+
+def test_a_folder_gives_the_quickest_times_and_any_failure(tmp_path):
+    with pytest.raises(ape.ApeError, match="holds no profile"):
+        load_best(tmp_path)
+    changed(n0=cost(9e-3), n1=cost(5e-4)).save(tmp_path / "1.json")
+    changed(n2=Cost(reason="it crashed", failed=True)).save(tmp_path / "2.json")
+    best = load_best(tmp_path)
+    assert [best.compute_time(node, "local") for node in numbered(3)] == [1e-3, 5e-4, math.inf]
+    assert best.links == BASE.links
+    made_up_profile(numbered(3)).save(tmp_path / "3.json")
+    with pytest.raises(ape.ApeError, match=r"1\.json and .*3\.json differ"):
+        load_best(tmp_path)
