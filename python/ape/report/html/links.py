@@ -1,0 +1,77 @@
+"""What the links cost, on logarithmic axes that all of them share."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from ape.costs.links import Link
+from ape.costs.profile import Profile
+from ape.scheduling.plan import Plan
+
+_CURVE_STEPS = 80
+_MOST_TICKS = 5
+
+
+@dataclass(frozen=True)
+class LogAxis:
+    """From `base ** low` to `base ** high`."""
+
+    base: int
+    low: int
+    high: int
+
+    @classmethod
+    def around(cls, values: list[float], base: int) -> "LogAxis":
+        low = math.floor(math.log(min(values), base))
+        return cls(base, low, max(math.ceil(math.log(max(values), base)), low + 1))
+
+    def share(self, value: float) -> float:
+        """How far along the axis a value lies. Zero has no logarithm, and goes at the start."""
+        exponent = math.log(value, self.base) if value else self.low
+        return max(exponent - self.low, 0) / (self.high - self.low)
+
+    @property
+    def ticks(self) -> list[float]:
+        step = math.ceil((self.high - self.low) / _MOST_TICKS)
+        if self.base == 2 and step > 2:  # so that they fall on KiB, MiB and GiB
+            step = 5 * math.ceil(step / 5)
+        exponents = range(self.low, self.high + 1)
+        return [self.base**exponent for exponent in exponents if exponent % step == 0]
+
+
+@dataclass(frozen=True)
+class LinkChart:
+    link: Link
+    twins: int  # other links that it was measured for
+    sizes: LogAxis
+    times: LogAxis
+    model: list[tuple[float, float]]
+    moved: list[int]  # the sizes that the plan sends over it
+
+
+def link_charts(profile: Profile, plan: Plan | None) -> list[LinkChart]:
+    links = [link for link in profile.links.values() if link.same_as is None]
+    moved: dict[tuple[str, str], set[int]] = {(k.source, k.destination): set() for k in links}
+    for transfer in plan.transfers if plan else ():
+        ends = transfer.source, transfer.destination
+        moved[profile.links[ends].same_as or ends].add(transfer.nbytes)
+    points = [point for link in links for point in link.points]
+    every_size = [point.nbytes for point in points] + [n for own in moved.values() for n in own]
+    sizes = LogAxis.around([max(nbytes, 1) for nbytes in every_size] or [1], 2)
+    models = [_model(link, sizes) for link in links]
+    times = LogAxis.around([t for model in models for _, t in model if t] or [1], 10)
+    twins = Counter(link.same_as for link in profile.links.values())
+    return [
+        LinkChart(link, twins[ends], sizes, times, model, sorted(own))
+        for link, model, (ends, own) in zip(links, models, moved.items(), strict=True)
+    ]
+
+
+def _model(link: Link, axis: LogAxis) -> list[tuple[float, float]]:
+    """The model's straight pieces are curves on these axes, so it is sampled between points."""
+    if not link.points:
+        return []
+    step = (axis.high - axis.low) / _CURVE_STEPS
+    between = (2 ** (axis.low + step * index) for index in range(_CURVE_STEPS + 1))
+    sizes = sorted({*between, *(point.nbytes for point in link.points)})
+    return [(nbytes, link.seconds(nbytes)) for nbytes in sizes]

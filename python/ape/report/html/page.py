@@ -1,0 +1,71 @@
+"""One self-contained page. It holds no script, and its policy lets it fetch nothing."""
+
+from typing import TYPE_CHECKING
+
+from ape.costs.profile import Profile
+from ape.errors import MissingExtraError
+from ape.report.html import costs, graph, layout, links, summary, timeline
+from ape.report.text import printable
+from ape.scheduling.plan import Plan
+from ape.scheduling.run_record import RunRecord
+from ape.units import format_bytes, format_seconds
+
+if TYPE_CHECKING:
+    import jinja2
+
+_COLOURS = 8  # as many as the style sheet has
+_LONGEST_TEXT = 300
+
+
+def page(
+    profile: Profile, plan: Plan | None, run: RunRecord | None = None, why_no_plan: str = ""
+) -> str:
+    measured = [name for name in profile.machines if profile.machine(name).same_as is None]
+    template = _environment().get_template("page.html")
+    return template.render(
+        profile=profile,
+        plan=plan,
+        run=run,
+        why_no_plan=why_no_plan,
+        placement=plan.placement if plan else {},
+        colours={name: f"m{index % _COLOURS}" for index, name in enumerate(profile.machines)},
+        summary=plan and summary.summarise(profile, plan, run),
+        costs=[costs.costs_on(profile, name) for name in measured],
+        charts=links.link_charts(profile, plan),
+        timeline=plan and timeline.timeline_of(plan, run),
+        drawing=graph.draw(profile, plan),
+        box_size=(layout.BOX_WIDTH, layout.BOX_HEIGHT),
+    )
+
+
+def _environment() -> "jinja2.Environment":
+    try:
+        import jinja2
+    except ImportError:
+        raise MissingExtraError(
+            "reports need Jinja2: pip install jinja2, or install ape with its `report` extra"
+        ) from None
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_tame,
+    )
+    environment.filters |= {
+        "seconds": format_seconds,
+        "bytes": format_bytes,
+        "number": "{:,}".format,
+        "of": lambda part, whole: f"{part / whole:.3%}" if whole else "0%",
+    }
+    return environment
+
+
+def _tame(value: object) -> object:
+    """What escaping leaves to do: no text is endless, hides in control codes or reverses a line."""
+    if isinstance(value, float):
+        return f"{value:.1f}"  # a coordinate
+    if type(value) is not str:  # markup is a subclass
+        return value
+    return printable(value if len(value) <= _LONGEST_TEXT else value[:_LONGEST_TEXT] + "…")

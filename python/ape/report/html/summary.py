@@ -1,0 +1,50 @@
+"""Where the graph should run, and how long it will take."""
+
+from dataclasses import dataclass
+
+from ape.costs.profile import Profile
+from ape.scheduling.plan import Plan
+from ape.scheduling.run_record import RunRecord
+
+_NOTICEABLE = 0.01
+
+
+@dataclass(frozen=True)
+class Option:
+    label: str
+    seconds: float
+    measured: bool = False
+    machine: str | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    counts: dict[str, int]  # of nodes, for the machines that have any, the busiest first
+    options: list[Option]
+    quicker: str | None  # a machine that alone would beat the plan
+    warnings: list[str]
+
+
+def summarise(profile: Profile, plan: Plan, run: RunRecord | None) -> Summary:
+    busy = {name: sum(s.end - s.start for s in own) for name, own in plan.order.items() if own}
+    options = [Option("This plan", plan.makespan)]
+    if run:
+        options.append(Option("This plan", run.seconds, measured=True))
+    alone = sorted(plan.alternatives.items(), key=lambda item: item[1])
+    for name, seconds in alone:
+        if profile.machine(name).same_as is None:
+            label = "All on" if profile.machine(name).type == "cpu" else "All that can go on"
+            options.append(Option(label, seconds, machine=name))
+    if run and run.baseline and run.baseline_seconds is not None:
+        options.append(Option(run.baseline, run.baseline_seconds, measured=True))
+    quicker = [name for name, seconds in alone if seconds < plan.makespan * (1 - _NOTICEABLE)]
+    warnings = [
+        *(plan.execution.warnings if plan.execution else ()),
+        *(run.warnings if run else ()),
+    ]
+    return Summary(
+        {name: len(plan.order[name]) for name in sorted(busy, key=lambda name: -busy[name])},
+        options,
+        next(iter(quicker), None),
+        list(dict.fromkeys(warnings)),
+    )
