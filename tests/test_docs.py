@@ -33,6 +33,7 @@ def test_docstrings(name):
     [
         "graphs.md",
         "original-names.md",
+        "reports.md",
         "scheduling.md",
         pytest.param("timing.md", marks=pytest.mark.gpu),
     ],

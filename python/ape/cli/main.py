@@ -8,10 +8,13 @@ import typer
 
 import ape
 from ape.cli.bench import bench
+from ape.cli.compare import compare
 from ape.cli.devices import devices
+from ape.cli.export import export
 from ape.cli.links import links
 from ape.cli.output import explained
 from ape.cli.profile import profile, show
+from ape.cli.report import report
 from ape.cli.run import run
 from ape.cli.schedule import schedule
 
@@ -22,7 +25,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [devices, profile, links, bench, schedule, run, show]
+_COMMANDS: list[Callable[..., None]] = [
+    devices,
+    profile,
+    links,
+    bench,
+    schedule,
+    run,
+    show,
+    report,
+    compare,
+    export,
+]
 for command in _COMMANDS:
     app.command()(explained(command))
 

@@ -1,0 +1,38 @@
+"""`ape export`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ape
+from ape.cli import output
+from ape.cli.output import JsonOption
+from ape.cli.saving import destination
+from ape.files import write_atomically
+
+
+class Format(StrEnum):
+    csv = "csv"
+    saga = "saga"
+
+
+def export(
+    path: Annotated[Path, typer.Argument(metavar="PROFILE", help="A saved profile.")],
+    out: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
+    to: Annotated[Format, typer.Option(help="Its format.")] = Format.csv,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a profile as CSV, or as SAGA's JSON with what that loses."""
+    from ape.report.text import plain
+
+    profile = ape.Profile.load(path)
+    destination(out, {"profile": path})
+    saga = profile.to_saga() if to == Format.saga else None
+    write_atomically(out, (saga.text if saga else profile.to_csv()).encode())
+    if as_json:
+        misfits = {"compute": saga.compute, "transfers": saga.transfers} if saga else {}
+        output.print_json({"path": str(out), **misfits})
+    elif saga:
+        output.print_all(map(plain, saga.losses))

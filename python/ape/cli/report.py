@@ -1,0 +1,97 @@
+"""`ape report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import ape
+from ape.cli import output
+from ape.cli.output import JsonOption
+from ape.cli.saving import destination
+from ape.errors import InputError
+from ape.files import write_atomically
+
+if TYPE_CHECKING:
+    from ape.costs.profile import Profile
+    from ape.scheduling.plan import Plan
+    from ape.scheduling.run_record import RunRecord
+
+
+def report(
+    path: Annotated[Path, typer.Argument(metavar="PROFILE", help="A saved profile.")],
+    out: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML to write.")],
+    plan_path: Annotated[
+        Path | None,
+        typer.Option("--plan", metavar="FILE", help="By default, the run's or a new one."),
+    ] = None,
+    run_path: Annotated[
+        Path | None, typer.Option("--run", metavar="FILE", help="A run saved by `ape run -o`.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write one HTML file: where to run the graph, its nodes, links, timeline and picture."""
+    from ape.report.html.page import page
+    from ape.report.text import plain
+
+    profile = ape.Profile.load(path)
+    destination(out, {"profile": path, "plan": plan_path, "run": run_path})
+    plan, run = _given(profile, plan_path, run_path)
+    why_no_plan = ""
+    if plan is None:
+        try:
+            plan = ape.schedule(profile)
+        except InputError as error:  # the costs and links are still worth seeing
+            why_no_plan = str(error)
+            output.complain(f"warning: {why_no_plan}")
+    write_atomically(out, page(profile, plan, run, why_no_plan).encode())
+    if as_json:
+        output.print_json(
+            {
+                "path": str(out),
+                "predicted_seconds": plan and plan.makespan,
+                "measured_seconds": run and run.seconds,
+                "placement": plan and plan.placement,
+            }
+        )
+    else:
+        output.print_all([plain(f"wrote {out}")])
+
+
+def _given(
+    profile: "Profile", plan_path: Path | None, run_path: Path | None
+) -> tuple["Plan | None", "RunRecord | None"]:
+    from ape.scheduling.run_record import RunRecord
+
+    run = RunRecord.load(run_path) if run_path else None
+    plan = ape.Plan.load(plan_path) if plan_path else run.plan if run else None
+    if run and run.plan != plan:
+        raise InputError(f"{run_path} is a run of another plan than {plan_path}; leave out --plan")
+    if plan is not None:
+        try:
+            _check_belongs(plan, profile)
+        except ape.ApeError as error:
+            raise InputError(f"{plan_path or run_path} is not for this profile: {error}") from None
+    return plan, run
+
+
+def _check_belongs(plan: "Plan", profile: "Profile") -> None:
+    """A later profile of the same graph on the same machines will do."""
+    from ape.scheduling.fingerprints import check_plan_is_for
+
+    execution = check_plan_is_for(plan, profile.record.graph)
+    placement = plan.placement
+    if unplaced := set(profile.nodes) - placement.keys():
+        raise InputError(f"it gives no machine for node {min(unplaced)!r}")
+    for machine in (*plan.order, *plan.alternatives):
+        profile.machine(machine)
+    for machine, planned in execution.machines.items():
+        hardware = profile.machine(machine).hardware.get("name", "")
+        if planned.hardware != hardware:
+            raise InputError(f"its {machine} is {planned.hardware!r}, not {hardware!r}")
+    for node, machine in placement.items():
+        if reason := profile.cost(node, machine).reason:
+            raise InputError(f"node {node!r} has no time on {machine!r}: {reason}")
+    for move in plan.transfers:
+        if (move.source, move.destination) not in profile.links:
+            raise InputError(f"there is no link from {move.source!r} to {move.destination!r}")
