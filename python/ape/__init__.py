@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from ape.frontends.theano.helpers import shape_of_variables as shape_of_variables
     from ape.frontends.theano.importing import from_pymc as from_pymc
     from ape.frontends.theano.importing import from_theano as from_theano
+    from ape.frontends.torch.entry import from_torch as from_torch
     from ape.graph.graph import Graph as Graph
     from ape.graph.messages import inputs_of as inputs_of
     from ape.graph.messages import is_gpu_machine as is_gpu_machine
@@ -100,6 +101,7 @@ _EXPORTS = {
         "shape_of_variables",
     ],
     "frontends.theano.importing": ["from_pymc", "from_theano"],
+    "frontends.torch.entry": ["from_torch"],
     "graph.graph": ["Graph"],
     "graph.messages": [
         "inputs_of",

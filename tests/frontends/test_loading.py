@@ -6,6 +6,7 @@ import cloudpickle
 import pytest
 
 import ape
+from ape.frontends.loading import libraries_of
 from ape.graph.graph import program_of
 
 GRAPH = """import pytensor.tensor as pt
@@ -68,3 +69,18 @@ def test_an_op_from_a_neighbouring_module_travels_to_a_process_that_lacks_it(tmp
         [sys.executable, "-c", script], input=cloudpickle.dumps(task.job)
     )
     assert pickle.loads(reply) == ([8], task.job.signature)
+
+
+@pytest.mark.parametrize("name", ["model.py", "model.pt2"])
+def test_without_pytorch_a_model_gets_the_install_command(tmp_path, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    (tmp_path / name).write_text("import torch")
+    with pytest.raises(ImportError, match=r"pip install '.\[torch\]'") as caught:
+        ape.load_graph(tmp_path / name)
+    assert isinstance(caught.value, ape.ApeError)
+
+
+def test_a_worker_preloads_only_the_library_that_a_file_uses(tmp_path):
+    (tmp_path / "model.py").write_text("from zoo import build\nmodel, args = build()")
+    assert libraries_of(tmp_path / "model.py") == ("torch",)
+    assert libraries_of("kalman") == ("pytensor",)

@@ -1,5 +1,7 @@
 import io
+import json
 
+import pytest
 from rich.console import Console
 
 import ape
@@ -28,6 +30,30 @@ def test_totals_cover_hidden_rows_and_say_what_they_leave_out():
     lines = lines_of(render_profile(ape.Profile.load(SAMPLE), top=1))
     assert lines[lines.index("total 7 ms 100 µs 20 µs") + 1] == "1 of 2 1 of 2"
     assert "1 more" in lines
+
+
+def grouped(tmp_path, **options):
+    document = json.loads(SAMPLE.read_text())
+    for node, module in zip(document["graph"]["nodes"], ["a.[b]", "a.c"], strict=True):
+        node["module"] = module
+    (tmp_path / "p.json").write_text(json.dumps(document))
+    return lines_of(render_profile(ape.Profile.load(tmp_path / "p.json"), **options))
+
+
+def test_a_node_that_has_a_module_shows_it(tmp_path):
+    assert "Sort_1 a.c 10×10 → 10×10 ~5 ms none" in grouped(tmp_path)
+
+
+@pytest.mark.parametrize(("by", "names"), [("module", ["a.c", "a.[b]"]), ("op", ["Sort", "Dot"])])
+def test_the_costliest_group_leads(tmp_path, by, names):
+    lines = grouped(tmp_path, by=by)
+    first = lines.index(f"{names[0]} 1 ~5 ms none none")
+    assert lines[first + 1] == f"{names[1]} 1 2 ms 100 µs 20 µs"
+
+
+def test_a_parent_module_sums_its_parts_and_says_what_it_leaves_out(tmp_path):
+    lines = grouped(tmp_path, by="module", depth=1)
+    assert lines[lines.index("a 2 ~7 ms 100 µs 20 µs") + 1] == "1 of 2 1 of 2"
 
 
 def test_links_show_their_twins_their_age_and_their_failures():

@@ -19,7 +19,20 @@ if TYPE_CHECKING:
     from ape.costs.profile import Profile
 
 TopOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="List only the N costliest nodes.")
+    int | None, typer.Option(min=1, metavar="N", help="List only the N costliest rows.")
+]
+
+
+class Grouping(StrEnum):
+    node = "node"
+    module = "module"
+    op = "op"
+
+
+ByOption = Annotated[Grouping, typer.Option(help="Give each node, module or op a row.")]
+DepthOption = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Group by the first N parts of modules' paths."),
 ]
 
 
@@ -30,7 +43,7 @@ class CpuRunner(StrEnum):
 
 @output.once_for_the_job
 def profile(
-    graph: Annotated[str, typer.Argument(help="A graph file, or an example such as kalman.")],
+    graph: Annotated[str, typer.Argument(help="A graph file, a .pt2, or an example: kalman.")],
     out: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the profile.")
     ] = None,
@@ -43,11 +56,14 @@ def profile(
     as_written: Annotated[bool, typer.Option("--as-written", help="Skip graph rewrites.")] = False,
     timeout: TimeoutOption = 600,
     top: TopOption = None,
+    by: ByOption = Grouping.node,
+    depth: DepthOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure each node of a graph on every machine, and the links between them."""
     from ape.frontends.loading import libraries_of
 
+    by = _grouping(by, depth)
     if Path(graph).suffix.lower() == ".json":
         ape.Profile.load(graph)  # says so if it is missing, damaged or too new
         raise InputError(f"{graph} is a profile, not a graph file; `ape show` prints it")
@@ -65,20 +81,30 @@ def profile(
         if out is not None:
             result.save(out)
     finally:
-        _print(result, top, as_json)
+        _print(result, top, by, depth, as_json)
     output.fail_with(_failures(result))
 
 
 def show(
     path: Annotated[Path, typer.Argument(metavar="PROFILE", help="A saved profile.")],
     top: TopOption = None,
+    by: ByOption = Grouping.node,
+    depth: DepthOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a saved profile. This needs no GPU and no PyTensor."""
-    _print(ape.Profile.load(path), top, as_json)
+    """Print a saved profile. This needs no GPU and no graph library."""
+    _print(ape.Profile.load(path), top, _grouping(by, depth), depth, as_json)
 
 
-def _print(result: "Profile", top: int | None, as_json: bool) -> None:
+def _grouping(by: Grouping, depth: int | None) -> Grouping:
+    if depth and by is Grouping.op:
+        raise InputError("--depth is for modules, and can't go with --by op")
+    return Grouping.module if depth else by
+
+
+def _print(
+    result: "Profile", top: int | None, by: Grouping, depth: int | None, as_json: bool
+) -> None:
     from ape.report.profile_table import render_profile
 
     if as_json:
@@ -86,7 +112,7 @@ def _print(result: "Profile", top: int | None, as_json: bool) -> None:
         for note in result.record.notes:
             output.complain(note)
     else:
-        output.print_all(render_profile(result, top))
+        output.print_all(render_profile(result, top, by.value, depth))
 
 
 def _failures(result: "Profile") -> list[str]:

@@ -1,4 +1,4 @@
-"""Graph files: Python that defines `inputs`, `outputs`, and `input_shapes` or `input_values`."""
+"""Graph files, which are Python that defines a graph or a model, and saved PyTorch programs."""
 
 import contextlib
 import dataclasses
@@ -12,8 +12,16 @@ from typing import Any
 
 import cloudpickle
 
-from ape.errors import ApeError, InputError, MissingFileError, TooLargeError, summarise
+from ape.errors import (
+    ApeError,
+    InputError,
+    MissingExtraError,
+    MissingFileError,
+    TooLargeError,
+    summarise,
+)
 from ape.files import PathLike, read_bytes, read_text
+from ape.frontends.torch.entry import MISSING, from_torch, is_model, read_pt2
 from ape.graph.graph import Graph
 
 _EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -25,35 +33,50 @@ def example_names() -> list[str]:
 
 
 def load_graph(source: PathLike, *, rewrite: bool = True) -> Graph:
-    """The graph in a graph file, or the example of that name. This runs the file's code."""
+    """The graph in a graph file or a `.pt2` file, or the example of that name.
+
+    Loading either kind of file runs its author's code. `rewrite` is for PyTensor's graphs.
+    """
     path = _find(source)
-    with _siblings_importable(path):
-        namespace = _run(path)
+    with _siblings_importable(path):  # a model may import them as late as its `forward`
+        namespace = {"model": read_pt2(path)} if _is_pt2(path) else _run(path)
+        try:
+            graph = _graph_in(namespace, rewrite)
+        except ApeError as error:
+            raise type(error)(f"{source}: {error}") from error.__cause__
+    return dataclasses.replace(graph, name=path.stem)
+
+
+def _graph_in(namespace: dict[str, Any], rewrite: bool) -> Graph:
     missing = [name for name in ("inputs", "outputs") if name not in namespace]
+    model = namespace.get("model")
+    if is_model(model) or (missing and "model" in namespace and "args" in namespace):
+        return from_torch(model, namespace.get("args", ()), namespace.get("kwargs"))
     if missing:
         raise InputError(
-            f"{source} doesn't define {' or '.join(f'`{name}`' for name in missing)}. A graph file "
-            "defines `inputs`, `outputs`, and `input_shapes` or `input_values`"
+            f"it doesn't define {' or '.join(f'`{name}`' for name in missing)}. A graph file "
+            "defines `inputs`, `outputs`, and `input_shapes` or `input_values`; "
+            "or for PyTorch, `model` and `args`"
         )
     from ape.frontends.theano.importing import from_theano
 
-    try:
-        graph = from_theano(
-            namespace["inputs"],
-            namespace["outputs"],
-            namespace.get("input_shapes"),
-            namespace.get("input_values"),
-            rewrite=rewrite,
-        )
-    except ApeError as error:
-        raise type(error)(f"{source}: {error}") from error.__cause__
-    return dataclasses.replace(graph, name=path.stem)
+    return from_theano(
+        namespace["inputs"],
+        namespace["outputs"],
+        namespace.get("input_shapes"),
+        namespace.get("input_values"),
+        rewrite=rewrite,
+    )
+
+
+def _is_pt2(path: Path) -> bool:
+    return path.suffix.lower() == ".pt2"
 
 
 def libraries_of(source: PathLike) -> tuple[str, ...]:
     """A guess at the slow imports that a graph needs, so that a worker can get ahead with them."""
     path = _find(source)
-    if path.suffix.lower() == ".pt2":
+    if _is_pt2(path):
         return ("torch",)
     text = read_bytes(path) if path.is_file() else b""  # a pipe can be read only once
     return ("torch",) if b"pytensor" not in text and _SIGNS_OF_TORCH.search(text) else ("pytensor",)
@@ -97,6 +120,8 @@ def _explain(error: BaseException, path: Path) -> ApeError:
         message = f"{path}, line {lines[-1]}: {cause}\n    {code}".rstrip()
     if isinstance(error, MemoryError):
         return TooLargeError(f"too large for memory, in {message}")
+    if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+        return MissingExtraError(f"{message}\n{MISSING}")
     return InputError(message)
 
 

@@ -13,7 +13,7 @@ _COPIES = 4  # the caller's, the message at each end, and the worker's
 
 
 def check_inputs_fit(nbytes: Mapping[str, int]) -> None:
-    """`nbytes` has the size of each input, by name."""
+    """`nbytes` has the size of each input and parameter, by name."""
     total, memory = sum(nbytes.values()), _memory_nbytes()
     if total * _COPIES > memory:
         largest = max(nbytes, key=nbytes.__getitem__)

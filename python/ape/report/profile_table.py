@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from rich import box
 from rich.console import RenderableType
@@ -19,17 +20,25 @@ _SHAPES_SHOWN = 3
 _NODES_NAMED = 4
 
 
-def render_profile(profile: Profile, top: int | None = None) -> Iterator[RenderableType]:
-    """`top` limits the rows. The totals always cover every node."""
+def render_profile(
+    profile: Profile,
+    top: int | None = None,
+    by: Literal["node", "module", "op"] = "node",
+    depth: int | None = None,
+) -> Iterator[RenderableType]:
+    """`top` limits the rows, and `depth` the parts of a module's path. Totals cover every node."""
     record = profile.record
     form = "after rewrites" if record.graph.rewritten else "as written"
-    yield plain(
-        f"{record.graph.name}: {len(profile.nodes)} nodes {form}, {record.cpu_runner} CPU runner",
-        "bold",
-    )
+    # A library that doesn't compute with NumPy has no choice of runners.
+    uses_numpy = "numpy" in profile.machine(profile.home).versions
+    runner = f", {record.cpu_runner} CPU runner" if uses_numpy else ""
+    yield plain(f"{record.graph.name}: {len(profile.nodes)} nodes {form}{runner}", "bold")
     for name, machine in record.machines.items():
         yield plain(f"{name}: {_hardware(machine)}", "dim")
-    yield _node_table(profile, top)
+    if by == "node":
+        yield _node_table(profile, top)
+    else:
+        yield _group_table(profile, by, _groups(profile, by, depth), top)
     yield from render_links(profile.links.values())
     yield from map(plain, _caveats(profile))
 
@@ -54,21 +63,26 @@ def _node_table(profile: Profile, top: int | None) -> Table:
     table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, collapse_padding=True)
     # On a narrow terminal the op and the shapes give way; names and times must stay whole.
     table.add_column("node", "total", no_wrap=True, overflow="fold")
-    table.add_column("op", max_width=28, overflow="ellipsis")
+    if has_modules := any(profile.node(node).module for node in profile.nodes):
+        table.add_column("module", overflow="fold")
+    else:
+        table.add_column("op", max_width=28, overflow="ellipsis")
     table.add_column("shapes", overflow="fold")
     for machine in machines:
         costs = [profile.cost(node, machine) for node in profile.nodes]
         total = _total([cost.seconds for cost in costs])
         table.add_column(plain(machine), total, justify="right", no_wrap=True)
         if profile.machine(machine).type == "gpu":
-            launches = [cost.host_seconds if cost.reason is None else math.inf for cost in costs]
+            launches = list(map(_launch, costs))
             table.add_column("launch", _total(launches), justify="right", no_wrap=True)
             table.add_column("of limit", no_wrap=True)
     if any(ages.values()):
         table.add_column("cached", style="dim")
     nodes = sorted(profile.nodes, key=lambda node: -_weight(profile, node))
     for node in nodes[:top]:
-        cells = [plain(node), _one_line(profile.node(node).op), plain(_shapes(profile, node))]
+        record = profile.node(node)
+        origin = plain(record.module) if has_modules else _one_line(record.op)
+        cells = [plain(node), origin, plain(_shapes(profile, node))]
         for machine in machines:
             cost = profile.cost(node, machine)
             cells.append(_time(cost))
@@ -79,6 +93,50 @@ def _node_table(profile: Profile, top: int | None) -> Table:
     if top is not None and len(nodes) > top:
         table.add_row(Text(f"{len(nodes) - top} more", "dim"))
     return table
+
+
+def _groups(profile: Profile, by: str, depth: int | None) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for node in profile.nodes:
+        if by == "op":
+            groups[node.rpartition("_")[0] or node].append(node)  # names are an op and a number
+        else:
+            path = profile.node(node).module.split(".")[:depth]
+            groups[".".join(path) or "(top level)"].append(node)
+    return groups
+
+
+def _group_table(
+    profile: Profile, heading: str, groups: dict[str, list[str]], top: int | None
+) -> Table:
+    columns = [
+        (machine, is_launch)
+        for machine in _measured(profile)
+        for is_launch in ((False, True) if profile.machine(machine).type == "gpu" else (False,))
+    ]
+
+    def sums(nodes: Sequence[str]) -> Iterator[str]:
+        for machine, is_launch in columns:
+            costs = [profile.cost(node, machine) for node in nodes]
+            mark = "~" if not is_launch and any(cost.warnings for cost in costs) else ""
+            yield mark + _total([_launch(cost) if is_launch else cost.seconds for cost in costs])
+
+    table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, collapse_padding=True)
+    table.add_column(heading, "total", overflow="fold")
+    table.add_column("nodes", str(len(profile.nodes)), justify="right")
+    for (machine, is_launch), total in zip(columns, sums(profile.nodes), strict=True):
+        title = plain("launch" if is_launch else machine)
+        table.add_column(title, total, justify="right", no_wrap=True)
+    names = sorted(groups, key=lambda name: -sum(_weight(profile, node) for node in groups[name]))
+    for name in names[:top]:
+        table.add_row(plain(name), str(len(groups[name])), *sums(groups[name]))
+    if top is not None and len(names) > top:
+        table.add_row(Text(f"{len(names) - top} more", "dim"))
+    return table
+
+
+def _launch(cost: Cost) -> float:
+    return cost.host_seconds if cost.reason is None else math.inf
 
 
 def _age(profile: Profile, node: str, machines: list[str]) -> str:
@@ -121,6 +179,8 @@ def _share_of_limit(cost: Cost) -> str:
 def _total(times: list[float]) -> str:
     """A sum that leaves nodes out says so, or it would pass for the whole graph's time."""
     known = list(filter(math.isfinite, times))
+    if times and not known:
+        return "none"
     total = format_seconds(sum(known))
     return total if len(known) == len(times) else f"{total}\n{len(known)} of {len(times)}"
 

@@ -1,0 +1,217 @@
+"""PyTorch models: ape's outputs, predictions and measuring time, beside PyTorch's own.
+
+    python benchmarks/torch_models.py [MODEL ...] [--save DIR] [--tiny]
+
+It needs torchvision and transformers. Every time is of a whole call, from inputs in host memory to
+outputs there. `--tiny` shrinks the models, and with no GPU checks only their outputs.
+"""
+
+import argparse
+import copy
+import random
+import statistics
+import traceback
+from functools import cached_property, partial
+from pathlib import Path
+from time import perf_counter
+
+import torch
+import torchvision
+import transformers
+from scoreboard import Scoreboard
+from torch.utils._pytree import tree_leaves
+
+import ape
+import apecore
+from ape.graph.graph import program_of
+from ape.timings.stopwatches import gpu_work
+from ape.timings.survey import trials_of
+from ape.units import format_bytes, format_seconds
+
+REPLAY_WITHIN, EAGER_WITHIN, QUICKER_BY = 0.05, 0.15, 4
+PLACEMENTS, CAP_SHARE = 2, 0.8
+GPU = "local-gpu"
+
+
+def resnet(batch, tiny):
+    size = (min(batch, 2), 3, 32, 32) if tiny else (batch, 3, 224, 224)
+    return torchvision.models.resnet50(), torch.randn(size)
+
+
+def bert(tiny):
+    small = {"num_hidden_layers": 2, "hidden_size": 96, "intermediate_size": 128}
+    config = transformers.BertConfig(**(small if tiny else {}))
+    ids = torch.randint(config.vocab_size, (2, 16) if tiny else (8, 128))
+    return transformers.BertModel(config), ids
+
+
+def gpt2(tiny):
+    small = {"n_layer": 2, "n_embd": 96}
+    config = transformers.GPT2Config(use_cache=False, **(small if tiny else {}))
+    ids = torch.randint(config.vocab_size, (2, 16) if tiny else (1, 128))
+    return transformers.GPT2LMHeadModel(config), ids
+
+
+MODELS = {"resnet50-1": partial(resnet, 1), "resnet50-32": partial(resnet, 32)}
+MODELS |= {"bert": bert, "gpt2": gpt2}
+
+
+def median_seconds(call, calls=25):
+    times = []
+    for _ in range(calls + 5):
+        start = perf_counter()
+        call()
+        times.append(perf_counter() - start)
+    return statistics.median(times[5:])
+
+
+class Case:
+    def __init__(self, name, tiny, board):
+        torch.manual_seed(0)
+        model, self.x = MODELS[name](tiny)
+        self.name, self.board, self.model = name, board, model.eval().requires_grad_(False)
+        self.expected = tree_leaves(self.model(self.x))
+        self.graph = ape.from_torch(self.model, (self.x,))
+        self.profile = ape.profile(self.graph)
+
+    def report(self, measure, figure, beside="", met=None):
+        self.board.row(self.name, measure, figure, beside, {None: "", True: "yes"}.get(met, "NO"))
+        if met is not None:
+            self.board.check(f"{self.name}: {measure}", met)
+
+    def matches(self, result):
+        pairs = zip(tree_leaves(result), self.expected, strict=True)
+        return not any(self.graph.frontend.difference(*pair) for pair in pairs)
+
+    def error(self, result):
+        pairs = zip(tree_leaves(result), self.expected, strict=True)
+        return max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs)
+
+    def placements(self):
+        profile, results = self.profile, []
+        for seed in range(PLACEMENTS):
+            choose = random.Random(seed).choice
+            placement = {
+                node: choose([m for m in profile.machines if not profile.cost(node, m).reason])
+                for node in profile.nodes
+            }
+            with ape.function(self.graph, ape.place(profile, placement, replay=not seed)) as f:
+                results += [f(self.x), f(self.x)]
+        figure = f"relative error {max(map(self.error, results)):.1e}"
+        met = all(map(self.matches, results))
+        self.report(
+            f"{PLACEMENTS} random placements of {len(profile.nodes)} nodes", figure, "", met
+        )
+
+    def prediction(self, replay):
+        mode, within = ("replay", REPLAY_WITHIN) if replay else ("eager", EAGER_WITHIN)
+        plan = ape.place(self.profile, dict.fromkeys(self.profile.nodes, GPU), replay=replay)
+        result, predicted = ape.run(self.graph, plan), plan.makespan
+
+        def beside(seconds):
+            off = predicted / seconds - 1
+            return f"predicted {format_seconds(predicted)} ({off:+.1%}), {plan.execution.limit}"
+
+        met = abs(predicted / result.seconds - 1) <= within and self.matches(result.outputs)
+        self.report(f"ape's {mode}", format_seconds(result.seconds), beside(result.seconds), met)
+        seconds = self.pytorch_seconds(replay)
+        self.report(f"PyTorch's {mode}", format_seconds(seconds), beside(seconds))
+
+    def pytorch_seconds(self, replay):
+        model, x = self.on_gpu, self.x.cuda()
+        if not replay:
+            return median_seconds(lambda: [y.cpu() for y in tree_leaves(model(self.x.cuda()))])
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(stream):
+            model(x)
+        with torch.cuda.graph(graph, stream=stream):
+            outputs = tree_leaves(model(x))
+
+        def call():
+            x.copy_(self.x)
+            graph.replay()
+            return [y.cpu() for y in outputs]
+
+        return median_seconds(call)
+
+    def kernels(self):
+        """The device's time alone, which leaves out how quickly each side copies."""
+        summed = sum(self.profile.compute_time(node, GPU) for node in self.profile.nodes)
+        seconds = apecore.measure(partial(self.on_gpu, self.x.cuda())).seconds
+        beside = f"nodes sum to {format_seconds(summed)} ({summed / seconds - 1:+.1%})"
+        self.report("PyTorch's replay, without copies", format_seconds(seconds), beside)
+
+    def measuring(self):
+        from triton.testing import do_bench
+
+        trials = trials_of(program_of(self.graph), "numpy").values()
+        calls = [gpu_work(trial)[0] for trial in {id(trial): trial for trial in trials}.values()]
+        totals = []
+        for timer in (apecore.measure, do_bench):
+            timer(calls[0])  # each sets itself up once
+            start = perf_counter()
+            for call in calls:
+                timer(call)
+            totals.append(perf_counter() - start)
+        ours, theirs = totals
+        beside = f"do_bench {format_seconds(theirs)} ({theirs / ours:.1f} times)"
+        met = theirs >= QUICKER_BY * ours
+        self.report(f"measuring {len(calls)} distinct nodes", format_seconds(ours), beside, met)
+
+    def capped(self):
+        nbytes = sum(each.nbytes for each in self.model.parameters())
+        cap = int(CAP_SHARE * nbytes)
+        plan = ape.schedule(self.profile, memory={GPU: cap})
+        apecore.free_unused_memory()
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        with ape.function(self.graph, plan) as f:
+            results = [f(self.x) for _ in range(3)]
+        # The pool keeps every block that it has ever needed.
+        peak = torch.cuda.max_memory_allocated() - before + apecore.free_unused_memory()
+        on_gpu = list(plan.placement.values()).count(GPU)
+        self.report(
+            f"{format_bytes(nbytes)} of weights, capped at {format_bytes(cap)}",
+            f"peak {format_bytes(peak)}",
+            f"planned {format_bytes(plan.execution.peak_nbytes[GPU])}, {on_gpu} nodes on the GPU",
+            0 < peak <= cap and all(map(self.matches, results)),
+        )
+
+    @cached_property
+    def on_gpu(self):
+        return copy.deepcopy(self.model).cuda()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
+    parser.add_argument("--save", type=Path, metavar="DIR", help="keep each profile there")
+    parser.add_argument("--tiny", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.models) - set(MODELS):
+        parser.error(f"there is no model {min(unknown)}")
+    names = options.models or list(MODELS)
+    board = Scoreboard(needs_gpu=not options.tiny)
+    board.table("model", "measure", "figure", "beside it", "target met")
+    for name in names:
+        start = perf_counter()
+        case = Case(name, options.tiny, board)
+        case.report("building, exporting and profiling", format_seconds(perf_counter() - start))
+        if options.save:
+            options.save.mkdir(parents=True, exist_ok=True)
+            case.profile.save(options.save / f"{name}.json")
+        steps = [case.placements]
+        if GPU in case.profile.machines:
+            steps += [partial(case.prediction, replay) for replay in (True, False)]
+            steps += [case.kernels, case.measuring, *([case.capped] if name == names[-1] else [])]
+        for step in steps:
+            try:
+                step()
+            except Exception as error:  # the other rows are still worth having
+                traceback.print_exc()
+                board.check(f"{name}: {error!r}", False)
+    board.finish()
+
+
+if __name__ == "__main__":
+    main()

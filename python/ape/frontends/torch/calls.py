@@ -1,0 +1,154 @@
+"""Turning an op and a template of its arguments into a function that is quick to call."""
+
+import contextlib
+import importlib
+import operator
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch._library.custom_ops import OPDEFS
+from torch._ops import OpOverload
+
+from ape.errors import InputError, NoGpuFormError, summarise
+from ape.graph.frontend import Call, Data
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one of a job's arguments goes among its op's."""
+
+    position: int
+
+
+@dataclass(frozen=True, repr=False)
+class OpName:
+    """Ops don't pickle. `provider` is the module that registers this one, if that is known."""
+
+    namespace: str
+    name: str
+    overload: str
+    provider: str | None
+
+    @classmethod
+    def of(cls, op: OpOverload) -> Self:
+        custom = OPDEFS.get(op._schema.name)
+        module = custom._init_fn.__module__ if custom else op.namespace
+        name, overload = op.__name__.split(".")
+        return cls(op.namespace, name, overload, module if module in sys.modules else None)
+
+    def find(self) -> OpOverload:
+        namespace = getattr(torch.ops, self.namespace)
+        if self.provider and not hasattr(namespace, self.name):
+            with contextlib.suppress(ImportError):
+                importlib.import_module(self.provider)
+        if not hasattr(namespace, self.name):
+            raise InputError(
+                f"{self} is not registered here. Define it in a module that workers can import"
+            )
+        return getattr(getattr(namespace, self.name), self.overload)
+
+    def __repr__(self) -> str:
+        return f"{self.namespace}.{self.name}.{self.overload}".removesuffix(".default")
+
+
+def substituted(template: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    """A copy in plain containers, with each leaf of that kind replaced."""
+    if isinstance(template, kind):
+        return replace(template)
+    if isinstance(template, list):
+        return [substituted(item, kind, replace) for item in template]
+    if isinstance(template, tuple):
+        return tuple([substituted(item, kind, replace) for item in template])
+    if isinstance(template, dict):
+        return {key: substituted(item, kind, replace) for key, item in template.items()}
+    return template
+
+
+def bound(
+    op: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], several: bool
+) -> Call:
+    """`op`, with a job's arguments in the template's slots."""
+    arrange = _arranger(args)
+    keywords = _filler(kwargs) if _has_slot(kwargs) else None
+
+    def call(*given: Data) -> Sequence[Data]:
+        try:
+            result = op(*arrange(given), **(keywords(given) if keywords else kwargs))
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(summarise(error)) from None
+        except NotImplementedError as error:
+            if any(isinstance(data, torch.Tensor) and data.is_cuda for data in given):
+                raise NoGpuFormError(f"PyTorch has no GPU kernel: {summarise(error)}") from None
+            raise
+        return result if several else (result,)
+
+    return call
+
+
+def drawing(call: Call) -> Call:
+    """`call`, with the generator's state as one more argument and one more output."""
+    generator = torch.default_generator
+
+    def draw(*given: Data) -> Sequence[Data]:
+        ambient = generator.get_state()
+        generator.set_state(given[-1])
+        try:
+            return (*call(*given[:-1]), generator.get_state())
+        finally:
+            generator.set_state(ambient)
+
+    return draw
+
+
+def restriding(call: Call, strides: tuple[int, ...]) -> Call:
+    """`call`, with its first argument at the start of a block of memory, with these strides."""
+
+    def restride(first: torch.Tensor, *rest: Data) -> Sequence[Data]:
+        if first.stride() != strides or first.storage_offset():
+            first = first.new_empty_strided(first.shape, strides).copy_(first)
+        return call(first, *rest)
+
+    return restride
+
+
+def resolving(call: Call) -> Call:
+    """PyTorch may conjugate a tensor by setting a flag, which a copy of its memory would lose."""
+
+    def resolve(*given: Data) -> Sequence[Data]:
+        outputs = call(*given)
+        return [data.resolve_conj() if isinstance(data, torch.Tensor) else data for data in outputs]
+
+    return resolve
+
+
+def _arranger(args: Sequence[Any]) -> Callable[[tuple[Data, ...]], Sequence[Any]]:
+    if any(_has_slot(arg) and not isinstance(arg, Slot) for arg in args):
+        return _filler(args)
+    if len(args) < 2:  # for which `itemgetter` gives no tuple
+        return operator.itemgetter(slice(1)) if _has_slot(args) else lambda _: args
+    constants = tuple(args)
+    pick = operator.itemgetter(
+        *(len(args) + arg.position if isinstance(arg, Slot) else i for i, arg in enumerate(args))
+    )
+    return lambda given: pick(constants + given)
+
+
+def _filler(template: Any) -> Callable[[tuple[Data, ...]], Any]:
+    if isinstance(template, Slot):
+        return operator.itemgetter(template.position)
+    if not _has_slot(template):
+        return lambda _: template
+    if isinstance(template, dict):
+        named = {key: _filler(item) for key, item in template.items()}
+        return lambda given: {key: fill(given) for key, fill in named.items()}
+    fillers = [_filler(item) for item in template]
+    return lambda given: [fill(given) for fill in fillers]
+
+
+def _has_slot(template: Any) -> bool:
+    slots: list[Slot] = []
+    substituted(template, Slot, slots.append)
+    return bool(slots)

@@ -1,0 +1,75 @@
+"""Tensors on a GPU, and the memory that PyTorch holds there."""
+
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
+from typing import Self
+
+import torch
+
+from ape.errors import NoGpuFormError, summarise
+from ape.frontends.torch.tensors import span_of
+from ape.graph.frontend import Data
+
+NO_CUDA = f"PyTorch {torch.__version__} can't use CUDA here; install a build for this driver"
+LIBRARY_NBYTES = 33 << 20  # for a stream: cuBLAS's workspace at its largest, and cuBLASLt's
+
+_ALIGNMENT = 16  # in elements; kernels' widest loads are no more than this
+
+
+def to_gpu(data: Data) -> torch.Tensor:
+    with _copying(data):
+        return data.to("cuda", copy=True)
+
+
+def mirror(data: Data) -> torch.Tensor:
+    with _copying(data):
+        span, skew = span_of(data), data.storage_offset() % _ALIGNMENT
+        copy = torch.empty(skew + len(span), dtype=span.dtype, device="cuda")
+        copy[skew:] = span
+        return copy.as_strided(data.shape, data.stride(), skew)
+
+
+def peak_nbytes(call: Callable[[], object]) -> int:
+    torch.cuda.init()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return int(torch.cuda.max_memory_allocated() - before)
+
+
+class PrivateMemory:
+    """A pool of PyTorch's allocator for each GPU, as `torch.cuda.graph` has."""
+
+    def __init__(self) -> None:
+        self._pools: dict[int, torch.cuda.MemPool] = {}
+        self._entered = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        device = torch.cuda.current_device()
+        if device not in self._pools:
+            self._pools[device] = torch.cuda.MemPool()
+        with contextlib.ExitStack() as stack:
+            if gc.isenabled():  # PyTorch may abort if a pool is destroyed while another is in use
+                gc.disable()
+                stack.callback(gc.enable)
+            stack.enter_context(torch.cuda.use_mem_pool(self._pools[device], device))
+            self._entered = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._entered.close()
+
+
+@contextlib.contextmanager
+def _copying(data: Data) -> Iterator[None]:
+    """When it ends the copy has arrived, so that any stream can read it."""
+    if not isinstance(data, torch.Tensor):
+        raise NoGpuFormError(f"a {type(data).__name__} can't be moved to a GPU")
+    if not torch.cuda.is_available():
+        raise NoGpuFormError(NO_CUDA)
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(summarise(error)) from None
+    torch.cuda.current_stream().synchronize()

@@ -1,0 +1,142 @@
+"""From an exported program to a `Graph`."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from ape.errors import InputError
+from ape.frontends.memory import check_inputs_fit
+from ape.frontends.torch.baseline import baseline_of
+from ape.frontends.torch.calling import TorchCalling, leaves_of
+from ape.frontends.torch.comparing import epsilon_of
+from ape.frontends.torch.exporting import Export, functional
+from ape.frontends.torch.frontend import TorchFrontend
+from ape.frontends.torch.jobs import TorchJob
+from ape.frontends.torch.math_mode import MathMode
+from ape.frontends.torch.mutation import pure_twins
+from ape.frontends.torch.translating import Ref, Translator
+from ape.graph.dag import Node, dag_of
+from ape.graph.graph import Graph
+from ape.graph.naming import Namer
+
+_STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+def graph_of(export: Export) -> Graph:
+    twins = pure_twins(export.program.graph)
+    program = functional(export.program) if twins is None else export.program
+    in_spec, out_spec = program.call_spec
+    names, mode = Namer(), MathMode.current()
+    sources = _Sources(program, leaves_of(in_spec, export.args, export.kwargs), names)
+    generator = sources.add("random_state", torch.get_rng_state())
+    translator = Translator(names, generator, mode)
+    results = translator.translate(program.graph_module, sources.placeholders, twins or {})
+
+    returned = list(zip(program.graph_signature.output_specs, results, strict=True))
+    leaves = [result for spec, result in returned if spec.kind is OutputKind.USER_OUTPUT]
+    outputs = tuple(leaf.value for leaf in leaves if isinstance(leaf, Ref))
+    if not outputs:
+        raise InputError("the model returns no tensor, so there is nothing to compute")
+    changes = [
+        (sources.stored[spec.target], new) for spec, new in returned if spec.kind in _UPDATES
+    ]
+    changes.append((generator, translator.generator))
+    updates = {old.value: new.value for old, new in changes if old != new}
+
+    wanted = {*sources.inputs, *outputs, *updates, *updates.values(), *translator.checks}
+    nodes, needed = _needed_for(wanted, translator.nodes)
+    tensors = {value: tensor for value, tensor in sources.tensors.items() if value in needed}
+    check_inputs_fit({value: tensor.nbytes for value, tensor in tensors.items()})
+    fixed_outputs = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, Ref)}
+    calling = TorchCalling(in_spec, out_spec, sources.fixed, fixed_outputs)
+    overwrites_inputs = any(spec.kind is OutputKind.USER_INPUT_MUTATION for spec, _ in returned)
+    return Graph(
+        dag=dag_of(nodes),
+        inputs=tuple(sources.inputs),
+        outputs=outputs,
+        samples={v: _on_host(tensor, copy=v in updates) for v, tensor in tensors.items()},
+        labels={value: value for value in tensors},
+        frontend=TorchFrontend(mode, max((_epsilon(node.fn) for node in nodes), default=0.0)),
+        resident=frozenset(tensors).difference(sources.inputs),
+        updates=updates,
+        name="model" if export.module is None else type(export.module).__name__,
+        calling=calling,
+        baseline=baseline_of(export, calling, overwrites_inputs),
+    )
+
+
+class _Sources:
+    """The values that no job makes. A parameter's value is its path, as in `state_dict`."""
+
+    def __init__(self, program: ExportedProgram, leaves: Sequence[Any], names: Namer) -> None:
+        self.tensors: dict[str, torch.Tensor] = {}
+        self.inputs: list[str] = []
+        self.fixed: dict[int, tuple[str, object]] = {}
+        self.stored: dict[str, Ref] = {}  # by path; tied parameters have one value
+        self._names = names
+        self._by_memory: dict[object, Ref] = {}
+        state, arguments = {**program.state_dict, **program.constants}, enumerate(leaves)
+        self.placeholders: list[Any] = []
+        for spec in program.graph_signature.input_specs:
+            if spec.kind is InputKind.USER_INPUT:
+                self.placeholders.append(self._argument(spec.arg.name, *next(arguments)))
+            elif spec.kind in _STORED:
+                self.placeholders.append(self._stored(spec.target, state[spec.target]))
+            else:
+                kind = spec.kind.name.lower().replace("_", " ")
+                raise InputError(f"ape can't place {spec.arg.name}, which is a {kind}")
+
+    def add(self, name: str, tensor: torch.Tensor) -> Ref:
+        value = self._names.plain(name)
+        self.tensors[value] = tensor
+        return Ref(value, tensor.dtype)
+
+    def _argument(self, name: str, position: int, leaf: object) -> object:
+        if not isinstance(leaf, torch.Tensor):
+            self.fixed[position] = name, leaf
+            return leaf
+        _check_dense(name, leaf)
+        ref = self.add(name, leaf)
+        self.inputs.append(ref.value)
+        return ref
+
+    def _stored(self, path: str, tensor: torch.Tensor) -> Ref:
+        _check_dense(path, tensor)
+        memory = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        if memory not in self._by_memory:
+            self._by_memory[memory] = self.add(path, tensor)
+        self.stored[path] = self._by_memory[memory]
+        return self.stored[path]
+
+
+def _check_dense(name: str, tensor: torch.Tensor) -> None:
+    if tensor.is_meta:
+        raise InputError(f"{name} is on the meta device, and ape times nodes on real data")
+    plain = type(tensor.detach()) is torch.Tensor and not (tensor.is_quantized or tensor.is_nested)
+    if not plain or tensor.layout is not torch.strided:
+        raise InputError(f"{name} is not a plain dense tensor, and ape moves no other kind")
+
+
+def _on_host(tensor: torch.Tensor, copy: bool) -> torch.Tensor:
+    return tensor.detach().to("cpu", copy=copy).resolve_conj().resolve_neg()
+
+
+def _needed_for(wanted: Iterable[str], nodes: Sequence[Node]) -> tuple[list[Node], set[str]]:
+    """The nodes and values that the wanted values rest on."""
+    kept, needed = [], set(wanted)
+    for node in reversed(nodes):
+        if needed.intersection(node.outputs):
+            kept.append(node)
+            needed.update(node.args)
+    return kept[::-1], needed
+
+
+def _epsilon(job: TorchJob) -> float:
+    epsilons = [epsilon_of(dtype) for dtype in job.output_dtypes]
+    if torch.float32 in job.output_dtypes:
+        epsilons.append(job.mode.float32_epsilon(job.label))
+    return max(epsilons)

@@ -1,0 +1,72 @@
+"""PyTorch's global settings that decide which kernels run, and how exactly."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch.backends import cuda, cudnn, mkldnn
+
+
+class _Setting(NamedTuple):
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+
+
+def _attribute(owner: object, name: str) -> _Setting:
+    return _Setting(partial(getattr, owner, name), partial(setattr, owner, name))
+
+
+_SETTINGS = {
+    "default dtype": _Setting(torch.get_default_dtype, torch.set_default_dtype),
+    "deterministic": _Setting(
+        torch.are_deterministic_algorithms_enabled,
+        partial(torch.use_deterministic_algorithms, warn_only=True),
+    ),
+    "products": _attribute(cuda.matmul, "fp32_precision"),
+    "convolutions": _attribute(cudnn.conv, "fp32_precision"),
+    "recurrences": _attribute(cudnn.rnn, "fp32_precision"),
+    "cpu products": _attribute(mkldnn.matmul, "fp32_precision"),
+    "cpu convolutions": _attribute(mkldnn.conv, "fp32_precision"),
+    "float16 sums": _attribute(cuda.matmul, "allow_fp16_reduced_precision_reduction"),
+    "bfloat16 sums": _attribute(cuda.matmul, "allow_bf16_reduced_precision_reduction"),
+    "float16 accumulation": _attribute(cuda.matmul, "allow_fp16_accumulation"),
+    "mkldnn": _attribute(mkldnn, "enabled"),
+    "cudnn": _attribute(cudnn, "enabled"),
+    "cudnn benchmark": _attribute(cudnn, "benchmark"),
+    "cudnn deterministic": _attribute(cudnn, "deterministic"),
+    "flash attention": _Setting(cuda.flash_sdp_enabled, cuda.enable_flash_sdp),
+    "efficient attention": _Setting(cuda.mem_efficient_sdp_enabled, cuda.enable_mem_efficient_sdp),
+    "cudnn attention": _Setting(cuda.cudnn_sdp_enabled, cuda.enable_cudnn_sdp),
+    "plain attention": _Setting(cuda.math_sdp_enabled, cuda.enable_math_sdp),
+}
+_EPSILONS = {"tf32": 2.0**-10, "bf16": 2.0**-7}
+
+
+@dataclass(frozen=True)
+class MathMode:
+    settings: dict[str, Any]
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls({name: setting.read() for name, setting in _SETTINGS.items()})
+
+    def adopt(self) -> None:
+        """Make it this process's mode."""
+        for name, setting in _SETTINGS.items():
+            if setting.read() != self.settings[name]:
+                setting.write(self.settings[name])
+
+    @property
+    def tf32_products(self) -> bool:
+        return bool(self.settings["products"] == "tf32")
+
+    def float32_epsilon(self, label: str) -> float:
+        """How coarsely the op of that name may round float32, if more so than its dtype says."""
+        names = ["products", "cpu products"]
+        if "conv" in label:
+            names += ["convolutions", "cpu convolutions"]
+        if label.startswith(("gru", "lstm", "rnn")):
+            names += ["recurrences"]
+        return max(_EPSILONS.get(self.settings[name], 0.0) for name in names)

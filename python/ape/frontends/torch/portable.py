@@ -1,0 +1,82 @@
+"""Making a traced op right wherever it runs.
+
+A trace holds for one device and one set of strides. But a GPU's kernels may lay their results out
+in other ways than a CPU's, and a transfer closes a view's gaps.
+"""
+
+import torch
+from torch._ops import OpOverload
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+
+from ape.errors import InputError
+from ape.frontends.torch import schemas
+from ape.frontends.torch.schemas import Arguments
+
+aten = torch.ops.aten
+
+# Each takes the same arguments, or the first of them, in the same order.
+_SUBSTITUTES = {
+    # `reshape` is a view if the strides allow it, and else a copy.
+    aten.view.default: aten.reshape.default,
+    aten._unsafe_view.default: aten.reshape.default,
+    aten._reshape_alias.default: aten.reshape.default,
+    aten.view_as.default: aten.reshape_as.default,
+    # Uninitialised memory can't be compared between machines.
+    aten.empty.memory_format: aten.zeros.default,
+    aten.empty_like.default: aten.zeros_like.default,
+    aten.new_empty.default: aten.new_zeros.default,
+}
+_IDENTITIES = {
+    *(aten.alias.default, aten.detach.default, aten.detach_.default),
+    *(aten.lift_fresh.default, aten.lift_fresh_copy.default),
+}
+_DROPOUTS = {"alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout"}
+_BY_ADDRESS = {"as_strided", "as_strided_copy", "as_strided_scatter"}
+_REINTERPRETING = {aten.view.dtype, aten.view_as_complex.default}
+_ASYNCHRONOUS = ("non_blocking", "pin_memory")  # a job never moves data between devices
+
+
+def is_idle_dropout(node: torch.fx.Node) -> bool:
+    op = node.target
+    if op is aten.clone.default:  # which is what PyTorch's passes make of one
+        return "dropout" in str(node.meta.get("torch_fn"))
+    return (
+        isinstance(op, OpOverload)
+        and schemas.name_of(op).removesuffix("_") in _DROPOUTS
+        and not schemas.is_random(op, schemas.bind(op, node.args, node.kwargs))
+    )
+
+
+def is_identity(node: torch.fx.Node) -> bool:
+    return node.target in _IDENTITIES or is_idle_dropout(node)
+
+
+def portable(op: OpOverload, arguments: Arguments) -> tuple[OpOverload, Arguments]:
+    if substitute := _SUBSTITUTES.get(op):
+        args, kwargs = schemas.unbind(op, arguments)
+        op, arguments = substitute, schemas.bind(substitute, args, kwargs)
+    cudnn = torch.backends.cudnn.enabled  # export turns it off while it traces
+    settings = {"device": torch.device("cpu"), "cudnn_enabled": cudnn, "cudnn_enable": cudnn}
+    given = arguments | settings | {flag: False for flag in _ASYNCHRONOUS if flag in arguments}
+    return op, {name: given[name] for name in schemas.parameters_of(op) if name in given}
+
+
+def eager_batch_norm(arguments: Arguments) -> tuple[OpOverload, Arguments]:
+    """For `_native_batch_norm_legit_no_training`, which never uses cuDNN."""
+    return portable(aten.batch_norm.default, arguments | {"training": False})
+
+
+def strides_needed(node: torch.fx.Node) -> tuple[int, ...] | None:
+    """The strides that the first argument must have, if that matters."""
+    op = node.target
+    by_address = isinstance(op, OpOverload) and schemas.name_of(op).rstrip("_") in _BY_ADDRESS
+    if not by_address and op not in _REINTERPRETING:
+        return None
+    traced = node.args[0].meta["val"]
+    if not all(type(length) is int for length in traced.shape):
+        raise InputError(f"{op} needs a tensor of a fixed shape")
+    if not by_address:
+        return tuple(torch.empty(traced.shape, device="meta").stride())
+    if traced.storage_offset() or not is_non_overlapping_and_dense_or_false(traced):
+        raise InputError(f"{op} may read outside this slice; call `.clone()` on the slice first")
+    return tuple(traced.stride())

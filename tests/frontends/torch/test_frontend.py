@@ -1,0 +1,105 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+import ape
+from tests.frontends.torch import models
+from tests.frontends.torch.models import nn, torch
+
+BASE = torch.arange(24.0).reshape(4, 6)
+TENSORS = {
+    "plain": BASE,
+    "transposed": BASE.t(),
+    "gaps": BASE[1:, 1::2],
+    "repeats": BASE[1].expand(3, 6),
+    "scalar": BASE[1, 1],
+    "empty": BASE[:0],
+    "bfloat16": BASE.bfloat16()[:, 1:],
+    "mask": BASE > 7,
+    "complex": BASE * 1j,
+}
+
+
+@pytest.mark.parametrize("name", TENSORS)
+def test_a_tensor_crosses_beside_its_pickle_with_its_strides(frontend, name):
+    tensor, buffers = TENSORS[name], []
+    body = pickle.dumps(frontend.pack(tensor), protocol=5, buffer_callback=buffers.append)
+    [buffer] = buffers
+    arrived = pickle.loads(body, buffers=[bytes(buffer.raw())])
+    assert torch.equal(arrived, tensor)
+    assert frontend.layout(arrived) == frontend.layout(tensor)
+    assert frontend.digest(arrived) == frontend.digest(tensor) != frontend.digest(BASE + 1)
+
+
+@pytest.mark.parametrize("name", TENSORS)
+def test_an_array_is_the_same_memory(frontend, name):
+    tensor = TENSORS[name]
+    array, layout = frontend.as_array(tensor), frontend.layout(tensor)
+    back = frontend.from_array(array, layout.dtype)
+    assert (type(array), array.nbytes, back.dtype) == (np.ndarray, layout.nbytes, tensor.dtype)
+    assert torch.equal(back, tensor)
+    assert name == "empty" or back.data_ptr() == tensor.data_ptr()
+
+
+def test_what_is_no_tensor_has_no_array(frontend):
+    assert frontend.as_array(3) is frontend.as_array(None) is None
+    assert frontend.layout(3).dtype == "int"
+
+
+def test_infinities_are_not_nan(frontend):
+    assert not frontend.has_nan(torch.tensor([math.inf, -math.inf]))
+    assert frontend.has_nan(torch.tensor([1, math.nan]).bfloat16())
+
+
+def test_the_tolerance_is_that_of_the_coarsest_arithmetic_in_the_graph(frontend):
+    expected = torch.randn(1000, generator=torch.Generator().manual_seed(0))
+    with_tf32 = ape.from_torch(*models.build("residual")).frontend
+    assert frontend.difference(expected * 1.00001, expected) is None
+    assert frontend.difference(expected * 1.002, expected)
+    assert with_tf32.difference(expected * 1.002, expected) is None
+    assert (
+        with_tf32.difference(expected * 1.02, expected) == "the elements are off by 2.00% overall"
+    )
+    one_wrong = expected.index_add(0, torch.tensor([7]), torch.ones(1))
+    assert with_tf32.difference(one_wrong, expected) == "1 of 1,000 elements disagree"
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "fault"),
+    [
+        ([math.nan, math.inf, 1], [math.nan, math.inf, 1.00001], None),
+        ([math.nan, 1], [0.0, 1], "1 of 2 elements disagree"),
+        ([-math.inf, 1], [math.inf, 1], "1 of 2 elements disagree"),
+        ([math.inf, 2], [math.inf, 1], "1 of 2 elements disagree"),
+        ([1e-9, 0], [0.0, 0], "1 of 2 elements disagree"),
+        ([10**9 + 1], [10**9], "1 of 1 elements disagree"),
+        ([1], [1.0], "int64 (1,) for float32 (1,)"),
+    ],
+)
+def test_differences(frontend, actual, expected, fault):
+    assert frontend.difference(torch.tensor(actual), torch.tensor(expected)) == fault
+
+
+@pytest.mark.parametrize(
+    "given", [nn.Parameter(torch.ones(2)), torch.ones(2).bfloat16(), np.ones(2, "f4")[::-1], [1, 1]]
+)
+def test_an_argument_is_converted_if_nothing_is_lost(frontend, given):
+    data = frontend.conform(given, torch.zeros(2))
+    assert (data.tolist(), data.dtype, data.requires_grad) == ([1, 1], torch.float32, False)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (torch.ones(2).double(), "float64, which can't safely become float32"),
+        (torch.ones(3), r"shape \(3,\), but was profiled with \(2,\)"),
+        (torch.ones(2, device="meta"), "on a CPU or a CUDA GPU"),
+        ("ab", "not a tensor"),
+        (None, "not a tensor"),
+    ],
+)
+def test_any_other_argument_is_refused(frontend, given, cause):
+    with pytest.raises(ape.ApeError, match=cause):
+        frontend.conform(given, torch.zeros(2))
