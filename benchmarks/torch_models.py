@@ -10,6 +10,7 @@ import argparse
 import copy
 import random
 import statistics
+import sys
 import traceback
 from functools import cached_property, partial
 from pathlib import Path
@@ -27,6 +28,9 @@ from ape.graph.graph import program_of
 from ape.timings.stopwatches import gpu_work
 from ape.timings.survey import trials_of
 from ape.units import format_bytes, format_seconds
+
+# transformers looks for an optional package of this name, and would find the benchmark beside us.
+sys.modules["kernels"] = None
 
 REPLAY_WITHIN, EAGER_WITHIN, QUICKER_BY = 0.05, 0.15, 4
 PLACEMENTS, CAP_SHARE = 2, 0.8
