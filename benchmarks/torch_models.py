@@ -8,6 +8,7 @@ outputs there. `--tiny` shrinks the models, and with no GPU checks only their ou
 
 import argparse
 import copy
+import gc
 import random
 import statistics
 import sys
@@ -166,6 +167,8 @@ class Case:
         nbytes = sum(each.nbytes for each in self.model.parameters())
         cap = int(CAP_SHARE * nbytes)
         plan = ape.schedule(self.profile, memory={GPU: cap})
+        gc.collect()
+        torch._C._cuda_clearCublasWorkspaces()  # so that this run must make its own
         apecore.free_unused_memory()
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()

@@ -80,10 +80,10 @@ class TorchFrontend:
         if type(data) is not torch.Tensor or data.requires_grad:
             data = _as_tensor(data, sample.dtype)
         if data.layout is not torch.strided or not (data.is_cpu or data.is_cuda):
-            raise WrongTypeError("must be a dense tensor, on a CPU or a CUDA GPU")
+            raise WrongTypeError("it must be a dense tensor, on a CPU or a CUDA GPU")
         if data.shape != sample.shape:
             shapes = tuple(data.shape), tuple(sample.shape)
-            raise InputError(f"has shape {shapes[0]}, but was profiled with {shapes[1]}")
+            raise InputError(f"it has shape {shapes[0]}, but was profiled with {shapes[1]}")
         if data.dtype is not sample.dtype:
             data = _widened(data, sample.dtype)
         data = data.resolve_conj().resolve_neg()
@@ -118,7 +118,7 @@ def _as_tensor(data: Any, dtype: torch.dtype) -> torch.Tensor:
     if isinstance(data, torch.Tensor):
         return data.detach()
     if isinstance(data, np.ma.MaskedArray):
-        raise WrongTypeError("is a masked array, whose mask would be ignored")
+        raise WrongTypeError("it is a masked array, whose mask would be ignored")
     try:
         if hasattr(data, "__cuda_array_interface__"):
             array = apecore.as_device_array(data)
@@ -127,7 +127,7 @@ def _as_tensor(data: Any, dtype: torch.dtype) -> torch.Tensor:
             return tensors.from_array(array, getattr(torch, array.dtype.name))
         tensor = torch.from_numpy(np.array(data))
     except (TypeError, ValueError, AttributeError) as error:
-        raise WrongTypeError(f"is not a tensor ({summarise(error)})") from None
+        raise WrongTypeError(f"it is not a tensor ({summarise(error)})") from None
     if not hasattr(data, "dtype") and not tensor.is_complex():
         narrowed = tensor.to(dtype)
         if dtype.is_floating_point or torch.equal(narrowed.to(tensor.dtype), tensor):
@@ -140,5 +140,5 @@ def _widened(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     given, wanted = dtype_name(tensor.dtype), dtype_name(dtype)
     source = "float32" if given == "bfloat16" else given
     if not (hasattr(np, source) and hasattr(np, wanted) and np.can_cast(source, wanted)):
-        raise WrongTypeError(f"is {given}, which can't safely become {wanted}")
+        raise WrongTypeError(f"it is {given}, which can't safely become {wanted}")
     return tensor.to(dtype)
