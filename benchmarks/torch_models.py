@@ -13,7 +13,7 @@ import random
 import statistics
 import sys
 import traceback
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -108,24 +108,26 @@ class Case:
             f"{PLACEMENTS} random placements of {len(profile.nodes)} nodes", figure, "", met
         )
 
-    def prediction(self, replay):
-        mode, within = ("replay", REPLAY_WITHIN) if replay else ("eager", EAGER_WITHIN)
-        plan = ape.place(self.profile, dict.fromkeys(self.profile.nodes, GPU), replay=replay)
-        result, predicted = ape.run(self.graph, plan), plan.makespan
+    def all_on_gpu(self, replay):
+        return ape.place(self.profile, dict.fromkeys(self.profile.nodes, GPU), replay=replay)
 
-        def beside(seconds):
-            off = predicted / seconds - 1
-            return f"predicted {format_seconds(predicted)} ({off:+.1%}), {plan.execution.limit}"
+    def compare(self, measure, seconds, plan, met=None):
+        off = plan.makespan / seconds - 1
+        beside = f"predicted {format_seconds(plan.makespan)} ({off:+.1%}), {plan.execution.limit}"
+        self.report(measure, format_seconds(seconds), beside, met)
 
-        met = abs(predicted / result.seconds - 1) <= within and self.matches(result.outputs)
-        self.report(f"ape's {mode}", format_seconds(result.seconds), beside(result.seconds), met)
-        seconds = self.pytorch_seconds(replay)
-        self.report(f"PyTorch's {mode}", format_seconds(seconds), beside(seconds))
+    def ape_runs(self):
+        for mode, within in (("replay", REPLAY_WITHIN), ("eager", EAGER_WITHIN)):
+            plan = self.all_on_gpu(replay=mode == "replay")
+            result = ape.run(self.graph, plan, check=False)
+            met = abs(plan.makespan / result.seconds - 1) <= within and self.matches(result.outputs)
+            self.compare(f"ape's {mode}", result.seconds, plan, met)
 
-    def pytorch_seconds(self, replay):
-        model, x = self.on_gpu, self.x.cuda()
-        if not replay:
-            return median_seconds(lambda: [y.cpu() for y in tree_leaves(model(self.x.cuda()))])
+    def pytorch_runs(self):
+        model, x = copy.deepcopy(self.model).cuda(), self.x.cuda()
+        seconds = median_seconds(lambda: [y.cpu() for y in tree_leaves(model(self.x.cuda()))])
+        self.compare("PyTorch's eager", seconds, self.all_on_gpu(replay=False))
+
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         with torch.cuda.stream(stream):
             model(x)
@@ -137,12 +139,11 @@ class Case:
             graph.replay()
             return [y.cpu() for y in outputs]
 
-        return median_seconds(call)
+        self.compare("PyTorch's replay", median_seconds(call), self.all_on_gpu(replay=True))
 
-    def kernels(self):
-        """The device's time alone, which leaves out how quickly each side copies."""
+        # The two copy at different speeds, which this leaves out.
+        seconds = median_seconds(lambda: (graph.replay(), torch.cuda.synchronize()))
         summed = sum(self.profile.compute_time(node, GPU) for node in self.profile.nodes)
-        seconds = apecore.measure(partial(self.on_gpu, self.x.cuda())).seconds
         beside = f"nodes sum to {format_seconds(summed)} ({summed / seconds - 1:+.1%})"
         self.report("PyTorch's replay, without copies", format_seconds(seconds), beside)
 
@@ -184,10 +185,6 @@ class Case:
             0 < peak <= cap and all(map(self.matches, results)),
         )
 
-    @cached_property
-    def on_gpu(self):
-        return copy.deepcopy(self.model).cuda()
-
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -209,8 +206,8 @@ def main():
             case.profile.save(options.save / f"{name}.json")
         steps = [case.placements]
         if GPU in case.profile.machines:
-            steps += [partial(case.prediction, replay) for replay in (True, False)]
-            steps += [case.kernels, case.measuring, *([case.capped] if name == names[-1] else [])]
+            capped = [case.capped] if name == names[-1] else []
+            steps += [case.ape_runs, case.measuring, *capped, case.pytorch_runs]
         for step in steps:
             try:
                 step()

@@ -35,8 +35,7 @@ class TorchFrontend:
         if runner == "compiled":
             raise InputError("a PyTorch model runs PyTorch's own kernels, and can't be `compiled`")
         release, _, build = str(torch.__version__).partition("+")
-        cudnn = torch.backends.cudnn.version() if torch.cuda.is_available() else None
-        others = {"build": build, "cuda": torch.version.cuda, "cudnn": cudnn}
+        others = {"build": build, "cuda": torch.version.cuda}
         return {"torch": release} | {name: str(value) for name, value in others.items() if value}
 
     def layout(self, data: Data) -> Layout:

@@ -26,7 +26,7 @@ def mirror(data: Data) -> torch.Tensor:
     with _copying(data):
         span, skew = span_of(data), data.storage_offset() % _ALIGNMENT
         copy = torch.empty(skew + len(span), dtype=span.dtype, device="cuda")
-        copy[skew:] = span
+        copy[skew:].copy_(span)
         return copy.as_strided(data.shape, data.stride(), skew)
 
 
