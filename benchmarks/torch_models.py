@@ -171,16 +171,19 @@ class Case:
         gc.collect()
         torch._C._cuda_clearCublasWorkspaces()  # so that this run must make its own
         apecore.free_unused_memory()
-        before = torch.cuda.memory_allocated()
+        torch.cuda.empty_cache()
+        before, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
         torch.cuda.reset_peak_memory_stats()
         with ape.function(self.graph, plan) as f:
             results = [f(self.x) for _ in range(3)]
         # The pool keeps every block that it has ever needed.
-        peak = torch.cuda.max_memory_allocated() - before + apecore.free_unused_memory()
+        pool = apecore.free_unused_memory()
+        peak = torch.cuda.max_memory_allocated() - before + pool
+        reserved = torch.cuda.max_memory_reserved() - reserved + pool
         on_gpu = list(plan.placement.values()).count(GPU)
         self.report(
             f"{format_bytes(nbytes)} of weights, capped at {format_bytes(cap)}",
-            f"peak {format_bytes(peak)}",
+            f"peak {format_bytes(peak)} ({format_bytes(reserved)} reserved)",
             f"planned {format_bytes(plan.execution.peak_nbytes[GPU])}, {on_gpu} nodes on the GPU",
             0 < peak <= cap and all(map(self.matches, results)),
         )

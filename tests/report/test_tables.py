@@ -1,14 +1,19 @@
 import io
 import json
+import re
 
+import pytensor.tensor as pt
 import pytest
 from rich.console import Console
 
 import ape
 from ape.costs.links import GpuTransfer, Point
+from ape.costs.records import Cost
 from ape.report.link_table import gpu_method_table
 from ape.report.profile_table import render_profile
 from tests.costs.test_profile import SAMPLE
+from tests.graphs import HOST
+from tests.made_up import profile_of
 
 
 def lines_of(parts):
@@ -54,6 +59,17 @@ def test_the_costliest_group_leads(tmp_path, by, names):
 def test_a_parent_module_sums_its_parts_and_says_what_it_leaves_out(tmp_path):
     lines = grouped(tmp_path, by="module", depth=1)
     assert lines[lines.index("a 2 ~7 ms 100 µs 20 µs") + 1] == "1 of 2 1 of 2"
+
+
+def test_a_profile_predicts_an_eager_call_and_a_replay_and_names_their_limits():
+    x = pt.dvector("x")
+    graph = ape.from_theano([x], [pt.exp(pt.sin(x))], {x: (1,)}, rewrite=False)
+    cost = Cost(seconds=0.1, host_seconds=1, replayable=True)
+    lines = lines_of(render_profile(profile_of(graph, ape.Cluster(HOST), lambda *_: cost)))
+    [line] = [line for line in lines if line.startswith("With all that can go on cpu-gpu")]
+    assert re.search(
+        r"take 2[.\d]* s \(mostly launching\) eagerly, or 200 ms \(mostly a GPU's", line
+    )
 
 
 def test_links_show_their_twins_their_age_and_their_failures():

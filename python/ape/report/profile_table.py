@@ -12,12 +12,16 @@ from rich.text import Text
 
 from ape.costs.profile import Profile
 from ape.costs.records import Cost, MachineRecord
+from ape.errors import InputError
 from ape.report.link_table import render_links
+from ape.report.plan_table import LIMITS
 from ape.report.text import format_age, plain
+from ape.scheduling.planning import place
 from ape.units import format_seconds, format_shape
 
 _SHAPES_SHOWN = 3
 _NODES_NAMED = 4
+_MOST_NODES_PREDICTED = 5000  # more would keep the table waiting for seconds
 
 
 def render_profile(
@@ -39,6 +43,7 @@ def render_profile(
         yield _node_table(profile, top)
     else:
         yield _group_table(profile, by, _groups(profile, by, depth), top)
+    yield from map(plain, _predictions(profile))
     yield from render_links(profile.links.values())
     yield from map(plain, _caveats(profile))
 
@@ -194,6 +199,29 @@ def _shapes(profile: Profile, node: str) -> str:
 
     record = profile.node(node)
     return f"{listed(record.inputs)} → {listed(record.outputs)}"
+
+
+def _predictions(profile: Profile) -> Iterator[str]:
+    """A GPU's column has two totals, and neither is the time of a call."""
+    if len(profile.nodes) > _MOST_NODES_PREDICTED:
+        return
+    for gpu in _measured(profile):
+        able = {node for node in profile.nodes if profile.cost(node, gpu).reason is None}
+        if profile.machine(gpu).type != "gpu" or not able or gpu not in profile.record.overheads:
+            continue
+        placement = {node: gpu if node in able else profile.home for node in profile.nodes}
+        subject = f"With all that can go on {gpu}, a call"
+        try:
+            plans = [place(profile, placement, replay=replay) for replay in (False, True)]
+        except InputError as error:
+            yield f"{subject} has no prediction: {error}"
+            continue
+        eager, replayed = (
+            f"{format_seconds(execution.seconds)} (mostly {LIMITS[execution.limit]})"
+            for plan in plans
+            if (execution := plan.execution)
+        )
+        yield f"{subject} should take {eager} eagerly, or {replayed} as CUDA graphs."
 
 
 def _caveats(profile: Profile) -> Iterator[str]:
