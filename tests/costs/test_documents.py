@@ -34,7 +34,7 @@ def test_a_file_reads_the_same_however_it_was_saved(sample, reload):
     expected = reload(text)
     for encoding in ("utf-8-sig", "utf-16", "utf-32"):
         assert reload(text.replace("\n", "\r\n"), encoding) == expected
-    assert reload(json.dumps(json.loads(text, parse_float=str))) == expected
+    assert reload(json.dumps(json.loads(text, parse_int=str, parse_float=str))) == expected
     assert (
         reload(json.dumps(json.loads(text)).replace('"version": 1', '"version": 1.0')) == expected
     )

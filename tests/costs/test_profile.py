@@ -104,6 +104,7 @@ def test_loading_imports_no_graph_library_mpi_or_cuda():
         (lambda d: d["graph"]["nodes"][1].update(views={"Sort_1": "x"}), "unknown input, 'x'"),
         (lambda d: d["graph"]["nodes"][0].update(gpu_host_inputs=[2]), "2 inputs.*position 2"),
         (lambda d: d["graph"]["nodes"][0].update(gpu_host_outputs=[1]), "1 outputs.*position 1"),
+        (lambda d: d["machines"]["a"]["hardware"].update(threads="x"), r"\['threads'\] is 'x'"),
         (lambda d: d["machines"]["a"].update(same_as="b"), "not a measured CPU"),
         (lambda d: d["machines"]["b-gpu"].update(host="b-gpu"), "needs a CPU as its host"),
         (lambda d: d["machines"]["b-gpu"].update(host="a"), "only to its own host"),

@@ -4,13 +4,17 @@ import contextlib
 import io
 import json
 import math
+import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 from rich.console import Console
 
 import ape
 from ape.costs import json_text
+from ape.costs.cache import Cache
+from ape.costs.records import Cost
 from ape.report.plan_table import render_plan
 from ape.report.profile_table import render_profile
 from ape.units import parse_share, parse_size
@@ -96,6 +100,17 @@ def test_the_json_parser_agrees_with_pythons():
     for original in (text, text.replace(r"\u003a", "")):
         for typed, document in accepted(json_text.parse, damaged(original, mistype)):
             assert document == json.loads(typed, object_pairs_hook=distinct)
+
+
+def test_a_damaged_cache_never_recalls_a_wrong_time(tmp_path):
+    cache = Cache(shutil.copytree(Path(__file__).parents[1] / "costs/cache_v1", tmp_path / "cache"))
+    [file] = (path for path in cache.folder.iterdir() if "dot" in path.read_text())
+    recalled = set()
+    for text in damaged(file.read_text(), mistype):
+        file.write_text(text, "utf-8")
+        costs = cache.shelf(Cost, {"cpu": "sample"}).recalled
+        recalled |= {(key, cost.seconds, cost.samples) for key, cost in costs.items()}
+    assert recalled == {("dot", 0.5, 3), ("dot", 0.002, 9)}  # the sample measured it twice
 
 
 @pytest.mark.parametrize("text", [HOSTFILE, CLUSTER], ids=["hostfile", "toml"])

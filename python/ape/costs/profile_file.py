@@ -3,15 +3,20 @@
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from ape.costs import documents
+from ape.costs.converting import convert
 from ape.costs.links import Link
 from ape.costs.profile_checks import check_profile
-from ape.costs.records import Cost, GraphRecord, MachineRecord, Overheads, Record
+from ape.costs.records import Cost, Count, GraphRecord, MachineRecord, Overheads, Record
+from ape.errors import InputError
 from ape.files import PathLike
 
 FORMAT = "ape-profile"
 VERSION = 1
+
+_HARDWARE_COUNTS = ("cores", "threads", "memory_nbytes")
 
 
 class ProfileRecord(Record, frozen=True, kw_only=True):
@@ -30,4 +35,17 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
 
 
 def read(path: PathLike) -> ProfileRecord:
-    return documents.load(path, ProfileRecord, FORMAT, VERSION, check_profile)
+    record = documents.load(path, ProfileRecord, FORMAT, VERSION, check_profile)
+    with documents.reading(path, "profile"):
+        machines = {name: _with_counts(name, each) for name, each in record.machines.items()}
+    return replace(record, machines=machines)
+
+
+def _with_counts(name: str, machine: MachineRecord) -> MachineRecord:
+    """`hardware` may hold text or numbers, but these are computed with."""
+    given = {key: machine.hardware[key] for key in _HARDWARE_COUNTS if key in machine.hardware}
+    try:
+        counts = convert(given, dict[str, Count])
+    except InputError as error:
+        raise InputError(f"machines[{name!r}].hardware{error}") from None
+    return replace(machine, hardware=machine.hardware | counts)
