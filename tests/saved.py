@@ -3,14 +3,18 @@
 from pathlib import Path
 
 import ape
+from ape.scheduling.run_record import RunRecord
 
 _TESTS = Path(__file__).parent
 
 JSON_SAMPLES = {
     _TESTS / "costs/profile_v1.json": ape.Profile.load,
+    _TESTS / "costs/profile_v1_overheads.json": ape.Profile.load,
     _TESTS / "costs/table.json": ape.CostTable.load,
     _TESTS / "costs/table_saga.json": ape.CostTable.load,
     _TESTS / "scheduling/plan_v1.json": ape.Plan.load,
+    _TESTS / "scheduling/plan_v1_execution.json": ape.Plan.load,
+    _TESTS / "scheduling/run_v1.json": RunRecord.load,
 }
 
 

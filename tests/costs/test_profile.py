@@ -26,6 +26,12 @@ def test_a_version_1_profile_loads(profile):
     assert profile.cost("Sort_1", "b-gpu").reason == "Sort has no GPU form"
 
 
+def test_a_version_1_profile_with_overheads_loads():
+    profile = ape.Profile.load(SAMPLE.with_name("profile_v1_overheads.json"))
+    assert profile.record.overheads["worker2"].call_seconds == pytest.approx(6.7865e-6)
+    assert profile.node("DimShuffle_1").views == {"DimShuffle_1": "x"}
+
+
 def test_transfers_follow_the_route(profile):
     assert profile.transfer_time(508, "a", "a") == 0
     assert profile.transfer_time(508, "a", "b") == pytest.approx(0.002)

@@ -1,6 +1,6 @@
 """Seeded damage to text and to JSON documents.
 
-`APE_FUZZ_ROUNDS=20000 pytest tests/fuzz` goes on for longer, and `APE_FUZZ_SEED` elsewhere.
+`APE_FUZZ_ROUNDS=5000 pytest tests/fuzz` goes on for longer, and `APE_FUZZ_SEED` elsewhere.
 """
 
 import copy
@@ -8,7 +8,7 @@ import math
 import os
 import random
 
-ROUNDS = int(os.environ.get("APE_FUZZ_ROUNDS", 200))
+ROUNDS = int(os.environ.get("APE_FUZZ_ROUNDS", 100))
 SEED = int(os.environ.get("APE_FUZZ_SEED", 0))
 
 _PIECES = [

@@ -17,6 +17,8 @@ from ape.costs.cache import Cache
 from ape.costs.records import Cost
 from ape.report.plan_table import render_plan
 from ape.report.profile_table import render_profile
+from ape.report.run_table import render_run
+from ape.report.trace import trace_of
 from ape.units import parse_share, parse_size
 from tests.fuzz.mutations import damaged, misedit, mistype
 from tests.saved import JSON_SAMPLES
@@ -76,8 +78,11 @@ def use(loaded):
             parts += render_plan(ape.schedule(loaded, "heft"))
     elif isinstance(loaded, ape.CostTable):
         parts = list(render_plan(ape.schedule(loaded, "heft")))
+    elif isinstance(loaded, ape.Plan):
+        parts = list(render_plan(loaded))
     else:
-        parts = list(render_plan(getattr(loaded, "plan", loaded)))
+        parts = list(render_run(loaded))
+        trace_of(loaded)
     console = Console(file=io.StringIO(), color_system=None)
     console.print(*parts)
     assert "\x1b" not in console.file.getvalue()

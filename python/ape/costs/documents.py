@@ -11,7 +11,7 @@ import msgspec
 from ape.costs import json_text
 from ape.costs.converting import convert
 from ape.errors import InputError, shortened
-from ape.files import PathLike, read_text
+from ape.files import PathLike
 
 T = TypeVar("T")
 
@@ -26,11 +26,15 @@ def encode(record: object) -> bytes:
     return msgspec.json.format(data, indent=1) + b"\n"
 
 
-def load(
-    path: PathLike, kind: type[T], format: str, newest_version: int, check: Callable[[T], None]
+def decode(
+    text: str,
+    path: PathLike,
+    kind: type[T],
+    format: str,
+    newest_version: int,
+    check: Callable[[T], None],
 ) -> T:
     """The record in a file that ape saved. `check` raises `InputError` if its parts disagree."""
-    text = read_text(path)
     with reading(path, _NOUNS[format]):
         document = json_text.parse(text)
         check_header(document, format, newest_version)

@@ -11,7 +11,7 @@ from ape.costs.links import Link
 from ape.costs.profile_checks import check_profile
 from ape.costs.records import Cost, Count, GraphRecord, MachineRecord, Overheads, Record
 from ape.errors import InputError
-from ape.files import PathLike
+from ape.files import PathLike, read_text
 
 FORMAT = "ape-profile"
 VERSION = 1
@@ -35,7 +35,11 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
 
 
 def read(path: PathLike) -> ProfileRecord:
-    record = documents.load(path, ProfileRecord, FORMAT, VERSION, check_profile)
+    return parse(read_text(path), path)
+
+
+def parse(text: str, path: PathLike) -> ProfileRecord:
+    record = documents.decode(text, path, ProfileRecord, FORMAT, VERSION, check_profile)
     with documents.reading(path, "profile"):
         machines = {name: _with_counts(name, each) for name, each in record.machines.items()}
     return replace(record, machines=machines)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from ape.costs import documents
 from ape.costs.records import Count, Record, Seconds, ValueRecord
 from ape.errors import InputError
-from ape.files import PathLike, write_atomically
+from ape.files import PathLike, read_text, write_atomically
 from ape.scheduling.plan_checks import check_plan
 
 FORMAT = "ape-plan"
@@ -95,7 +95,7 @@ class Plan(Record, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return documents.load(path, cls, FORMAT, VERSION, check_plan)
+        return documents.decode(read_text(path), path, cls, FORMAT, VERSION, check_plan)
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, documents.encode(self))

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from ape.errors import InputError, check_known
-from ape.limits import MAX_MACHINES, MAX_NODES, check_limit
+from ape.limits import MAX_CALL_SECONDS, MAX_MACHINES, MAX_NODES, check_limit
 
 if TYPE_CHECKING:
     from ape.scheduling.plan import Execution, Plan
@@ -16,6 +16,7 @@ def check_plan(plan: "Plan") -> None:
     placement = plan.placement
     check_limit(len(placement), MAX_NODES, "nodes")
     check_limit(len(plan.order), MAX_MACHINES, "machines")
+    check_known(plan.alternatives, plan.order, "`alternatives`", "machine")
     for machine, stints in plan.order.items():
         for stint in stints:
             if stint.end < stint.start:
@@ -26,6 +27,8 @@ def check_plan(plan: "Plan") -> None:
     if plan.execution is None:
         _check_for_table(plan, placement)
     else:
+        ends = [part.end for parts in (plan.transfers, *plan.order.values()) for part in parts]
+        _check_times([plan.makespan, *plan.alternatives.values(), *ends])
         _check_machines(plan, plan.execution)
         _check_sequence(plan, plan.execution, placement)
         _check_routes(plan, plan.execution, placement)
@@ -33,8 +36,13 @@ def check_plan(plan: "Plan") -> None:
 
 def check_run(run: "RunRecord") -> None:
     check_plan(run.plan)
+    if run.plan.execution is None:
+        raise InputError("its plan has no `execution`, so it can't have been run")
+    if not all(run.samples):
+        raise InputError(f"samples[{run.samples.index(0)}] is 0, and every call takes some time")
     if (run.baseline is None) != (run.baseline_seconds is None):
         raise InputError("`baseline` and `baseline_seconds` go together")
+    _check_times([*run.samples, *(span.end for span in run.timeline)])
     placement = run.plan.placement
     for index, span in enumerate(run.timeline):
         if span.end < span.start:
@@ -42,8 +50,12 @@ def check_run(run: "RunRecord") -> None:
         check_known(span.nodes, placement, f"timeline[{index}]", "node")
 
 
+def _check_times(seconds: list[float]) -> None:
+    if max(seconds) > MAX_CALL_SECONDS:
+        raise InputError(f"a time is {max(seconds):g} s, and ape's limit is {MAX_CALL_SECONDS:g} s")
+
+
 def _check_for_table(plan: "Plan", placement: dict[str, str]) -> None:
-    check_known(plan.alternatives, plan.order, "`alternatives`", "machine")
     for machine, stints in plan.order.items():
         for earlier, later in pairwise(stints):
             if later.end < earlier.start:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from ape.costs import documents
 from ape.costs.records import Record, Seconds
-from ape.files import PathLike, write_atomically
+from ape.files import PathLike, read_text, write_atomically
 from ape.scheduling.plan import Plan
 from ape.scheduling.plan_checks import check_run
 
@@ -49,7 +49,7 @@ class RunRecord(Record, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return documents.load(path, cls, FORMAT, VERSION, check_run)
+        return documents.decode(read_text(path), path, cls, FORMAT, VERSION, check_run)
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, documents.encode(self))
