@@ -25,6 +25,9 @@ cudaError_t context_record(cudaEvent_t event);
 cudaError_t context_wait(cudaEvent_t event);
 cudaError_t context_is_foreign(bool* foreign);
 
+// A host copy that bypasses the caches, and so doesn't read the memory that it will overwrite.
+void stream_out(char* to, const char* from, size_t nbytes);
+
 // Copies between pageable and device memory, and returns when the last byte has arrived.
 cudaError_t staged_copy(void* destination, const void* source, size_t nbytes, bool to_device,
                         int threads);

@@ -24,23 +24,6 @@ namespace {
 constexpr size_t kSlots = 32, kChunkBytes = 2 << 20, kRingBytes = kSlots * kChunkBytes;
 constexpr size_t kPieceBytes = 256 << 10, kLineBytes = 64;
 
-// A copy that bypasses the caches, and so doesn't read the memory that it is about to overwrite.
-void stream_out(char* to, const char* from, size_t nbytes) {
-  size_t done = 0;
-#ifdef __SSE2__
-  done = std::min(nbytes, -reinterpret_cast<uintptr_t>(to) % kLineBytes);
-  std::memcpy(to, from, done);
-  for (; done + kLineBytes <= nbytes; done += kLineBytes) {
-    for (size_t part = done; part < done + kLineBytes; part += sizeof(__m128i)) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + part),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + part)));
-    }
-  }
-  _mm_sfence();
-#endif
-  std::memcpy(to + done, from + done, nbytes - done);
-}
-
 struct Ring {
   char* memory = nullptr;
   cudaStream_t stream = nullptr;
@@ -195,6 +178,22 @@ Crew& crew_of(int device) {
 }
 
 }  // namespace
+
+void stream_out(char* to, const char* from, size_t nbytes) {
+  size_t done = 0;
+#ifdef __SSE2__
+  done = std::min(nbytes, -reinterpret_cast<uintptr_t>(to) % kLineBytes);
+  std::memcpy(to, from, done);
+  for (; done + kLineBytes <= nbytes; done += kLineBytes) {
+    for (size_t part = done; part < done + kLineBytes; part += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + part),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + part)));
+    }
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(to + done, from + done, nbytes - done);
+}
 
 cudaError_t staged_copy(void* destination, const void* source, size_t nbytes, bool to_device,
                         int threads) {

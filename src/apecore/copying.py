@@ -12,14 +12,10 @@ _MOST_THREADS = 16
 _NBYTES_PER_THREAD = 1 << 20
 
 
-def is_staged(nbytes: int) -> bool:
-    return nbytes >= STAGED_FROM_NBYTES and _threads() > 1
-
-
 def move(
     destination: int, source: int, nbytes: int, to_device: bool, stream: Stream, wait: bool
 ) -> None:
-    if is_staged(nbytes):
+    if nbytes >= STAGED_FROM_NBYTES and most_threads() > 1:
         host = source if to_device else destination
         if cuda.device_of_pointer(host) is None:
             try:
@@ -29,13 +25,20 @@ def move(
     return cuda.copy(destination, source, nbytes, stream.handle, wait)
 
 
-def staged(destination: int, source: int, nbytes: int, to_device: bool, stream: Stream) -> None:
+def staged(
+    destination: int,
+    source: int,
+    nbytes: int,
+    to_device: bool,
+    stream: Stream,
+    nbytes_per_thread: int = _NBYTES_PER_THREAD,
+) -> None:
     """Through pinned chunks on several threads. It has finished when it returns."""
-    threads = max(1, min(_threads(), nbytes // _NBYTES_PER_THREAD))
+    threads = max(1, min(most_threads(), nbytes // nbytes_per_thread))
     cuda.stream_synchronize(stream.handle)
     cuda.staged_copy(destination, source, nbytes, to_device, threads)
 
 
 @functools.cache
-def _threads() -> int:
+def most_threads() -> int:
     return min(len(os.sched_getaffinity(0)), _MOST_THREADS)

@@ -4,6 +4,7 @@ The host waits only for its own part of each. A shuttle with a `side` stream cop
 the work on `stream`. All of one trip's work must have finished before the next trip starts.
 """
 
+import contextlib
 import ctypes
 import weakref
 
@@ -11,13 +12,15 @@ import numpy as np
 
 from apecore import faults, layout
 from apecore.arrays import DeviceArray, device_array_like, pointer_on
-from apecore.copying import is_staged, move
+from apecore.copying import most_threads, staged
 from apecore.errors import OutOfMemoryError
 from apecore.native import cuda
 from apecore.pinning import pinned_array
 from apecore.streams import Event, Stream
 from apecore.transfers import assign, dense
 
+# A call's values are seldom in the core's cache, so these ways pay sooner than for a lone copy.
+_STREAMED_FROM_NBYTES, _STAGED_FROM_NBYTES, _NBYTES_PER_THREAD = 32 << 10, 3 << 19, 1 << 19
 _MOST_LENT = 3  # results of one download that a caller may hold before the rest are copied
 
 
@@ -41,7 +44,10 @@ class Upload:
         elif self._via is None:
             self._staged(target, source)
         else:
-            self._via[...] = source
+            if target.nbytes >= _STREAMED_FROM_NBYTES and source.strides == target.strides:
+                cuda.stream_out(self._buffer.address, cuda.address_of(source), target.nbytes)
+            else:
+                self._via[...] = source
             handle = (self._side or self._stream).handle
             cuda.copy(target.pointer, self._buffer.address, target.nbytes, handle, False)
             if self._side:
@@ -55,7 +61,7 @@ class Upload:
         self._via: np.ndarray | None = None
         if self._side:
             self._stream.synchronize()  # earlier work may still be using that memory
-        if not (self._side and is_staged(target.nbytes)):
+        if not (self._side and target.nbytes >= _STAGED_FROM_NBYTES and most_threads() > 1):
             self._buffer = self._buffer.holding(target.nbytes)
             self._via = self._buffer.array_like(target)
         return target
@@ -63,9 +69,10 @@ class Upload:
     def _staged(self, target: DeviceArray, source: np.ndarray) -> None:
         assert self._side is not None
         if layout.same_strides(target.shape, target.strides, source.strides):
-            move(target.pointer, cuda.address_of(source), target.nbytes, True, self._side, True)
-        else:
-            assign(target, source, self._stream)
+            with contextlib.suppress(OutOfMemoryError):  # there may be no more memory to pin
+                ends = target.pointer, cuda.address_of(source)
+                return staged(*ends, target.nbytes, True, self._side, _NBYTES_PER_THREAD)
+        return assign(target, source, self._stream)
 
 
 class Download:

@@ -84,6 +84,7 @@ FUNCTIONS = {
     "host_allocate": allocate,
     "copy": copy,
     "staged_copy": lambda to, source, nbytes, *_: ctypes.memmove(to, source, nbytes),
+    "stream_out": ctypes.memmove,
     "fill_zero": queued(lambda pointer, nbytes, _: ctypes.memset(pointer, 0, nbytes)),
     "stream_create": lambda _: next(numbers),
     "event_create": lambda _: next(numbers),
@@ -95,10 +96,12 @@ FUNCTIONS = {
     "stream_is_capturing": lambda _: state["capture"] is not None,
     "graph_instantiate": lambda capture: capture if captures[capture] else 0,
     "graph_launch": graph_launch,
-    **dict.fromkeys(["device_synchronize", "stream_synchronize", "event_synchronize"], wait),
+    **dict.fromkeys(
+        ["device_synchronize", "stream_synchronize", "event_synchronize", "stream_wait"], wait
+    ),
     **dict.fromkeys(["device_free", "host_free"], blocks.pop),
     **dict.fromkeys(["context_is_foreign", "device_of_pointer"], nothing),
-    **dict.fromkeys(["stream_destroy", "stream_wait"], nothing),
+    **dict.fromkeys(["stream_destroy"], nothing),
     **dict.fromkeys(["event_destroy", "event_record", "capture_destroy", "graph_destroy"], nothing),
     **dict.fromkeys(["host_register", "host_unregister"], nothing),
 }

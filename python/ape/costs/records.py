@@ -62,6 +62,8 @@ class Overheads(Record, frozen=True, kw_only=True):
     upload_switch_seconds: Seconds = 0.0  # the GPU's, for turning from kernels to copies, or back
     download_switch_seconds: Seconds = 0.0
     collect_seconds: Seconds = 0.0  # the host's, for taking a download that has arrived
+    # What each GPU step costs the host more, after so many seconds of other work.
+    chill: tuple[tuple[Seconds, Seconds], ...] = ()
     library_nbytes: Count = 0  # GPU memory that the graph's library keeps for itself
     age_seconds: Seconds | None = None
 

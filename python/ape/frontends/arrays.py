@@ -63,9 +63,7 @@ class NumpyData:
         return f"{wrong:,} of {agree.size:,} elements disagree" if wrong else None
 
     def pack(self, data: Data) -> object:
-        if isinstance(data, np.ndarray) and _is_array(data) and not data.flags.forc:
-            return _Strided(data)
-        return data
+        return _Packed(data) if type(data) is np.ndarray and _is_array(data) else data
 
     def to_gpu(self, data: Data) -> Data:
         return apecore.to_device(_for_gpu(data))
@@ -108,14 +106,17 @@ class NumpyData:
         return memory.nbytes
 
 
-class _Strided:
-    """NumPy's own pickles close a view's gaps, which changes what it costs to read."""
+class _Packed:
+    """NumPy's own pickles change what an array costs. They close a view's gaps, and they make a
+    dtype that only equals the usual one, with which `add.at` is 20 times slower."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._array = array
 
     def __reduce__(self) -> tuple[Any, ...]:
         array = self._array
+        if array.flags.forc:
+            return _with_the_usual_dtype, (array,)
         span, offset = span_of(array)
         return _view, (
             pickle.PickleBuffer(span.data),
@@ -129,7 +130,12 @@ class _Strided:
 def _view(
     span: bytes, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype
 ) -> np.ndarray:
-    return np.ndarray(shape, dtype, np.frombuffer(span, np.uint8).copy(), offset, strides)
+    memory = np.frombuffer(span, np.uint8).copy()
+    return _with_the_usual_dtype(np.ndarray(shape, dtype, memory, offset, strides))
+
+
+def _with_the_usual_dtype(array: np.ndarray) -> np.ndarray:
+    return array.view(array.dtype.str) if array.dtype.kind in "biufc" else array
 
 
 def _is_array(data: Data) -> bool:

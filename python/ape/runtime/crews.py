@@ -14,10 +14,10 @@ from ape.runtime.parts import Part
 from ape.runtime.tracing import Tracer
 from ape.scheduling.run_record import Span
 from ape.workers import mpi
-from ape.workers.allocator import memory_kept
 from ape.workers.calls import for_another_process
 from ape.workers.post import Post
 from ape.workers.remote import JobLostError, Rank
+from ape.workers.steadying import memory_kept
 from ape.workers.threads import thread_limit
 
 

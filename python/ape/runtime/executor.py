@@ -26,6 +26,7 @@ from ape.scheduling.steps import (
     Wait,
     reads,
 )
+from ape.workers.steadying import calm_blas
 from apecore.native import cuda
 from apecore.timer.redirecting import current_everywhere
 
@@ -63,6 +64,7 @@ class Executor:
         self._fed, self._results = self._memory.places(fed), self._memory.places(results)
         self.needs_on_host = [slot in read_here for slot in fed]
         self.actions = list(self._actions(steps))
+        calm_blas()
         self._memory.places(part.routine.resident)
         self._between_calls: list[Data] = list(self._memory.values)
 

@@ -15,7 +15,8 @@ from ape.scheduling.fingerprints import digest, graph_fingerprint
 from ape.scheduling.lowering import lower
 from ape.scheduling.memory import most_possible, peak_nbytes
 from ape.scheduling.plan import FORMAT, VERSION, Execution, Plan, PlannedMachine, Stint, Transfer
-from ape.scheduling.simulator import Forecast, Prices, simulate
+from ape.scheduling.prices import Prices
+from ape.scheduling.simulator import Forecast, simulate
 from ape.scheduling.steps import Routine
 
 Placement = Mapping[str, str]
@@ -186,8 +187,10 @@ class Planner:
             yield Transfer(makers.get(value, ""), consumer, *ends, *interval, value, nbytes)
 
     def _doubts(self, chosen: Candidate) -> Iterator[str]:
-        if not self.profile.record.overheads:
-            yield "The profile has no overheads of running steps, so the prediction is too low."
+        for machine in sorted(
+            set(chosen.placement.values()) - self.profile.record.overheads.keys()
+        ):
+            yield f"The profile has no overheads for {machine}, so the prediction is too low."
         doubtful = Counter[str]()
         for node, machine in chosen.placement.items():
             cost = self.prices.costs[machine][node]

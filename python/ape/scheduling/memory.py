@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from ape.scheduling.simulator import Prices
+from ape.scheduling.prices import Prices
 from ape.scheduling.steps import (
     Collect,
     Copy,

@@ -4,14 +4,27 @@ Each host has a clock. So has each GPU, for the work queued on it, and each link
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ape.costs.profile import Profile
-from ape.costs.records import Cost, Overheads
+from ape.costs.records import Overheads
 from ape.graph.routes import Ends
-from ape.scheduling.steps import Collect, Copy, Detach, Launch, Replay, Routine, Send, Slot, Wait
+from ape.scheduling.chill import Curve, chills
+from ape.scheduling.prices import Prices
+from ape.scheduling.steps import (
+    Collect,
+    Copy,
+    Detach,
+    Free,
+    Launch,
+    Replay,
+    Routine,
+    Send,
+    Slot,
+    Step,
+    Wait,
+)
 
 Limit = Literal["cpu", "gpu", "launches", "transfers"]
 Interval = tuple[float, float]
@@ -29,37 +42,6 @@ class Forecast:
     def limit(self) -> Limit:
         """What the busiest machine is busy with."""
         return max(self.busy, key=self.busy.__getitem__, default=("cpu", ""))[0]
-
-
-class Prices:
-    """A profile's figures, as the simulator asks for them."""
-
-    def __init__(self, profile: Profile) -> None:
-        record = profile.record
-        self.graph, self.home, self.links = record.graph, record.home, profile.links
-        self.overheads = {name: record.overheads.get(name, Overheads()) for name in record.machines}
-        self.costs: dict[str, dict[str, Cost]] = {
-            machine: {node.name: costs[node.signature] for node in record.graph.nodes}
-            for machine, costs in record.costs.items()
-        }
-        self._copies: dict[tuple[Ends, int], tuple[float, float]] = {}
-
-    def copy(self, ends: Ends, nbytes: int) -> tuple[float, float]:
-        """A GPU copy's time on the host, and on the link beyond what the smallest copy takes."""
-        if (ends, nbytes) not in self._copies:
-            link = self.links[ends]
-            host = link.host_seconds(nbytes)
-            wire = max(link.seconds(nbytes) - host - self._unattended(ends), 0.0)
-            self._copies[ends, nbytes] = host, wire
-        return self._copies[ends, nbytes]
-
-    def latency(self, gpu: str, host: str) -> float:
-        """From queueing work on an idle GPU until the host has its result, less the work."""
-        return max(self._unattended((gpu, host)) - self.overheads[gpu].download_seconds, 0.0)
-
-    def _unattended(self, ends: Ends) -> float:
-        link = self.links.get(ends)
-        return link.seconds(0) - link.host_seconds(0) if link and link.points else 0.0
 
 
 def simulate(prices: Prices, routines: Mapping[str, Routine]) -> Forecast:
@@ -94,7 +76,9 @@ class _Host:
         own, graph = self._prices.overheads[self._name], self._prices.graph
         if self._name == self._prices.home:
             self._now = own.call_seconds + own.input_seconds * len(graph.fed)
-        for step in routine.steps:
+        steps = [step for step in routine.steps if not isinstance(step, Free)]
+        extras = chills(list(map(self._work, steps)))
+        for step, chill in zip(steps, extras, strict=True):
             match step:
                 case Launch(node, self._name):
                     seconds = self._prices.costs[self._name][node].seconds
@@ -102,19 +86,43 @@ class _Host:
                 case Launch():
                     self._launch(step)
                 case Replay():
-                    self._replay(step)
+                    self._replay(step, chill)
                 case Copy():
-                    self._copy(step)
+                    self._copy(step, chill)
                 case Send():
                     yield from self._send(step)
                 case Collect():
-                    self._collect(step)
+                    self._collect(step, chill)
                 case Wait():
                     yield from self._receive(step)
                 case Detach(slot):
                     self._spend(own.seconds_per_byte * graph.nbytes(slot.value), "cpu")
-        idle = (self._free[gpu] + latency for gpu, latency in self._gpus.items())
-        self._forecast.seconds = max(self._forecast.seconds, self._now, *idle)
+        for gpu, latency in self._gpus.items():
+            self._now = max(self._now, self._free[gpu] + latency)
+            self._now += self._prices.overheads[gpu].call_seconds
+        self._forecast.seconds = max(self._forecast.seconds, self._now)
+
+    def _work(self, step: Step) -> tuple[Hashable, float, Curve]:
+        """Its kind, roughly what the host spends on it, and how it suffers from cold caches."""
+        prices = self._prices
+        match step:
+            case Launch(node, machine):
+                cost = prices.costs[machine][node]
+                return None, cost.seconds if machine == self._name else cost.host_seconds, ()
+            case Replay(gpu):
+                return (
+                    Replay,
+                    prices.overheads[gpu].replay_host_seconds,
+                    prices.overheads[gpu].chill,
+                )
+            case Copy(source, destination):
+                ends = source.machine, destination.machine
+                seconds = prices.copy(ends, prices.graph.nbytes(source.value)).host
+                return ends, seconds, prices.overheads[ends[ends[0] == self._name]].chill
+            case Collect(source):
+                overheads = prices.overheads[source.machine]
+                return Collect, overheads.collect_seconds, overheads.chill
+        return None, 0.0, ()
 
     def _spend(self, seconds: float, kind: Limit) -> Interval:
         start, self._now = self._now, self._now + seconds
@@ -158,13 +166,13 @@ class _Host:
             self._free[gpu] = max(self._free[gpu], interval[1] if cost.seconds else 0.0)
         self._forecast.nodes[step.node] = interval
 
-    def _replay(self, step: Replay) -> None:
+    def _replay(self, step: Replay, chill: float) -> None:
         gpu, overheads = step.machine, self._overheads(step.machine)
         times = {each.node: self._prices.costs[gpu][each.node].seconds for each in step.launches}
         guarded = sum(slot.machine == self._name for slot in step.args)
         self._spend(overheads.guard_seconds * (guarded + 1), "launches")
         if any(times.values()):
-            self._spend(overheads.replay_host_seconds, "launches")
+            self._spend(overheads.replay_host_seconds + chill, "launches")
             self._queue(gpu, self._now, overheads.replay_seconds)
         for node, seconds in times.items():
             if seconds:
@@ -173,13 +181,15 @@ class _Host:
                 interval = (max(self._free[gpu], self._now),) * 2
             self._forecast.nodes[node] = interval
 
-    def _copy(self, step: Copy) -> None:
+    def _copy(self, step: Copy, chill: float) -> None:
         ends = step.source.machine, step.destination.machine
         upward = ends[0] == self._name
         gpu, overheads = ends[upward], self._overheads(ends[upward])
-        host_seconds, wire = self._prices.copy(ends, self._prices.graph.nbytes(step.source.value))
+        host_seconds, wire, _ = self._prices.copy(
+            ends, self._prices.graph.nbytes(step.source.value)
+        )
         wire += overheads.upload_seconds if upward else overheads.download_seconds
-        begun, _ = self._spend(host_seconds, "transfers")
+        begun, _ = self._spend(host_seconds + chill, "transfers")
         if step.bulky:
             start = max(self._now, self._free[ends], 0.0 if upward else self._free[gpu])
             self._free[ends] = end = start + wire
@@ -190,11 +200,13 @@ class _Host:
             start, end = self._queue(gpu, self._now, wire, "upload" if upward else "download")
         self._forecast.transfers[step.source, step.destination] = begun if upward else start, end
 
-    def _collect(self, step: Collect) -> None:
+    def _collect(self, step: Collect, chill: float) -> None:
         gpu = step.source.machine
         end = self._forecast.transfers[step.source, step.destination][1]
-        self._spend(self._prices.overheads[gpu].collect_seconds, "transfers")
+        self._spend(self._prices.overheads[gpu].collect_seconds + chill / 2, "transfers")
         self._now = max(self._now, end + self._gpus[gpu])
+        price = self._prices.copy((gpu, self._name), self._prices.graph.nbytes(step.source.value))
+        self._spend(price.collecting + chill / 2, "transfers")  # the half after the wait
 
     def _message(self, step: Send | Wait) -> tuple[Ends, float, float]:
         """Its link, its whole time, and the part of a small one's time that each end spends."""

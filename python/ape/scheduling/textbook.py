@@ -93,7 +93,7 @@ def relaxation(planner: Planner, able: Able) -> Textbook:
         def seconds(nbytes: int) -> float:
             if link.type == "mpi":
                 return link.seconds(nbytes)
-            host, wire = prices.copy(ends, nbytes)
+            host, wire, _ = prices.copy(ends, nbytes)
             return wire + host * (link.type == "togpu")
 
         return min((seconds(nbytes) / nbytes for nbytes in sizes), default=0.0)

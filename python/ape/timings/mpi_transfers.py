@@ -20,8 +20,8 @@ from ape.errors import WorkerError
 from ape.scheduling.steps import BULKY_MESSAGE_NBYTES
 from ape.timings.curves import Sizes, point_of
 from ape.workers import mpi
-from ape.workers.allocator import memory_kept
 from ape.workers.post import Post
+from ape.workers.steadying import memory_kept
 from apecore.timer.cpu import RULE
 from apecore.timer.stopping import collect
 

@@ -11,6 +11,7 @@ from ape.errors import ApeError, InputError, TooLargeError, summarise
 from ape.graph.frontend import Call, Data, Frontend, Layout, Runner
 from ape.graph.program import Program, Task
 from ape.units import format_shape
+from ape.workers.steadying import calm_blas
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def survey(
     lost: frozenset[str],
 ) -> Iterator[Begun | Evaluated | Timed]:
     """Signatures in `known` are not timed again. Nodes in `lost` are not even evaluated."""
+    calm_blas()
     frontend = program.frontend
     data = dict(program.samples)
     seeds = {name: frozenset([name]) for name in program.seeded}  # those that each value rests on

@@ -9,9 +9,9 @@ import signal
 import socket
 import sys
 
-from ape.workers.allocator import memory_kept
 from ape.workers.calls import replies
 from ape.workers.channel import Channel
+from ape.workers.steadying import memory_kept
 
 _PR_SET_PDEATHSIG = 1
 

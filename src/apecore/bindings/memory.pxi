@@ -86,6 +86,11 @@ def staged_copy(uintptr_t to, uintptr_t source, size_t nbytes, bint to_device, i
     check(status)
 
 
+def stream_out(uintptr_t to, uintptr_t source, size_t nbytes):
+    with nogil:
+        ape_stream_out(<char*>to, <const char*>source, nbytes)
+
+
 def fill_zero(uintptr_t pointer, size_t nbytes, uintptr_t stream):
     check(cudaMemsetAsync(<void*>pointer, 0, nbytes, as_stream(stream)))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ape.errors import InputError
-from ape.frontends.theano import inner_graphs, numpy_elemwise
+from ape.frontends.theano import blas_calls, inner_graphs, numpy_elemwise
 from ape.frontends.theano.library import Apply, Variable, family, is_a, library_of
 from ape.frontends.theano.scalar_graphs import broadcaster
 from ape.frontends.theano.walking import applied
@@ -75,7 +75,7 @@ def _reduction(node: Apply) -> Call:
 def _blockwise(node: Apply) -> Call:
     op, batch_ndim = node.op, node.op.batch_ndim(node)
     if batch_ndim and (op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None)):
-        return _thunk(node)
+        return _stack_of_products(node) if family(op.core_op) == "Dot" else _thunk(node)
     core = prepare(core_node(node))
     if not batch_ndim:
         return core
@@ -94,6 +94,29 @@ def _blockwise(node: Apply) -> Call:
         ]
 
     return call
+
+
+def _product(node: Apply) -> Call:
+    alike = len({variable.type.dtype for variable in (*node.inputs, *node.outputs)}) == 1
+    return blas_calls.product(_thunk(node)) if alike else _thunk(node)
+
+
+def _stack_of_products(node: Apply) -> Call:
+    check, product = broadcaster(node.inputs, node.op.batch_ndim(node)), _product(node)
+    if any(arg.type.ndim != node.op.batch_ndim(node) + 2 for arg in node.inputs):
+        return _thunk(node)
+
+    def call(x: Data, y: Data) -> Sequence[Data]:
+        check(x, y)
+        return product(x, y)
+
+    return call
+
+
+def _batched_product(node: Apply) -> Call:
+    """Unlike Blockwise, it never broadcasts."""
+    product, thunk = _product(node), _thunk(node)
+    return lambda x, y: (product if x.ndim == y.ndim == 3 and len(x) == len(y) else thunk)(x, y)
 
 
 def core_node(node: Apply) -> Apply:
@@ -121,8 +144,10 @@ def alloc_empty(node: Apply) -> Call:
 
 _CALLS: dict[str | None, Callable[[Apply], Call]] = {
     "AllocEmpty": alloc_empty,
+    "BatchedDot": _batched_product,
     "Blockwise": _blockwise,
     "CAReduce": _reduction,
+    "Dot": _product,
     "Elemwise": numpy_elemwise.prepare,
     "IfElse": if_else,
     "OpFromGraph": lambda node: inner_graphs.inlined(node.op, prepare),
