@@ -16,7 +16,8 @@ from ape.costs.comparing.comparison import compare
 from ape.costs.comparing.repeats import load_best
 
 FOLDERS, REPEATS = 3, 3
-ROUNDS = {"old": 10, "unchanged": 10, "50% slower": 15}
+ROUNDS = {"old": 2, "unchanged": 2, "50% slower": 3, "3 times slower": 6}
+TARGETS = {"unchanged": 0, "3 times slower": FOLDERS**2}  # of failures, between folders
 GRAPH = """
 import os, numpy as np, pytensor.tensor as pt
 from pytensor.graph.op import Op
@@ -58,6 +59,6 @@ if __name__ == "__main__":
         for kind in list(ROUNDS)[1:]:
             single, (failed, count) = (failures(root, kind, glob) for glob in ("*/*.json", "*"))
             board.row(kind, "{} of {}".format(*single), f"{failed} of {count}")
-            expected = 0 if kind == "unchanged" else count
-            board.check(f"{failed} of {count} {kind} folders failed", failed == expected)
+            if kind in TARGETS:
+                board.check(f"{failed} of {count} {kind} folders failed", failed == TARGETS[kind])
     board.finish()

@@ -41,8 +41,8 @@ def with_node(profile, number, **fields):
         (cost(1e-3, spread_seconds=5e-4), "noisy"),
         (cost(1.1e-3, spread_seconds=6e-5), "slower"),
         (cost(1.1e-3, spread_seconds=6e-5, samples=3), "noisy"),
-        (cost(1.5e-3, warnings=("it drifted",)), "noisy"),
-        (cost(5e-3, warnings=("it drifted",)), "slower"),
+        (cost(1.2e-3, warnings=("it drifted",)), "noisy"),
+        (cost(1.5e-3, warnings=("it drifted",)), "slower"),
         (cost(1.2e-3, looped_seconds=1e-3), "same"),  # only the new one was timed in sequence
         (Cost(reason="it crashed", failed=True), "lost"),
     ],
@@ -63,6 +63,7 @@ def test_times_in_sequence_are_compared_when_both_have_them():
         (cost(1e-4, host_seconds=4e-5), "same", "slower"),
         (cost(1e-4, host_seconds=4e-5, looped_seconds=2.1e-5), "same", "same"),
         (cost(1.04e-4, host_seconds=2e-5, method="another"), "same", "same"),
+        (cost(1.1e-4, host_seconds=2e-5, warnings=("the GPU is shared",)), "slower", "same"),
         (Cost(reason="no GPU form"), "lost", None),
     ],
 )

@@ -60,5 +60,5 @@ def _mention_unproven(result: "Comparison", limit: float) -> None:
     if count := sum(row.verdict == "noisy" and row.exceeds(limit) for row in result.rows):
         output.complain(
             f"warning: {count:,} of {len(result.rows):,} rows rose by more than {limit * 100:g}%, "
-            "but are too noisy to tell; compare folders of repeated profiles"
+            "but are too noisy to tell; use a quieter host, or folders of repeated profiles"
         )

@@ -15,6 +15,7 @@ _FEWEST_FOR_A_SPREAD = 7  # the quartiles of fewer samples lie too close togethe
 _FEWEST_FOR_A_DRIFT = 5
 _ASSUMED_DRIFT = 0.1
 _QUIET, _DISTURBED = 0.02, 0.25  # drifts
+_GREATEST_DRIFT = 1.5  # a neighbour on the same core can more than halve its speed
 _MINOR = 0.02  # of all the time on a machine
 _SAME = 0.05  # a time is the same if it moved by less than this,
 _SAME_MARGINS = 0.2  # and the two spreads come to no more than this
@@ -26,12 +27,12 @@ class Clock:
 
     resolution_seconds: float
     usual_share: float
-    worst_share: float  # under disturbance
+    doubted_share: float  # if a time has a warning, or the two were taken by different methods
 
 
-DEVICE = Clock(2e-7, 0.01, 0.25)
-HOST = Clock(5e-6, 0.05, 1.5)  # a neighbour on the same core can more than halve its speed
-LAUNCH = Clock(5e-6, 0.15, 1.5)  # no spread is recorded for these
+DEVICE = Clock(2e-7, 0.01, 0.05)
+HOST = Clock(5e-6, 0.05, 0.25)
+LAUNCH = Clock(5e-6, 0.15, 0.25)  # no spread is recorded for these
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +71,7 @@ def drift(pairs: Iterable[tuple[Reading, Reading]]) -> float:
     low, high = ratios[outliers], ratios[-1 - outliers]
     if high / low - 1 > _DISTURBED:  # then what they share is suspect too
         low, high = min(low, 1), max(high, 1)
-    return high / low - 1
+    return min(high / low - 1, _GREATEST_DRIFT)
 
 
 def noise_seconds(
@@ -80,13 +81,12 @@ def noise_seconds(
 
     Of a graph's many minor nodes, a host that isn't quiet nearly always disturbs one.
     """
-    unlucky = weight < _MINOR and drift_share > _QUIET
-    if unlucky or old.doubted or new.doubted or old.method != new.method:
-        drift_share = clock.worst_share
+    if weight < _MINOR and drift_share > _QUIET:
+        drift_share = _GREATEST_DRIFT
+    if old.doubted or new.doubted or old.method != new.method:
+        drift_share = max(drift_share, clock.doubted_share)
     quicker = min(old.seconds, new.seconds)
-    scatter = (
-        old.margin_seconds + new.margin_seconds + min(drift_share, clock.worst_share) * quicker
-    )
+    scatter = old.margin_seconds + new.margin_seconds + drift_share * quicker
     return max(scatter, clock.usual_share * quicker, clock.resolution_seconds)
 
 
