@@ -27,7 +27,8 @@ def check_plan(plan: "Plan") -> None:
     if plan.execution is None:
         _check_for_table(plan, placement)
     else:
-        ends = [part.end for parts in (plan.transfers, *plan.order.values()) for part in parts]
+        ends = [stint.end for stints in plan.order.values() for stint in stints]
+        ends += [transfer.end for transfer in plan.transfers]
         _check_times([plan.makespan, *plan.alternatives.values(), *ends])
         _check_machines(plan, plan.execution)
         _check_sequence(plan, plan.execution, placement)
