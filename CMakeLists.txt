@@ -60,6 +60,7 @@ python_add_library(_native MODULE WITH_SOABI ${stable_abi}
   cuda/flush.cu
   cuda/gate.cu
   cuda/spin.cu
+  cuda/stamp.cu
   cuda/staging.cpp)
 target_include_directories(_native PRIVATE cuda ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_features(_native PRIVATE cxx_std_17 cuda_std_17)

@@ -17,6 +17,7 @@ struct GateFlags {
 cudaError_t launch_gate(GateFlags* flags, uint32_t ticket, uint64_t timeout_ns,
                         cudaStream_t stream);
 cudaError_t launch_spin(int64_t cycles, cudaStream_t stream);
+cudaError_t launch_stamp(uint64_t* nanoseconds, cudaStream_t stream);
 cudaError_t launch_flush(void* zeros, size_t nbytes, cudaStream_t stream);
 cudaError_t launch_copy(void* destination, const void* source, size_t nbytes, cudaStream_t stream);
 

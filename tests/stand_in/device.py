@@ -91,6 +91,7 @@ FUNCTIONS = {
     "event_is_done": lambda _: True,
     "load_kernel": kernels.load_kernel,
     "launch": queued(kernels.launch),
+    "launch_stamp": queued(lambda address, _: ctypes.memset(address, 0, 8)),
     "capture_begin": lambda _: state.update(capture=[]),
     "capture_end": capture_end,
     "stream_is_capturing": lambda _: state["capture"] is not None,

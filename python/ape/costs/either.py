@@ -2,12 +2,16 @@
 
 import re
 
+from ape.costs import profile_file, table_file
+from ape.costs.documents import reading
 from ape.costs.profile import Profile
-from ape.costs.profile_file import FORMAT
 from ape.costs.table import CostTable
 from ape.files import PathLike, read_text
 
 
 def load_costs(path: PathLike) -> Profile | CostTable:
-    is_profile = re.search(rf'"format"\s*:\s*"{FORMAT}"', read_text(path))
-    return Profile.load(path) if is_profile else CostTable.load(path)
+    text = read_text(path)  # once, since it may be a pipe
+    if re.search(rf'"format"\s*:\s*"{profile_file.FORMAT}"', text):
+        return Profile(profile_file.parse(text, path))
+    with reading(path, "cost table"):
+        return CostTable(*table_file.parse(text))

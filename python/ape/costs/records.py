@@ -33,7 +33,9 @@ class Cost(Record, frozen=True, kw_only=True):
     bound: Bound | None = None  # which of a GPU's limits the node's work meets first
     bound_seconds: Seconds = 0.0  # the time that the node would take at that limit
     looped_seconds: Seconds | None = None  # the host's time in a loop, if since timed in sequence
+    replayed_seconds: Seconds | None = None  # the GPU's, among the other nodes in a CUDA graph
     workspace_nbytes: Count = 0  # GPU memory that the node needs while it runs, beside its results
+    copies: bool = False  # on this GPU, the outputs that may be views are not
     replayable: bool = False  # a CUDA graph can hold the node
     waits: bool = False  # the node waits for the GPU, so `seconds` includes the host's time
 
@@ -64,6 +66,7 @@ class Overheads(Record, frozen=True, kw_only=True):
     collect_seconds: Seconds = 0.0  # the host's, for taking a download that has arrived
     # What each GPU step costs the host more, after so many seconds of other work.
     chill: tuple[tuple[Seconds, Seconds], ...] = ()
+    chill_per_byte: Seconds = 0.0  # and each byte of an upload, at the last of those points
     library_nbytes: Count = 0  # GPU memory that the graph's library keeps for itself
     age_seconds: Seconds | None = None
 

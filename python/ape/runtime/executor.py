@@ -56,7 +56,11 @@ class Executor:
             for name, device in part.devices.items()
             if name in used
         }
-        self._eager = [self.gpus[name] for name in self.gpus if self._launches_on(name)]
+        self._eager = [
+            current_everywhere(gpu.stream)
+            for name, gpu in self.gpus.items()
+            if self._launches_on(name)
+        ]
         read_here = {slot for step in steps if not isinstance(step, Copy) for slot in reads(step)}
         fed, results = ([Slot(v, part.host) for v in own] for own in (part.fed, part.results))
         self._handed_over = set(results) - read_here if on_device else set()
@@ -94,9 +98,16 @@ class Executor:
         finally:
             values[:] = self._between_calls
 
+    @property
+    def replayed_all(self) -> bool:
+        """Whether the last call replayed every stretch."""
+        return self._recorder.whole and not self._recorder.missed
+
     def close(self) -> None:
         self._recorder.forget()
         self._recorder.stretches.clear()
+        for gpu in self.gpus.values():
+            gpu.close()
         for held in (
             self.actions,
             self._between_calls,
@@ -112,8 +123,8 @@ class Executor:
         try:
             if self._eager:
                 with contextlib.ExitStack() as streams:
-                    for gpu in self._eager:
-                        streams.enter_context(current_everywhere(gpu.stream))
+                    for redirection in self._eager:
+                        streams.enter_context(redirection)
                     self._take(watcher)
             else:
                 self._take(watcher)

@@ -1,5 +1,6 @@
 """A GPU as a host's steps use it: its streams, and the copies to and from it."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import apecore
@@ -9,6 +10,9 @@ from ape.scheduling.steps import Copy, Slot
 from apecore.shuttles import Download, Upload
 from apecore.transfers import copy_of
 
+# PyTorch keeps a workspace for good for each stream that it has seen, so streams are reused.
+_SPARE_STREAMS: dict[int, list[apecore.Stream]] = defaultdict(list)
+
 
 class Gpu:
     """Nodes run on `stream`. Each direction has another for its bulky copies."""
@@ -16,7 +20,8 @@ class Gpu:
     def __init__(self, device: int, frontend: Frontend, memory: Memory) -> None:
         self.device, self._frontend, self._memory = device, frontend, memory
         with apecore.use_device(device):
-            self.stream = apecore.Stream()
+            spares = _SPARE_STREAMS[device]
+            self.stream = spares.pop() if spares else apecore.Stream()
             self.upward, self.downward = (apecore.Stream(blocking=False) for _ in range(2))
         self._finishes: dict[Slot, Callable[[], None]] = {}
 
@@ -71,6 +76,10 @@ class Gpu:
     def synchronize_all(self) -> None:
         for stream in (self.upward, self.downward, self.stream):
             stream.synchronize()
+
+    def close(self) -> None:
+        self._finishes.clear()
+        _SPARE_STREAMS[self.device].append(self.stream)
 
     def _dtype(self, data: Data) -> str:
         return self._frontend.layout(data).dtype

@@ -1,6 +1,5 @@
 """Running a stretch of GPU nodes as one CUDA graph, whenever that gives the same results."""
 
-import gc
 import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -9,6 +8,7 @@ from ape.errors import summarise
 from ape.graph.frontend import Data, Frontend
 from ape.runtime.actions import Action, Memory, take_all
 from ape.scheduling.steps import Replay
+from apecore.collector import collector_paused
 from apecore.streams import Stream
 from apecore.timer.graphs import CapturedCalls
 from apecore.timer.redirecting import current_everywhere
@@ -27,6 +27,7 @@ class Recorder:
         self.stretches: list[Stretch] = []
         self.capturing = False
         self.missed = False  # in this call, some stretch could not be replayed
+        self.whole = True  # every stretch can be captured
         self._misses, self._patience = 0, 1
         self._memories: dict[int, AbstractContextManager[object]] = {}
 
@@ -61,8 +62,8 @@ class Stretch:
     ) -> None:
         self._step, self._actions, self._values = step, actions, memory.values
         self._stream, self._recorder, self._digest = stream, recorder, recorder.frontend.digest
-        self._on_gpu = memory.places(slot for slot in step.args if slot.machine == step.machine)
-        self._on_host = memory.places(slot for slot in step.args if slot.machine != step.machine)
+        self._by_identity = memory.places(set(step.args) - set(step.compared))
+        self._by_contents = memory.places(step.compared)
         self._outputs = memory.places(step.outputs)
         self._capturable = True
         self.forget()
@@ -70,7 +71,7 @@ class Stretch:
 
     def forget(self) -> None:
         self._graph: CapturedCalls | None = None
-        self._arrays: list[tuple[int, Data]] = []
+        self._objects: list[tuple[int, Data]] = []
         self._digests: list[tuple[int, str]] = []
         self._results: list[tuple[int, Data]] = []
 
@@ -86,8 +87,8 @@ class Stretch:
 
     def _is_as_captured(self) -> bool:
         values = self._values
-        for place, array in self._arrays:
-            if values[place] is not array:
+        for place, data in self._objects:
+            if values[place] is not data:
                 return False
         for place, digest in self._digests:  # noqa: SIM110
             if self._digest(values[place]) != digest:
@@ -107,7 +108,7 @@ class Stretch:
         else:
             return
         take_all(self._actions)  # if the fault is the nodes' own, this raises it
-        self._capturable = False
+        self._capturable, self._recorder.whole = False, False
         warnings.warn(
             f"the nodes from {self._step.launches[0].node} on could not be captured in a CUDA "
             f"graph, so they are launched eagerly and are slower than predicted ({cause})",
@@ -115,16 +116,11 @@ class Stretch:
         )
 
     def _capture(self) -> None:
-        values, collecting = self._values, gc.isenabled()
-        gc.disable()  # freeing pinned memory waits for the GPU, which a capture forbids
-        try:
-            with self._recorder.memory_on(self._stream.device):
-                graph = CapturedCalls(lambda: take_all(self._actions), 1, self._stream)
-        finally:
-            if collecting:
-                gc.enable()
-        self._arrays = [(place, values[place]) for place in self._on_gpu]
-        self._digests = [(place, self._digest(values[place])) for place in self._on_host]
+        values = self._values
+        with collector_paused(), self._recorder.memory_on(self._stream.device):
+            graph = CapturedCalls(lambda: take_all(self._actions), 1, self._stream)
+        self._objects = [(place, values[place]) for place in self._by_identity]
+        self._digests = [(place, self._digest(values[place])) for place in self._by_contents]
         self._results = [(place, values[place]) for place in self._outputs]
         if not graph.is_empty:
             graph.replay()

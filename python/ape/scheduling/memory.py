@@ -94,15 +94,16 @@ class _Ledger:
         machine = step.machine
         if machine not in self._hosts:
             self._used_gpus.add(machine)
+        cost = self._prices.costs[machine][step.node]
         for slot in step.outputs:
             base = Slot(self._views.get(slot.value, ""), slot.machine)
-            if base in step.args:
+            if base in step.args and not cost.copies:
                 if base in self._owners:
                     self._owners[slot] = self._owners[base]
                     self._users[self._owners[slot]] += 1
             else:
                 self._take(slot, private=replaying and slot.machine == machine)
-        workspace = self._prices.costs[machine][step.node].workspace_nbytes
+        workspace = cost.workspace_nbytes
         if replaying:
             self._workspaces[machine] = max(self._workspaces[machine], workspace)
         else:

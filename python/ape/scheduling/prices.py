@@ -27,6 +27,13 @@ class Prices:
         }
         self._copies: dict[tuple[Ends, int], CopyPrice] = {}
 
+    def replayed(self, node: str, gpu: str) -> float:
+        """The node's time in a CUDA graph, with the gap that follows it."""
+        cost = self.costs[gpu][node]
+        if cost.replayed_seconds is not None:
+            return cost.replayed_seconds
+        return cost.seconds and cost.seconds + self.overheads[gpu].replay_gap_seconds
+
     def copy(self, ends: Ends, nbytes: int) -> CopyPrice:
         if (ends, nbytes) not in self._copies:
             link = self.links[ends]

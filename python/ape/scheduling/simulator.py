@@ -4,13 +4,13 @@ Each host has a clock. So has each GPU, for the work queued on it, and each link
 """
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from ape.costs.records import Overheads
 from ape.graph.routes import Ends
-from ape.scheduling.chill import Curve, chills
+from ape.scheduling.chill import Work, chills
 from ape.scheduling.prices import Prices
 from ape.scheduling.steps import (
     Collect,
@@ -102,27 +102,28 @@ class _Host:
             self._now += self._prices.overheads[gpu].call_seconds
         self._forecast.seconds = max(self._forecast.seconds, self._now)
 
-    def _work(self, step: Step) -> tuple[Hashable, float, Curve]:
-        """Its kind, roughly what the host spends on it, and how it suffers from cold caches."""
+    def _work(self, step: Step) -> Work:
         prices = self._prices
         match step:
             case Launch(node, machine):
                 cost = prices.costs[machine][node]
-                return None, cost.seconds if machine == self._name else cost.host_seconds, ()
+                return Work(cost.seconds if machine == self._name else cost.host_seconds)
             case Replay(gpu):
-                return (
-                    Replay,
-                    prices.overheads[gpu].replay_host_seconds,
-                    prices.overheads[gpu].chill,
+                return Work(
+                    prices.overheads[gpu].replay_host_seconds, Replay, prices.overheads[gpu]
                 )
             case Copy(source, destination):
-                ends = source.machine, destination.machine
-                seconds = prices.copy(ends, prices.graph.nbytes(source.value)).host
-                return ends, seconds, prices.overheads[ends[ends[0] == self._name]].chill
+                ends, nbytes = (
+                    (source.machine, destination.machine),
+                    prices.graph.nbytes(source.value),
+                )
+                upward = source.machine == self._name
+                seconds, overheads = prices.copy(ends, nbytes).host, prices.overheads[ends[upward]]
+                return Work(seconds, ends, overheads, nbytes * upward)
             case Collect(source):
                 overheads = prices.overheads[source.machine]
-                return Collect, overheads.collect_seconds, overheads.chill
-        return None, 0.0, ()
+                return Work(overheads.collect_seconds, Collect, overheads)
+        return Work(0.0)
 
     def _spend(self, seconds: float, kind: Limit) -> Interval:
         start, self._now = self._now, self._now + seconds
@@ -159,7 +160,8 @@ class _Host:
             if cost.seconds:
                 # A node of many kernels starts after its first launch, and ends after its last.
                 ready = begun + min(cost.host_seconds, overheads.launch_seconds)
-                start, end = self._queue(gpu, ready, cost.seconds + overheads.launch_gap_seconds)
+                gap = max(overheads.launch_gap_seconds - overheads.replay_gap_seconds, 0.0)
+                start, end = self._queue(gpu, ready, self._prices.replayed(step.node, gpu) + gap)
                 interval = start, max(end, self._now)
             else:
                 interval = (max(self._free[gpu], begun),) * 2
@@ -168,15 +170,14 @@ class _Host:
 
     def _replay(self, step: Replay, chill: float) -> None:
         gpu, overheads = step.machine, self._overheads(step.machine)
-        times = {each.node: self._prices.costs[gpu][each.node].seconds for each in step.launches}
-        guarded = sum(slot.machine == self._name for slot in step.args)
-        self._spend(overheads.guard_seconds * (guarded + 1), "launches")
+        times = {each.node: self._prices.replayed(each.node, gpu) for each in step.launches}
+        self._spend(overheads.guard_seconds * (len(step.compared) + 1), "launches")
         if any(times.values()):
             self._spend(overheads.replay_host_seconds + chill, "launches")
             self._queue(gpu, self._now, overheads.replay_seconds)
         for node, seconds in times.items():
             if seconds:
-                interval = self._queue(gpu, self._now, seconds + overheads.replay_gap_seconds)
+                interval = self._queue(gpu, self._now, seconds)
             else:
                 interval = (max(self._free[gpu], self._now),) * 2
             self._forecast.nodes[node] = interval

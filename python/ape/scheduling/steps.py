@@ -32,13 +32,14 @@ class Free(Struct, frozen=True):
 class Replay(Struct, frozen=True):
     """Launches on one GPU as one CUDA graph, which holds while `args` stay as they were.
 
-    Constants are left out of `args`, and so are the values that only these launches use.
+    Constants are left out of `args`, and `outputs` are only those that later steps need.
     """
 
     machine: str
     steps: tuple[Launch | Free, ...]
     args: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
+    compared: tuple[Slot, ...] = ()  # the `args` that are new in each call, so their contents count
 
     @property
     def launches(self) -> list[Launch]:

@@ -26,13 +26,17 @@ def in_stretches(
         for slot in reads(step)
     } | dict.fromkeys(kept, len(groups))
 
+    replayed: set[Slot] = set()
+
     def replay(launches: list[Launch], index: int) -> Replay:
         made = dict.fromkeys(slot for launch in launches for slot in launch.outputs)
         given = dict.fromkeys(s for launch in launches for s in launch.args if s not in made)
         outputs = tuple(slot for slot in made if last_read.get(slot, index) > index)
         inner = tuple(with_frees(launches, {*given, *outputs}))
         args = tuple(slot for slot in given if slot not in fixed)
-        return Replay(launches[0].machine, inner, args, outputs)
+        compared = tuple(slot for slot in args if slot.machine == host and slot not in replayed)
+        replayed.update(outputs)
+        return Replay(launches[0].machine, inner, args, outputs, compared)
 
     return [replay(g, index) if isinstance(g, list) else g for index, g in enumerate(groups)]
 

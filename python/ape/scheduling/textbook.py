@@ -73,7 +73,7 @@ def approximation(planner: Planner, able: Able) -> Textbook:
 
     def time(cost: Cost) -> float:
         replayed = cost.replayable and planner.modes[0]
-        return cost.seconds if replayed else max(cost.seconds, cost.host_seconds)
+        return _own(cost) if replayed else max(_own(cost), cost.host_seconds)
 
     def size(_: NodeRecord | None, values: list[str]) -> float:
         return sum(planner.graph.nbytes(value) + padding for value in values)
@@ -103,7 +103,11 @@ def relaxation(planner: Planner, able: Able) -> Textbook:
         moved = (v for v in values if v not in on_host and v not in stay_on_hosts)
         return max(map(graph.nbytes, moved), default=0)
 
-    return Textbook(planner, able, lambda cost: cost.seconds, pace, size)
+    return Textbook(planner, able, _own, pace, size)
+
+
+def _own(cost: Cost) -> float:
+    return cost.seconds if cost.replayed_seconds is None else cost.replayed_seconds
 
 
 def _speeds(planner: Planner, pace: Callable[[Ends], float]) -> list[tuple[Ends, float]]:

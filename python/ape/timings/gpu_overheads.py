@@ -18,6 +18,7 @@ from ape.runtime.actions import Action
 from ape.runtime.executor import Executor
 from ape.runtime.parts import Part
 from ape.scheduling.steps import Collect, Copy, Launch, Replay, Routine, Slot, Step
+from ape.timings.shuttle_times import point_for
 from apecore.kernels.elementwise import converted
 from apecore.shuttles import Download, Upload
 from apecore.timer.graphs import CapturedCalls
@@ -25,8 +26,9 @@ from apecore.timer.graphs import CapturedCalls
 _IN_A_ROW = 8
 _KERNELS_IN_A_GRAPH = 65
 _TRIPS = 200
-_COOLED_TRIPS = 25
-_COOLING_NBYTES = (0, 1 << 17, 1 << 19, 1 << 21, 1 << 23)
+_COOLED_TRIPS = 17
+_COOLING_NBYTES = (0, 1 << 17, 1 << 19, 1 << 21, 1 << 23, 1 << 24)
+_UPLOADED_NBYTES = 1 << 20
 _TINY = np.ones(2, np.float32)
 
 
@@ -46,16 +48,31 @@ def gpu_overheads(device: int, library_nbytes: int) -> Overheads:
             guard_seconds=guard,
             collect_seconds=warm[3],
             chill=tuple(chill),
+            chill_per_byte=_chill_per_byte(device, chill[-1][1]),
             library_nbytes=library_nbytes,
             **_device_times(),
         )
 
 
-def _round_trip(device: int) -> Executor:
+def _chill_per_byte(device: int, fixed_seconds: float) -> float:
+    """Beside the link's own figure, for which several values take turns."""
+    data, coolest = np.ones(_UPLOADED_NBYTES // 4, np.float32), _other_work(_COOLING_NBYTES[-1])
+    with contextlib.closing(_round_trip(device, bulky=True)) as trip:
+        cold = _host_times(trip, coolest, _COOLED_TRIPS, data)[2]
+    usual = point_for(device, True, data.nbytes).host_seconds or 0.0
+    return max(cold - usual - fixed_seconds, 0.0) / data.nbytes
+
+
+def _round_trip(device: int, bulky: bool = False) -> Executor:
     """An upload, a replay of one kernel, a download, and its collection."""
     x, x_there, y_there, y = Slot("x", ""), Slot("x", "gpu"), Slot("y", "gpu"), Slot("y", "")
     replay = Replay("gpu", (Launch("y", "gpu", (x_there,), (y_there,)),), (x_there,), (y_there,))
-    steps: list[Step] = [Copy(x, x_there), replay, Copy(y_there, y), Collect(y_there, y)]
+    steps: list[Step] = [
+        Copy(x, x_there, bulky),
+        replay,
+        Copy(y_there, y, bulky),
+        Collect(y_there, y),
+    ]
     job = SimpleNamespace(gpu_form=lambda: GpuForm(lambda array: [_kernel(array)]))
     part = Part(
         host="",
@@ -74,7 +91,9 @@ def _kernel(array: apecore.DeviceArray) -> object:
     return converted(array, "float64")
 
 
-def _host_times(trip: Executor, before: Callable[[], object], count: int) -> list[float]:
+def _host_times(
+    trip: Executor, before: Callable[[], object], count: int, data: np.ndarray = _TINY
+) -> list[float]:
     """The median times of `before`, of a call apart from its steps, and of each step."""
     rows: list[list[float]] = []
 
@@ -92,7 +111,7 @@ def _host_times(trip: Executor, before: Callable[[], object], count: int) -> lis
         start = perf_counter()
         before()
         rows.append([(begun := perf_counter()) - start, 0.0])
-        trip.call([_TINY], watch)
+        trip.call([data], watch)
         rows[-1][1] += perf_counter() - begun
     return [statistics.median(column) for column in zip(*rows, strict=True)]
 

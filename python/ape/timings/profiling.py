@@ -164,16 +164,15 @@ def _time_in_sequence(
     host, own = cluster.host_of(name), findings.costs_by_node(name)
     due: dict[str, list[str]] = {}
     for node, cost in own.items():
-        if cost.reason is None and cost.looped_seconds is None and not cost.waits:
+        if cost.reason is None and cost.looped_seconds is None:
             due.setdefault(findings.reported(name, node), []).append(node)
     on_host = findings.costs_by_node(name if name == host else cluster.group_of(host)[0])
-    placement = {node: host if cost.reason else name for node, cost in own.items()}
     costs = [on_host[node] if cost.reason else cost for node, cost in own.items()]
     if not due or sum(max(c.seconds, c.host_seconds) for c in costs) > sequence.LONGEST_SECONDS:
         return
     alone = Cluster({each: cluster.machines[each] for each in (host, name)})
     worker = campaign.workers.of(name)
-    arguments = program_of(graph), record, alone, placement, campaign.runner, min_samples
+    arguments = program_of(graph), record, alone, own, campaign.runner, min_samples
     try:
         [readings] = worker.stream(sequence.readings, *arguments)
     except JobLostError:
@@ -182,5 +181,6 @@ def _time_in_sequence(
         worker.renew()
         return
     for signature, nodes in due.items():
-        shared = [readings[node] for node in nodes]
-        yield Timed(signature, sequence.revised(own[nodes[0]], shared, on_gpu=name != host))
+        yield Timed(
+            signature, sequence.revised(own[nodes[0]], nodes, readings, on_gpu=name != host)
+        )

@@ -33,10 +33,10 @@ Trip = tuple[Callable[[], None], Callable[[], None]]  # starting a copy, and wai
 
 def copies(device: int, upward: bool, sizes: Sizes) -> Iterator[Point]:
     with apecore.use_device(device):
-        yield from sizes(partial(_point, device, upward))
+        yield from sizes(partial(point_for, device, upward))
 
 
-def _point(device: int, upward: bool, nbytes: int) -> Point:
+def point_for(device: int, upward: bool, nbytes: int) -> Point:
     memory, pattern = Memory(), noise(nbytes)
     gpu = Gpu(device, cast(Frontend, NumpyData()), memory)
     ends = ("host", "gpu") if upward else ("gpu", "host")
@@ -72,6 +72,7 @@ def _point(device: int, upward: bool, nbytes: int) -> Point:
         arrived = memory.values[destination]
         if not np.array_equal(arrived.copy_to_host() if upward else arrived, pattern):
             raise WorkerError(f"a copy of {nbytes:,} bytes arrived with other contents")
+    gpu.close()
     timing = apecore.Timing(
         samples=samples, host_seconds=0, method=METHOD, warnings=tuple(warnings)
     )

@@ -35,9 +35,11 @@ class GpuStopwatch:
             with apecore.use_device(self.device):
                 call, doubts = gpu_work(trial)
                 timing = apecore.measure(call, min_samples=self.min_samples)
+                copies = bool(trial.task.job.aliases) and timing.method != NO_WORK
                 cost = msgspec.structs.replace(
                     _cost(timing, timing.host_seconds, doubts),
-                    workspace_nbytes=_workspace_nbytes(call, trial),
+                    workspace_nbytes=_workspace_nbytes(call, trial, copies),
+                    copies=copies,
                     replayable=timing.method in (NO_WORK, REPLAY)
                     and trial.task.job.gpu_form().replayable,
                     waits=timing.method == UNGATED,
@@ -60,8 +62,8 @@ def gpu_work(trial: Trial) -> tuple[Callable[[], object], tuple[str, ...]]:
     return call, _check(form, trial, list(call()))
 
 
-def _workspace_nbytes(call: Callable[[], object], trial: Trial) -> int:
-    frontend, views = trial.frontend, trial.task.job.aliases
+def _workspace_nbytes(call: Callable[[], object], trial: Trial, copies: bool) -> int:
+    frontend, views = trial.frontend, {} if copies else trial.task.job.aliases
     own = (frontend.layout(data) for i, data in enumerate(trial.outputs) if i not in views)
     results = sum(block_size(layout.nbytes) for layout in own)
     return max(frontend.gpu_peak_nbytes(call) - results, 0)

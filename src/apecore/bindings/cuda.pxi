@@ -108,6 +108,7 @@ cdef extern from "ape.h" nogil:
     cudaError_t ape_launch_copy "ape::launch_copy"(void*, const void*, size_t, cudaStream_t)
     cudaError_t ape_launch_flush "ape::launch_flush"(void*, size_t, cudaStream_t)
     cudaError_t ape_launch_gate "ape::launch_gate"(GateFlags*, uint32_t, uint64_t, cudaStream_t)
+    cudaError_t ape_launch_stamp "ape::launch_stamp"(uint64_t*, cudaStream_t)
     cudaError_t ape_launch_spin "ape::launch_spin"(int64_t, cudaStream_t)
     void ape_stream_out "ape::stream_out"(char*, const char*, size_t)
     cudaError_t ape_staged_copy "ape::staged_copy"(void*, const void*, size_t, bint, int)

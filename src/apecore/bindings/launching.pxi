@@ -33,6 +33,10 @@ def launch_spin(int64_t cycles, uintptr_t stream):
     check(ape_launch_spin(cycles, as_stream(stream)))
 
 
+def launch_stamp(uintptr_t nanoseconds, uintptr_t stream):
+    check(ape_launch_stamp(<uint64_t*>nanoseconds, as_stream(stream)))
+
+
 def launch_flush(uintptr_t zeros, size_t nbytes, uintptr_t stream):
     check(ape_launch_flush(<void*>zeros, nbytes, as_stream(stream)))
 

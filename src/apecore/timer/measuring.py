@@ -1,10 +1,9 @@
 """`apecore.measure`."""
 
-import contextlib
-import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Literal
 
+from apecore.collector import collector_paused
 from apecore.devices import device_count, use_device, why_no_device
 from apecore.errors import ArgumentError, NoDeviceError, UnsupportedTypeError, check_choice
 from apecore.native import cuda
@@ -36,7 +35,7 @@ def measure(
         raise UnsupportedTypeError("`fn` and `setup` must be functions, such as `lambda: a + b`")
     if min_samples < 1 or not max_seconds > 0:
         raise ArgumentError("min_samples and max_seconds must be positive")
-    with _collector_paused():
+    with collector_paused():
         if device == "cpu":
             if stream is not None:
                 raise ArgumentError('device="cpu" takes no stream')
@@ -48,15 +47,3 @@ def measure(
         with use_device(device):
             queue = None if stream is None else as_stream(stream)
             return measure_gpu(fn, cache, queue, setup, min_samples, max_seconds)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A collection would land in one sample, and what it frees may wait for the GPU."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

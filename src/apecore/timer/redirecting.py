@@ -2,36 +2,59 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from apecore.streams import LEGACY, Stream
 
 
-@contextlib.contextmanager
-def current_everywhere(stream: Stream) -> Iterator[None]:
-    """Triton launches on PyTorch's stream. Numba and PyCUDA have no current stream."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(stream)
-        is_default = stream.handle == LEGACY
-        if torch := _torch_on_gpu():
-            theirs = (
-                torch.cuda.default_stream(stream.device)
-                if is_default
-                else torch.cuda.ExternalStream(stream.handle, stream.device)
-            )
-            stack.enter_context(torch.cuda.stream(theirs))
+class current_everywhere:
+    """A context that can be entered many times, for the libraries loaded when it was made.
+
+    Triton launches on PyTorch's stream. Numba and PyCUDA have no current stream.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self._contexts: list[AbstractContextManager[object]] = [stream]
+        self._entered: list[contextlib.ExitStack] = []
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+            self._contexts.append(_InTorch(torch, stream))
         if cupy := sys.modules.get("cupy"):
-            streams = cupy.cuda.Stream
-            if is_default:
-                stack.enter_context(streams.null)
-            elif hasattr(streams, "from_external"):
-                stack.enter_context(streams.from_external(stream))
-            else:
-                stack.enter_context(cupy.cuda.ExternalStream(stream.handle, stream.device))
-        yield
+            self._contexts.append(_in_cupy(cupy, stream))
+
+    def __enter__(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for context in self._contexts:
+                stack.enter_context(context)
+            self._entered.append(stack.pop_all())
+
+    def __exit__(self, *_: object) -> None:
+        self._entered.pop().close()
 
 
-def _torch_on_gpu() -> Any:
-    torch = sys.modules.get("torch")
-    return torch if torch and torch.cuda.is_available() else None
+class _InTorch:
+    """PyTorch's own context can't be nested in itself, and asks for the device many times."""
+
+    def __init__(self, torch: Any, stream: Stream) -> None:
+        self._cuda, self._device, self._earlier = torch.cuda, stream.device, list[Any]()
+        self._theirs = (
+            torch.cuda.default_stream(stream.device)
+            if stream.handle == LEGACY
+            else torch.cuda.ExternalStream(stream.handle, stream.device)
+        )
+
+    def __enter__(self) -> None:
+        self._earlier.append(self._cuda.current_stream(self._device))
+        self._cuda.set_stream(self._theirs)
+
+    def __exit__(self, *_: object) -> None:
+        self._cuda.set_stream(self._earlier.pop())
+
+
+def _in_cupy(cupy: Any, stream: Stream) -> Any:
+    streams = cupy.cuda.Stream
+    if stream.handle == LEGACY:
+        return streams.null
+    if hasattr(streams, "from_external"):
+        return streams.from_external(stream)
+    return cupy.cuda.ExternalStream(stream.handle, stream.device)

@@ -1,7 +1,6 @@
 """Tensors on a GPU, and the memory that PyTorch holds there."""
 
 import contextlib
-import gc
 from collections.abc import Callable, Iterator
 from typing import Self
 
@@ -10,6 +9,7 @@ import torch
 from ape.errors import NoGpuFormError, summarise
 from ape.frontends.torch.tensors import span_of
 from ape.graph.frontend import Data
+from apecore.collector import collector_paused
 
 NO_CUDA = f"PyTorch {torch.__version__} can't use CUDA here; install a build for this driver"
 LIBRARY_NBYTES = 33 << 20  # for a stream: cuBLAS's workspace at its largest, and cuBLASLt's
@@ -50,9 +50,8 @@ class PrivateMemory:
         if device not in self._pools:
             self._pools[device] = torch.cuda.MemPool()
         with contextlib.ExitStack() as stack:
-            if gc.isenabled():  # PyTorch may abort if a pool is destroyed while another is in use
-                gc.disable()
-                stack.callback(gc.enable)
+            # PyTorch may abort if a pool is destroyed while another is in use.
+            stack.enter_context(collector_paused())
             stack.enter_context(torch.cuda.use_mem_pool(self._pools[device], device))
             self._entered = stack.pop_all()
         return self
