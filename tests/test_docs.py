@@ -34,6 +34,7 @@ def test_docstrings(name):
         "graphs.md",
         "original-names.md",
         "reports.md",
+        "running.md",
         "scheduling.md",
         pytest.param("timing.md", marks=pytest.mark.gpu),
     ],

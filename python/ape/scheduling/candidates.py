@@ -58,6 +58,7 @@ class Planner:
         links = {ends: link.type for ends, link in profile.links.items() if link.points}
         self.cluster = Cluster(described, links)
         self.modes = (True, False) if replay is None else (replay,)
+        self._priced: dict[object, Candidate] = {}
         self.parents: dict[str, list[str]] = {node: [] for node in self.nodes}
         self.children: dict[str, list[str]] = {node: [] for node in self.nodes}
         for parent, child in profile.edges:
@@ -66,6 +67,12 @@ class Planner:
 
     def price(self, placement: Placement, sequence: Sequence[str], replay: bool) -> Candidate:
         """Raises `InputError` if no link can take a value to where it is needed."""
+        key = tuple(map(placement.__getitem__, self.nodes)), tuple(sequence), replay
+        if key not in self._priced:
+            self._priced[key] = self._price(placement, sequence, replay)
+        return self._priced[key]
+
+    def _price(self, placement: Placement, sequence: Sequence[str], replay: bool) -> Candidate:
         costs = self.prices.costs
         replayable = {n for n, m in placement.items() if costs[m][n].replayable} if replay else ()
         routines = lower(self.graph, self.cluster, placement, sequence, replayable)
