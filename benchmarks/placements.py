@@ -14,7 +14,6 @@ from scoreboard import Scoreboard
 
 import ape
 from ape.costs.outline import outline_graph
-from ape.errors import NoGpuFormError
 from ape.graph.graph import program_of
 from ape.runtime.executor import Executor
 from ape.runtime.parts import parts_of
@@ -23,18 +22,11 @@ from ape.timings.survey import trials_of
 PLACEMENTS, SMALL = 10, 8
 
 
-def has_gpu_form(task):
-    try:
-        return bool(task.job.gpu_form())
-    except NoGpuFormError:
-        return False
-
-
 def coverage(graph):
     """Of the nodes that read or write more than a few elements, how many have a GPU form."""
     trials = trials_of(program_of(graph), "numpy").values()
     large = [t.task for t in trials if any(np.size(x) > SMALL for x in (*t.args, *t.outputs))]
-    return sum(map(has_gpu_form, large)), len(large)
+    return sum(task.gpu_form_if_any() is not None for task in large), len(large)
 
 
 def pytensors_outputs(path, graph):
@@ -58,7 +50,7 @@ def matching_placements(path, graph, rng):
     for _ in range(PLACEMENTS):
         share = rng.uniform(0.2, 0.9)
         placement = {
-            task.name: "local-gpu" if rng.random() < share and has_gpu_form(task) else "local"
+            task.name: "local-gpu" if rng.random() < share and task.gpu_form_if_any() else "local"
             for task in program_of(graph).tasks
         }
         pairs = zip(run_placed(graph, placement, cluster), expected, strict=True)

@@ -7,7 +7,6 @@ import pytensor
 from pytensor.compile.mode import Mode
 
 import ape
-from ape.errors import NoGpuFormError
 from ape.graph.graph import program_of
 from tests.placed import run_placed
 from tests.samples import assert_matches
@@ -30,11 +29,7 @@ def by_ape(graph, machine):
 
 
 def has_gpu_form(task):
-    try:
-        task.job.gpu_form()
-    except NoGpuFormError:
-        return False
-    return True
+    return task.gpu_form_if_any() is not None
 
 
 def random_placement(rng, graph, cluster):

@@ -8,6 +8,7 @@ import typer
 
 import ape
 from ape.cli import output
+from ape.cli.file_options import ProfileArgument, output_option
 from ape.cli.output import JsonOption
 from ape.cli.saving import destination
 from ape.files import write_atomically
@@ -19,8 +20,8 @@ class Format(StrEnum):
 
 
 def export(
-    path: Annotated[Path, typer.Argument(metavar="PROFILE", help="A saved profile.")],
-    out: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
+    path: ProfileArgument,
+    out: Annotated[Path, output_option("The file to write.")],
     to: Annotated[Format, typer.Option(help="Its format.")] = Format.csv,
     as_json: JsonOption = False,
 ) -> None:

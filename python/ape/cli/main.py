@@ -13,10 +13,11 @@ from ape.cli.devices import devices
 from ape.cli.export import export
 from ape.cli.links import links
 from ape.cli.output import explained
-from ape.cli.profile import profile, show
+from ape.cli.profile import profile
 from ape.cli.report import report
 from ape.cli.run import run
 from ape.cli.schedule import schedule
+from ape.cli.show import show
 
 app = typer.Typer(
     add_completion=False,

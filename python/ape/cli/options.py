@@ -20,6 +20,7 @@ WorkersOption = Annotated[
     typer.Option(min=1, max=MAX_MACHINES, metavar="N", help="Use N CPU workers on this host."),
 ]
 FreshOption = Annotated[bool, typer.Option("--fresh", help="Take nothing from the cache.")]
+AsWrittenOption = Annotated[bool, typer.Option("--as-written", help="Skip graph rewrites.")]
 TimeoutOption = Annotated[
     float, typer.Option(metavar="SECONDS", help="Give up on one measurement after this long.")
 ]

@@ -7,6 +7,7 @@ import typer
 
 import ape
 from ape.cli import output
+from ape.cli.file_options import ProfileArgument, output_option
 from ape.cli.output import JsonOption
 from ape.cli.saving import destination
 from ape.errors import InputError
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
 
 
 def report(
-    path: Annotated[Path, typer.Argument(metavar="PROFILE", help="A saved profile.")],
-    out: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML to write.")],
+    path: ProfileArgument,
+    out: Annotated[Path, output_option("The HTML to write.")],
     plan_path: Annotated[
         Path | None,
         typer.Option("--plan", metavar="FILE", help="By default, the run's or a new one."),

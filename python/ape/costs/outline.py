@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 
 from ape.costs.records import GraphRecord, NodeRecord, ValueRecord
-from ape.errors import NoGpuFormError
 from ape.graph.frontend import Layout
 from ape.graph.graph import Graph, program_of
 from ape.graph.program import Task
@@ -34,11 +33,11 @@ def outline_graph(
 
 
 def outline(task: Task, signature: str = "") -> NodeRecord:
-    try:
-        form = task.job.gpu_form()
-        on_host = tuple(sorted(form.host_args)), tuple(sorted(form.host_outputs))
-    except NoGpuFormError:
-        on_host = (), ()
+    form = task.gpu_form_if_any()
+    host_args = tuple(sorted(form.host_args)) if form else ()
+    host_outputs = tuple(sorted(form.host_outputs)) if form else ()
     views = {task.outputs[view]: task.args[base] for view, base in task.job.aliases.items()}
     op, module = task.job.description, task.job.module
-    return NodeRecord(task.name, op, signature, task.args, task.outputs, views, *on_host, module)
+    return NodeRecord(
+        task.name, op, signature, task.args, task.outputs, views, host_args, host_outputs, module
+    )

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ape.graph.frontend import Data, Frontend, Job
+from ape.errors import NoGpuFormError
+from ape.graph.frontend import Data, Frontend, GpuForm, Job
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +14,13 @@ class Task:
     job: Job
     args: tuple[str, ...]
     outputs: tuple[str, ...]
+
+    def gpu_form_if_any(self) -> GpuForm | None:
+        """For those who don't need the reason why there is none."""
+        try:
+            return self.job.gpu_form()
+        except NoGpuFormError:
+            return None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """Profiles and plans in a notebook. These need no extra, and take the notebook's own colours."""
 
-import math
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from ape.costs.profile import Profile
+from ape.report.ranking import costliest_first, measured_machines
 from ape.report.text import printable
 from ape.report.timeline import link_name
 from ape.scheduling.plan import Plan
@@ -15,15 +15,10 @@ _LONGEST_TEXT = 60
 
 
 def profile_html(profile: Profile) -> str:
-    machines = [name for name in profile.machines if profile.machine(name).same_as is None]
-
-    def longest(node: str) -> float:
-        times = (profile.compute_time(node, machine) for machine in machines)
-        return max(filter(math.isfinite, times), default=math.inf)
-
+    machines = measured_machines(profile)
     rows = [
         [_text(node), _text(profile.node(node).op), *(_cost(profile, node, m) for m in machines)]
-        for node in sorted(profile.nodes, key=longest, reverse=True)[:_ROWS_SHOWN]
+        for node in costliest_first(profile)[:_ROWS_SHOWN]
     ]
     title = (
         f"<b>{_text(profile.record.graph.name)}</b>: {len(profile.nodes):,} nodes, costliest first"

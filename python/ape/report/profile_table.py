@@ -12,16 +12,13 @@ from rich.text import Text
 
 from ape.costs.profile import Profile
 from ape.costs.records import Cost, MachineRecord
-from ape.errors import InputError
 from ape.report.link_table import render_links
-from ape.report.plan_table import LIMITS
+from ape.report.profile_remarks import caveats, predictions
+from ape.report.ranking import costliest_first, longest_seconds, measured_machines
 from ape.report.text import format_age, plain
-from ape.scheduling.planning import place
 from ape.units import format_seconds, format_shape
 
 _SHAPES_SHOWN = 3
-_NODES_NAMED = 4
-_MOST_NODES_PREDICTED = 5000  # more would keep the table waiting for seconds
 
 
 def render_profile(
@@ -43,9 +40,9 @@ def render_profile(
         yield _node_table(profile, top)
     else:
         yield _group_table(profile, by, _groups(profile, by, depth), top)
-    yield from map(plain, _predictions(profile))
+    yield from map(plain, predictions(profile))
     yield from render_links(profile.links.values())
-    yield from map(plain, _caveats(profile))
+    yield from map(plain, caveats(profile))
 
 
 def _hardware(machine: MachineRecord) -> str:
@@ -57,13 +54,8 @@ def _hardware(machine: MachineRecord) -> str:
     return ", ".join(facts)
 
 
-def _measured(profile: Profile) -> list[str]:
-    """One machine of each group: the others would only repeat its column."""
-    return [name for name in profile.machines if profile.machine(name).same_as is None]
-
-
 def _node_table(profile: Profile, top: int | None) -> Table:
-    machines = _measured(profile)
+    machines = measured_machines(profile)
     ages = {node: _age(profile, node, machines) for node in profile.nodes}
     table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, collapse_padding=True)
     # On a narrow terminal the op and the shapes give way; names and times must stay whole.
@@ -83,7 +75,7 @@ def _node_table(profile: Profile, top: int | None) -> Table:
             table.add_column("of limit", no_wrap=True)
     if any(ages.values()):
         table.add_column("cached", style="dim")
-    nodes = sorted(profile.nodes, key=lambda node: -_weight(profile, node))
+    nodes = costliest_first(profile)
     for node in nodes[:top]:
         record = profile.node(node)
         origin = plain(record.module) if has_modules else _one_line(record.op)
@@ -116,7 +108,7 @@ def _group_table(
 ) -> Table:
     columns = [
         (machine, is_launch)
-        for machine in _measured(profile)
+        for machine in measured_machines(profile)
         for is_launch in ((False, True) if profile.machine(machine).type == "gpu" else (False,))
     ]
 
@@ -132,7 +124,7 @@ def _group_table(
     for (machine, is_launch), total in zip(columns, sums(profile.nodes), strict=True):
         title = plain("launch" if is_launch else machine)
         table.add_column(title, total, justify="right", no_wrap=True)
-    names = sorted(groups, key=lambda name: -sum(_weight(profile, node) for node in groups[name]))
+    names = sorted(groups, key=lambda name: -sum(longest_seconds(profile, n) for n in groups[name]))
     for name in names[:top]:
         table.add_row(plain(name), str(len(groups[name])), *sums(groups[name]))
     if top is not None and len(names) > top:
@@ -153,11 +145,6 @@ def _age(profile: Profile, node: str, machines: list[str]) -> str:
     return format_age(max(ages.values())) + (
         f" on {', '.join(ages)}" if len(ages) < len(costs) else ""
     )
-
-
-def _weight(profile: Profile, node: str) -> float:
-    times = (profile.compute_time(node, machine) for machine in profile.machines)
-    return max(filter(math.isfinite, times), default=math.inf)
 
 
 def _one_line(text: str) -> Text:
@@ -199,49 +186,3 @@ def _shapes(profile: Profile, node: str) -> str:
 
     record = profile.node(node)
     return f"{listed(record.inputs)} → {listed(record.outputs)}"
-
-
-def _predictions(profile: Profile) -> Iterator[str]:
-    """A GPU's column has two totals, and neither is the time of a call."""
-    if len(profile.nodes) > _MOST_NODES_PREDICTED:
-        return
-    for gpu in _measured(profile):
-        able = {node for node in profile.nodes if profile.cost(node, gpu).reason is None}
-        if profile.machine(gpu).type != "gpu" or not able or gpu not in profile.record.overheads:
-            continue
-        placement = {node: gpu if node in able else profile.home for node in profile.nodes}
-        subject = f"With all that can go on {gpu}, a call"
-        try:
-            plans = [place(profile, placement, replay=replay) for replay in (False, True)]
-        except InputError as error:
-            yield f"{subject} has no prediction: {error}"
-            continue
-        eager, replayed = (
-            f"{format_seconds(execution.seconds)} (mostly {LIMITS[execution.limit]})"
-            for plan in plans
-            if (execution := plan.execution)
-        )
-        yield f"{subject} should take {eager} eagerly, or {replayed} as CUDA graphs."
-
-
-def _caveats(profile: Profile) -> Iterator[str]:
-    for machine in _measured(profile):
-        affected: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for node in profile.nodes:
-            cost = profile.cost(node, machine)
-            if cost.reason is not None:
-                affected["failed" if cost.failed else "none", cost.reason].append(node)
-            for warning in cost.warnings:
-                affected["~", warning].append(node)
-        for (mark, text), nodes in affected.items():
-            more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
-            yield f"{mark} on {machine} ({', '.join(nodes[:_NODES_NAMED])}{more}): {text}"
-    costs = [profile.cost(node, name) for name in _measured(profile) for node in profile.nodes]
-    if cached := sum(cost.age_seconds is not None for cost in costs):
-        yield f"{cached} of {len(costs)} node times came from the cache; --fresh ignores it."
-    if seeded := profile.record.graph.seeded:
-        yield (
-            f"Seeded from shapes alone: {', '.join(seeded)}. "
-            "Give `input_values` if their contents decide how much work is done."
-        )
-    yield from profile.record.notes

@@ -6,7 +6,7 @@ import apecore
 from ape.costs.records import MachineRecord
 from ape.errors import WorkerError
 from ape.workers import mpi
-from ape.workers.hardware import describe_cpu, describe_gpu, local_cluster
+from ape.workers.hardware import describe_host, devices_of, local_cluster
 from ape.workers.launcher import find_launcher
 from ape.workers.process import LocalWorker
 from apecore.devices import build_description
@@ -22,9 +22,7 @@ class Inventory(msgspec.Struct, frozen=True):
 
 def take_inventory() -> Inventory:
     cluster = local_cluster()
-    machines = {cluster.home: describe_cpu({})}
-    for name in cluster.gpus:
-        machines[name] = describe_gpu(cluster.machines[name].device, cluster.home, {})
+    machines = describe_host(cluster.home, devices_of(cluster, cluster.home))
     missing = missing_libraries() if cluster.gpus else {"GPU": apecore.why_no_device() or ""}
     found, trouble = _find_mpi()
     return Inventory(

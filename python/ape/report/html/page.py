@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ape.costs.profile import Profile
 from ape.errors import MissingExtraError
 from ape.report.html import costs, graph, layout, links, summary, timeline
+from ape.report.ranking import measured_machines
 from ape.report.text import printable
 from ape.scheduling.plan import Plan
 from ape.scheduling.run_record import RunRecord
@@ -20,7 +21,6 @@ _LONGEST_TEXT = 300
 def page(
     profile: Profile, plan: Plan | None, run: RunRecord | None = None, why_no_plan: str = ""
 ) -> str:
-    measured = [name for name in profile.machines if profile.machine(name).same_as is None]
     template = _environment().get_template("page.html")
     return template.render(
         profile=profile,
@@ -30,7 +30,7 @@ def page(
         placement=plan.placement if plan else {},
         colours={name: f"m{index % _COLOURS}" for index, name in enumerate(profile.machines)},
         summary=plan and summary.summarise(profile, plan, run),
-        costs=[costs.costs_on(profile, name) for name in measured],
+        costs=[costs.costs_on(profile, name) for name in measured_machines(profile)],
         charts=links.link_charts(profile, plan),
         timeline=plan and timeline.timeline_of(plan, run),
         drawing=graph.draw(profile, plan),

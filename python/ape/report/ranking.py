@@ -1,0 +1,20 @@
+"""Which machines and nodes a view of a profile shows, and in what order."""
+
+import math
+
+from ape.costs.profile import Profile
+
+
+def measured_machines(profile: Profile) -> list[str]:
+    """One machine of each group: the others would only repeat its figures."""
+    return [name for name in profile.machines if profile.machine(name).same_as is None]
+
+
+def longest_seconds(profile: Profile, node: str) -> float:
+    """On any machine that can run the node. One that runs nowhere outranks all others."""
+    times = (profile.compute_time(node, machine) for machine in profile.machines)
+    return max(filter(math.isfinite, times), default=math.inf)
+
+
+def costliest_first(profile: Profile) -> list[str]:
+    return sorted(profile.nodes, key=lambda node: -longest_seconds(profile, node))
