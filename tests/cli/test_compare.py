@@ -53,6 +53,14 @@ def test_exit_status(compared, options, status, complaint):
     assert status == 2 or "+20.0%" in result.stdout
 
 
+def test_a_narrow_terminal_keeps_names_whole_and_gives_a_note_once(compared, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    doubted = cost(1e-3, host_seconds=2e-5, warnings=("another process is using this GPU",))
+    printed = compared(BASE, changed("local-gpu", n0=doubted, n1=doubted)).stdout
+    assert "local-gpu" in next(line for line in printed.splitlines() if " device " in line)
+    assert printed.count("another process is using this GPU") == 1
+
+
 def test_json_has_null_for_a_lost_time(compared):
     result = compared(BASE, changed(n0=Cost(reason="gone")), "--json", "--fail-over", "5%")
     row = json.loads(result.stdout)["rows"][0]

@@ -19,3 +19,8 @@ def test_the_profile_is_never_overwritten(tmp_path):
     (path := tmp_path / "profile.json").write_bytes(SAMPLE.read_bytes())
     result = invoke("export", path, "-o", path)
     assert (result.exit_code, path.read_bytes()) == (2, SAMPLE.read_bytes())
+
+
+def test_a_file_named_json_holds_json(tmp_path):
+    assert "wrote" in invoke("export", SAMPLE, "-o", tmp_path / "out.JSON").stdout
+    assert (tmp_path / "out.JSON").read_text() == ape.Profile.load(SAMPLE).to_saga().text

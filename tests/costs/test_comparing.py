@@ -41,8 +41,9 @@ def with_node(profile, number, **fields):
         (cost(1e-3, spread_seconds=5e-4), "noisy"),
         (cost(1.1e-3, spread_seconds=6e-5), "slower"),
         (cost(1.1e-3, spread_seconds=6e-5, samples=3), "noisy"),
-        (cost(1.2e-3, warnings=("it drifted",)), "noisy"),
-        (cost(1.5e-3, warnings=("it drifted",)), "slower"),
+        (cost(1.07e-3), "slower"),
+        (cost(1.07e-3, warnings=("it drifted",)), "noisy"),
+        (cost(1.1e-3, warnings=("it drifted",)), "slower"),
         (cost(1.2e-3, looped_seconds=1e-3), "same"),  # only the new one was timed in sequence
         (Cost(reason="it crashed", failed=True), "lost"),
     ],
@@ -82,8 +83,37 @@ def test_the_gate_is_passed_only_by_a_clear_and_large_change():
     assert compare(new, BASE).regressions(0) == []
 
 
+@pytest.mark.parametrize("factor", [1.1, 1.5])
+@pytest.mark.parametrize("machine", ["local", "local-gpu"])
+@pytest.mark.parametrize(("count", "slowed"), [(1, 1), (4, 1), (12, 2), (12, 6), (70, 1)])
+@pytest.mark.parametrize(
+    "fields", [{}, {"age_seconds": 9}, {"samples": 5, "warnings": ("noisy",)}], ids=str
+)
+def test_slower_nodes_fail_unless_within_their_spread(factor, machine, count, slowed, fields):
+    names = numbered(count)
+
+    def regressions(spread):
+        usual = cost(2e-5, spread_seconds=2e-5 * spread, **fields)
+        old = with_costs(made_up_profile(names), machine, **dict.fromkeys(names, usual))
+        slow = dict.fromkeys(names[:slowed], replace(usual, seconds=2e-5 * factor))
+        return compare(old, later(with_costs(old, machine, **slow))).regressions(0.05)
+
+    assert {row.name for row in regressions(0.03)} == set(names[:slowed])
+    assert regressions(factor - 1) == []
+
+
+def test_a_minor_node_can_fail_on_a_host_that_is_nearly_quiet():
+    jitter = {name: cost(1e-3 * (1 + at / 300)) for at, name in enumerate(numbered(12))}
+    old, new = changed(n0=cost(2e-5)), changed(**jitter | {"n0": cost(2.5e-5)})
+    assert [row.name for row in compare(old, new).regressions(0.05)] == ["n0"]
+
+
+def test_a_time_that_doubled_is_never_the_same():
+    assert verdicts(changed(n0=cost(5e-7)), changed(n0=cost(1e-6)))["cpu"] == "noisy"
+
+
 def test_a_disturbed_host_is_not_a_regression_but_a_slowdown_of_everything_is():
-    burst = {name: cost(1.9e-3) for name in numbered(12)[3:8]}
+    burst = {name: cost(1e-3 * 1.13 ** (at // 2)) for at, name in enumerate(numbered(12)) if at}
     assert compare(BASE, changed(**burst)).regressions(0.05) == []
     [row] = compare(BASE, changed(**burst, n0=cost(3e-3))).regressions(0.05)
     assert row.name == "n0"

@@ -22,7 +22,9 @@ class Format(StrEnum):
 def export(
     path: ProfileArgument,
     out: Annotated[Path, output_option("The file to write.")],
-    to: Annotated[Format, typer.Option(help="Its format.")] = Format.csv,
+    to: Annotated[
+        Format | None, typer.Option(help="By default, saga for *.json and else csv.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a profile as CSV, or as SAGA's JSON with what that loses."""
@@ -30,10 +32,11 @@ def export(
 
     profile = ape.Profile.load(path)
     destination(out, {"profile": path})
+    to = to or (Format.saga if out.suffix.lower() == ".json" else Format.csv)
     saga = profile.to_saga() if to == Format.saga else None
     write_atomically(out, (saga.text if saga else profile.to_csv()).encode())
     if as_json:
         misfits = {"compute": saga.compute, "transfers": saga.transfers} if saga else {}
         output.print_json({"path": str(out), **misfits})
-    elif saga:
-        output.print_all(map(plain, saga.losses))
+    else:
+        output.print_all(map(plain, [f"wrote {out}", *(saga.losses if saga else ())]))

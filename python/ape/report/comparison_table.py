@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 from rich import box
-from rich.console import RenderableType
+from rich.console import JustifyMethod, RenderableType
 from rich.table import Table
 
 from ape.costs.comparing.comparison import Comparison, Row
-from ape.report.text import plain, printable
+from ape.report.text import first_few, plain, printable
 from ape.units import format_seconds
 
 Quote = Callable[[str], str]  # sets users' text apart
@@ -20,6 +20,7 @@ _NAMES_SHOWN = 20
 _LONGEST_IN_MARKDOWN = 200  # a comment on a pull request can only be so long
 _HEADINGS = ("node or size", "where", "time", "old", "new", "change", "noise", "verdict", "note")
 _FIGURES = ("old", "new", "change", "noise")
+_WHOLE = ("time", *_FIGURES)
 _VERDICTS = {
     "lost": "no longer timed",
     "slower": "slower",
@@ -34,15 +35,20 @@ _STYLES = {"lost": "red", "slower": "red", "faster": "green", "gained": "green",
 def render_comparison(comparison: Comparison) -> Iterator[RenderableType]:
     yield plain(_counts(comparison), "bold")
     table = Table(box=box.SIMPLE, pad_edge=False, collapse_padding=True)
-    for heading in _HEADINGS:
-        figure = heading in _FIGURES
-        table.add_column(heading, justify="right" if figure else "left", overflow="fold")
+    # On a narrow terminal a column of notes would crowd out the names, so they go beneath.
+    for heading in _HEADINGS[:-1]:
+        justify: JustifyMethod = "right" if heading in _FIGURES else "left"
+        table.add_column(heading, justify=justify, overflow="fold", no_wrap=heading in _WHOLE)
+    noted = defaultdict(list)
     for row in comparison.rows[:_ROWS_SHOWN]:
         *cells, verdict, note = _cells(row, str)
-        styled = plain(verdict, _STYLES.get(row.verdict, "")), plain(note, "dim")
-        table.add_row(*map(plain, cells), *styled)
+        table.add_row(*map(plain, cells), plain(verdict, _STYLES.get(row.verdict, "")))
+        if note:
+            noted[row.place, note].append(row.name)
     if comparison.rows:
         yield table
+    for (place, note), names in noted.items():
+        yield plain(f"on {place} ({first_few(list(dict.fromkeys(names)))}): {note}", "dim")
     yield from map(plain, _remarks(comparison, str))
 
 
@@ -104,8 +110,7 @@ def _remarks(comparison: Comparison, quote: Quote) -> Iterator[str]:
         yield f"{len(comparison.rows) - _ROWS_SHOWN:,} more rows are in --json"
     for verb, items in (("appeared", comparison.appeared), ("vanished", comparison.vanished)):
         if items:
-            names = ", ".join(f"{item.kind} {quote(item.name)}" for item in items[:_NAMES_SHOWN])
-            more = f" and {len(items) - _NAMES_SHOWN:,} more" if len(items) > _NAMES_SHOWN else ""
-            yield f"{verb}: {names}{more}"
+            names = [f"{item.kind} {quote(item.name)}" for item in items]
+            yield f"{verb}: {first_few(names, _NAMES_SHOWN)}"
     for doubt in comparison.warnings:
         yield f"warning: {doubt.message}" + (f" ({quote(doubt.detail)})" if doubt.detail else "")

@@ -7,10 +7,10 @@ from ape.costs.profile import Profile
 from ape.errors import InputError
 from ape.report.plan_table import LIMITS
 from ape.report.ranking import measured_machines
+from ape.report.text import first_few
 from ape.scheduling.planning import place
 from ape.units import format_seconds
 
-_NODES_NAMED = 4
 _MOST_NODES_PREDICTED = 5000  # more would keep the table waiting for seconds
 
 
@@ -47,8 +47,7 @@ def caveats(profile: Profile) -> Iterator[str]:
             for warning in cost.warnings:
                 affected["~", warning].append(node)
         for (mark, text), nodes in affected.items():
-            more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
-            yield f"{mark} on {machine} ({', '.join(nodes[:_NODES_NAMED])}{more}): {text}"
+            yield f"{mark} on {machine} ({first_few(nodes)}): {text}"
     costs = [
         profile.cost(node, name) for name in measured_machines(profile) for node in profile.nodes
     ]

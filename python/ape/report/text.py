@@ -1,6 +1,7 @@
 """Putting users' text on a terminal as text: never as markup, never as control codes."""
 
 import re
+from collections.abc import Sequence
 
 from rich.text import Text
 
@@ -18,6 +19,15 @@ def printable(text: str) -> str:
 
 def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style)
+
+
+def first_few(names: Sequence[str], shown: int = 4) -> str:
+    """
+    >>> first_few(["a", "b", "c"]), first_few(["a", "b", "c"], 1)
+    ('a, b, c', 'a and 2 more')
+    """
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
 
 
 def format_age(seconds: float) -> str:

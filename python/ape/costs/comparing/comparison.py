@@ -16,10 +16,10 @@ from ape.graph.routes import Ends
 from ape.units import format_bytes
 
 _CLOCKS = {
-    "cpu": verdicts.HOST,
+    "cpu": verdicts.CPU,
     "device": verdicts.DEVICE,
     "launch": verdicts.LAUNCH,
-    "link": verdicts.HOST,
+    "link": verdicts.LINK,
 }
 
 
@@ -118,7 +118,7 @@ def _link_rows(old: Profile, new: Profile, ends: Ends) -> Iterator[Row]:
     was, link = old.links[ends], new.links[ends]
     for nbytes, band in link_bands(was, link):
         pair = band[nbytes]
-        noise = verdicts.noise_seconds(*pair, verdicts.HOST, _drift(band.values(), old, new))
+        noise = verdicts.noise_seconds(*pair, verdicts.LINK, _drift(band.values(), old, new))
         subject = _Subject(format_bytes(nbytes), pair, note=link.reason or "")
         yield _row(subject, _name(link), "link", noise, _is_repeated(pair, old, new))
 

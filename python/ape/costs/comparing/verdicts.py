@@ -11,12 +11,13 @@ from typing import Literal
 
 Verdict = Literal["lost", "slower", "faster", "gained", "noisy", "same"]
 
-_FEWEST_FOR_A_SPREAD = 7  # the quartiles of fewer samples lie too close together
+_FEWEST_FOR_A_SPREAD = 5  # the quartiles of fewer samples lie too close together
 _FEWEST_FOR_A_DRIFT = 5
-_ASSUMED_DRIFT = 0.1
-_QUIET, _DISTURBED = 0.02, 0.25  # drifts
+_RANGE_OVER_HALF = 5  # how much wider than their closest half the rows of one host may lie
+_DISTURBED = 0.25  # a drift
 _GREATEST_DRIFT = 1.5  # a neighbour on the same core can more than halve its speed
 _MINOR = 0.02  # of all the time on a machine
+_MINOR_DRIFTS = 3  # of a graph's many minor nodes, one nearly always strays further
 _SAME = 0.05  # a time is the same if it moved by less than this,
 _SAME_MARGINS = 0.2  # and the two spreads come to no more than this
 
@@ -31,7 +32,8 @@ class Clock:
 
 
 DEVICE = Clock(2e-7, 0.01, 0.05)
-HOST = Clock(5e-6, 0.05, 0.25)
+CPU = Clock(1e-6, 0.05, 0.08)
+LINK = Clock(5e-6, 0.05, 0.25)
 LAUNCH = Clock(5e-6, 0.15, 0.25)  # no spread is recorded for these
 
 
@@ -52,42 +54,42 @@ class Reading:
 def drift(pairs: Iterable[tuple[Reading, Reading]]) -> float:
     """How much a host's rows disagree about their change, leaving out a tenth at each end.
 
-    One slow node doesn't count, nor does a slowdown that all share. A host that was disturbed
-    while some were timed does, though each one's samples may agree closely.
+    Slow nodes don't count if half of the rows agree closely, nor does a slowdown that all share.
+    A disturbed host moves every row by another amount, though each one's samples may agree.
 
     >>> def moved(*ratios):
     ...     at = lambda t: Reading(
     ...         seconds=t, spread_seconds=0, samples=9, method="", doubted=False, cached=False
     ...     )
     ...     return drift((at(1), at(ratio)) for ratio in ratios)
-    >>> moved(1, 1, 1, 1, 9), moved(2, 2, 2, 2, 2), moved(1, 1, 1, 1.5, 1.5)
+    >>> moved(1, 1, 1, 1.5, 9), moved(2, 2, 2, 2, 2), moved(0.9, 1, 1.2, 1.5, 1.6)
     (0.0, 0.0, 0.5)
     """
     times = ((old.seconds, new.seconds) for old, new in pairs)
     ratios = sorted(new / old for old, new in times if 0 < old < math.inf and 0 < new < math.inf)
     if len(ratios) < _FEWEST_FOR_A_DRIFT:
-        return _ASSUMED_DRIFT
+        return 0.0
     outliers = max(len(ratios) // 10, 1)
     low, high = ratios[outliers], ratios[-1 - outliers]
-    if high / low - 1 > _DISTURBED:  # then what they share is suspect too
-        low, high = min(low, 1), max(high, 1)
-    return min(high / low - 1, _GREATEST_DRIFT)
+    half = (len(ratios) - 1) // 2
+    closest = min(last / first for first, last in zip(ratios, ratios[half:], strict=False))
+    share = min(high / low - 1, _RANGE_OVER_HALF * (closest - 1))
+    if share > _DISTURBED:  # then what they share is suspect too
+        share = max(high, 1) / min(low, 1) - 1
+    return min(share, _GREATEST_DRIFT)
 
 
 def noise_seconds(
     old: Reading, new: Reading, clock: Clock, drift_share: float = 0.0, weight: float = 1.0
 ) -> float:
-    """The largest difference that is no evidence of a change. `weight` is the row's share of time.
-
-    Of a graph's many minor nodes, a host that isn't quiet nearly always disturbs one.
-    """
-    if weight < _MINOR and drift_share > _QUIET:
-        drift_share = _GREATEST_DRIFT
-    if old.doubted or new.doubted or old.method != new.method:
-        drift_share = max(drift_share, clock.doubted_share)
+    """The largest difference that is no evidence of a change. `weight` is its share of the time."""
+    if weight < _MINOR:
+        drift_share = min(_MINOR_DRIFTS * drift_share, _GREATEST_DRIFT)
+    doubted = old.doubted or new.doubted or old.method != new.method
+    least_share = clock.doubted_share if doubted else clock.usual_share
     quicker = min(old.seconds, new.seconds)
     scatter = old.margin_seconds + new.margin_seconds + drift_share * quicker
-    return max(scatter, clock.usual_share * quicker, clock.resolution_seconds)
+    return max(scatter, least_share * quicker, clock.resolution_seconds)
 
 
 def verdict(old: Reading, new: Reading, noise: float, clock: Clock) -> Verdict:
@@ -97,6 +99,7 @@ def verdict(old: Reading, new: Reading, noise: float, clock: Clock) -> Verdict:
     if abs(change) > noise:
         return "slower" if change > 0 else "faster"
     margins = old.margin_seconds + new.margin_seconds
-    steady = abs(change) <= max(_SAME * old.seconds, clock.resolution_seconds)
-    clear = margins <= max(_SAME_MARGINS * old.seconds, clock.resolution_seconds)
+    leeway = _SAME_MARGINS * old.seconds
+    steady = abs(change) <= max(_SAME * old.seconds, min(leeway, clock.resolution_seconds))
+    clear = margins <= max(leeway, clock.resolution_seconds)
     return "same" if steady and clear else "noisy"
