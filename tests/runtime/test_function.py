@@ -1,3 +1,5 @@
+import ctypes
+import dataclasses
 import warnings
 
 import msgspec
@@ -5,12 +7,15 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
+import scipy.sparse
 import threadpoolctl
+from pytensor import sparse
 from pytensor.ifelse import ifelse
 from pytensor.raise_op import Assert
 
 import ape
 import apecore
+from apecore import faults
 from apecore.timer.graphs import CapturedCalls
 from tests.graphs import assert_all_match, by_pytensor
 from tests.made_up import plan_for
@@ -153,6 +158,72 @@ def test_random_states_advance_as_under_pytensor():
         theirs = pytensor.function([x], [noisy], mode="FAST_COMPILE")
         for outputs in draws:
             assert_all_match(outputs, theirs(np.zeros(3)))
+
+
+def test_overwriting_a_view_of_the_state_changes_nothing_and_reset_starts_again():
+    counting = toys.graph(total=(np.add, "x", "before"), y=(np.flip, "total"))
+    graph = dataclasses.replace(
+        counting,
+        samples={"x": np.ones(2), "before": np.zeros(2)},
+        labels={"x": "x", "before": "before"},
+        updates={"before": "total"},
+    )
+    with ape.function(graph, plan_for(graph)) as f:
+        f([1, 2])[0][...] = 100
+        assert_all_match(f([1, 2]), [[4.0, 2.0]])
+        f.reset()
+        assert_all_match(f([1, 2]), [[2.0, 1.0]])
+        assert [name for name in dir(f) if not name.startswith("_")] == ["close", "reset"]
+
+
+def test_a_refused_call_moves_no_resident_input():
+    graph = layer(resident=["x"])
+    with ape.function(graph, plan_for(graph)) as f:
+        with pytest.raises(ValueError, match="input w"):
+            f(np.eye(4), np.eye(3))
+        assert_all_match(f(np.eye(4)), layer_outputs(graph.samples[graph.inputs[0]], np.eye(4)))
+
+
+def test_a_sparse_input_is_checked_as_a_dense_one_is():
+    x, eye = sparse.csr_matrix("x", dtype="float64"), scipy.sparse.csr_matrix(np.eye(3))
+    graph = ape.from_theano([x], x.T, None, {x: eye})
+    with ape.function(graph, plan_for(graph)) as f:
+        assert f(eye.astype("int8"))[0].dtype == "float64"
+        with pytest.raises(TypeError, match="input x: it is complex128"):
+            f(eye * 1j)
+        with pytest.raises(ValueError, match=r"input x: it has shape \(2, 3\)"):
+            f(eye[:2])
+
+
+@pytest.mark.device
+def test_a_kernels_error_does_not_outlive_its_call(monkeypatch):
+    def fail():
+        ctypes.c_uint32.from_address(faults.address_of(faults.Fault.OUT_OF_RANGE)).value = 1
+
+    def touchy(x):
+        return x
+
+    def on_gpu(x):
+        if not queued:
+            queued[apecore.current_stream().handle] = fail
+            fail()
+            raise ValueError("the first call fails")
+        return x
+
+    def synchronize(stream):
+        """A second faulty kernel ends only when its own stream is waited for."""
+        if kernel := queued.get(stream.handle):
+            queued[stream.handle] = None
+            kernel()
+        wait(stream)
+
+    queued, wait, touchy.on_gpu = {}, apecore.Stream.synchronize, on_gpu
+    graph = toys.graph(y=(touchy, "x"))
+    with ape.function(graph, plan_for(graph, GPU, replay=False)) as f:
+        monkeypatch.setattr(apecore.Stream, "synchronize", synchronize)
+        with pytest.raises(ValueError, match="the first call fails"):
+            f(np.ones(100))
+        assert_all_match(f(np.ones(100)), [np.ones(100)])
 
 
 def test_nodes_run_under_the_profiles_thread_limit():

@@ -9,6 +9,7 @@ import pytest
 
 import ape
 from ape.frontends.loading import example_names
+from ape.workers.remote import Rank
 from tests.graphs import assert_all_match, by_pytensor
 from tests.made_up import plan_for
 from tests.random_graphs import random_graph
@@ -104,6 +105,21 @@ def test_an_error_on_a_worker_costs_one_call_and_a_crash_ends_the_job():
         assert f(np.ones(100)) == [10_000]
         with pytest.raises(RuntimeError, match=r"'worker2'.* was lost"):
             f(np.full(100, 3))
+        assert_none_left()
         with pytest.raises(RuntimeError, match="make a new function"):
             f(np.ones(100))
+    assert_none_left()
+
+
+@pytest.mark.mpi
+def test_a_hang_ends_the_job_at_once_and_is_not_blamed_on_the_rank_that_waits(monkeypatch):
+    def nap(x):
+        time.sleep(x[0])
+        return x
+
+    graph, cluster = toys.graph(y=(nap, "x"), z=(np.sum, "y")), ape.local_cluster(2)
+    f = ape.function(graph, plan_for(graph, {"nap_1": "worker2", "sum_1": "local"}, cluster))
+    monkeypatch.setattr(Rank, "_patience", lambda *_: 0.5)
+    with pytest.raises(RuntimeError, match=r"any may have hung: .*'local'.*'worker2'"):
+        f(np.full(100, 60))
     assert_none_left()

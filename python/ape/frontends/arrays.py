@@ -82,8 +82,10 @@ class NumpyData:
                 raise WrongTypeError(
                     f"it must be a {type(sample).__name__}, not {type(data).__name__}"
                 )
-            return data
-        if type(data) is not np.ndarray or data.dtype != sample.dtype:
+            if not hasattr(sample, "toarray"):
+                return data
+            data = _widened(data, sample.dtype)
+        elif type(data) is not np.ndarray or data.dtype != sample.dtype:
             data = _converted(data, sample.dtype)
         if data.shape != sample.shape:
             raise InputError(f"it has shape {data.shape}, but was profiled with {sample.shape}")
@@ -169,14 +171,19 @@ def _converted(data: Any, dtype: np.dtype) -> Data:
         given = np.asarray(data)
     except ValueError as error:
         raise WrongTypeError(f"it is not an array ({error})") from None
-    if np.can_cast(given.dtype, dtype):
-        return given.astype(dtype, copy=False)
     if not hasattr(data, "dtype") and given.dtype.kind in "iuf":
         with np.errstate(all="ignore"):
             narrowed = given.astype(dtype)
         if dtype.kind == "f" or np.array_equal(narrowed, given):
             return narrowed
-    raise WrongTypeError(f"it is {given.dtype}, which can't safely become {dtype}")
+    return _widened(given, dtype)
+
+
+def _widened(array: Any, dtype: np.dtype) -> Data:
+    """A dense array or a sparse one."""
+    if not np.can_cast(array.dtype, dtype):
+        raise WrongTypeError(f"it is {array.dtype}, which can't safely become {dtype}")
+    return array.astype(dtype, copy=False)
 
 
 def _for_gpu(data: Data) -> np.ndarray:

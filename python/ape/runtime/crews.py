@@ -16,13 +16,19 @@ from ape.scheduling.run_record import Span
 from ape.workers import mpi
 from ape.workers.calls import for_another_process
 from ape.workers.post import Post
-from ape.workers.remote import JobLostError, Rank
+from ape.workers.remote import JobLostError, Rank, SilenceError
 from ape.workers.steadying import memory_kept
 from ape.workers.threads import thread_limit
+
+_MOST_SLOW_CALLS = 5  # more calls than this are timed at once only if they are quick
 
 
 class Crew(Protocol):
     needs_on_host: list[bool]  # for each value that a call is fed
+
+    @property
+    def lost(self) -> bool:
+        """Whether a crash, a hang or an interruption has made it unusable."""
 
     def keep(self, values: Mapping[str, Data]) -> None: ...
 
@@ -37,6 +43,8 @@ class Crew(Protocol):
 
 
 class LocalCrew:
+    lost = False
+
     def __init__(self, part: Part, threads: int | None, *, on_device: bool = False) -> None:
         self._host, self._executor = part.host, Executor(part, on_device=on_device)
         self._limit = thread_limit(threads)
@@ -75,6 +83,10 @@ class RankCrew:
         numbers = {part.host: ranks[part.host].number for part in parts}
         self._ask("", [(part, numbers, threads[part.host]) for part in parts])
 
+    @property
+    def lost(self) -> bool:
+        return self._ranks[0].roster.broken
+
     def keep(self, values: Mapping[str, Data]) -> None:
         shares = (values.keys() & part.resident for part in self._parts)
         self._ask("keep", [({name: self._pack(values[name]) for name in own},) for own in shares])
@@ -83,30 +95,40 @@ class RankCrew:
         return list(self._ask("call", self._feeding(fed))[0])
 
     def timed(self, fed: Sequence[Data], count: int, call: Callable[[], object]) -> list[float]:
-        return list(self._ask("timed", self._feeding(fed, count))[0])
+        patience = min(count, _MOST_SLOW_CALLS)
+        return list(self._ask("timed", self._feeding(fed, count), patience)[0])
 
     def traced(self, fed: Sequence[Data]) -> list[Span]:
         return [span for spans in self._ask("traced", self._feeding(fed)) for span in spans]
 
     def close(self) -> None:
-        if not self._ranks[0].roster.broken:
+        if not self.lost:
             self._ask("close", [()] * len(self._ranks))
 
     def _feeding(self, fed: Sequence[Data], *more: object) -> list[tuple[object, ...]]:
         return [(list(map(self._pack, fed)), *more), *[([], *more)] * (len(self._ranks) - 1)]
 
-    def _ask(self, method: str, arguments: Sequence[tuple[object, ...]]) -> list[Any]:
-        roster = self._ranks[0].roster
+    def _ask(
+        self, method: str, arguments: Sequence[tuple[object, ...]], patience: int = 1
+    ) -> list[Any]:
+        """The ranks get `patience` times their timeout."""
+        roster, seconds = self._ranks[0].roster, patience * self._ranks[0].timeout_seconds
         if roster.broken:
             raise JobLostError("the workers were lost or interrupted earlier; make a new function")
         try:
             waits = [
-                rank.begin(_serve, self._ticket, method, own, seconds=rank.timeout_seconds)
+                rank.begin(_serve, self._ticket, method, own, seconds=seconds)
                 for rank, own in zip(self._ranks, arguments, strict=True)
             ]
             answers = [wait() for wait in waits]
-        except BaseException:
+        except BaseException as error:
             roster.broken = True  # some ranks may be waiting for others that were never asked
+            if isinstance(error, SilenceError) and len(self._ranks) > 1:
+                raise SilenceError(
+                    f"the workers gave no answer in {seconds:g} s. They wait for each other, "
+                    f"so any may have hung: {', '.join(map(str, self._ranks))}. "
+                    "If a call takes that long, raise the timeout"
+                ) from None
             raise
         for answer in answers:
             if isinstance(answer, ApeError):

@@ -132,20 +132,20 @@ class Executor:
             cuda.set_device(device)
 
     def _take(self, watcher: Watcher) -> None:
-        remaining, action = iter(watcher(self.actions)), None
+        remaining, action, all_taken = iter(watcher(self.actions)), None, False
         try:
             for action in remaining:
                 action.take()
+            all_taken = True
             for gpu in self.gpus.values():
                 gpu.stream.synchronize()
         except BaseException as error:
             for gpu in self.gpus.values():
-                with contextlib.suppress(apecore.CudaError):
-                    gpu.synchronize_all()
+                gpu.drain()
             if action is None or not isinstance(error, Exception):
                 raise
             failure = blamed(error, action.step)
-            unsent = [action] if isinstance(action.step, Send) else []
+            unsent = [action] if isinstance(action.step, Send) and not all_taken else []
             self._pass_on(failure, [*unsent, *remaining])
             if failure is error:
                 raise

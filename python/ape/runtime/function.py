@@ -1,19 +1,18 @@
 """`ape.function`: a plan made ready for many calls."""
 
 import contextlib
-import copy
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
-import apecore
 from ape.cluster.cluster import Cluster
 from ape.costs.outline import outline_graph
-from ape.errors import ApeError, InputError, WrongTypeError
-from ape.graph.frontend import Data, Layout
-from ape.graph.graph import Graph, program_of
+from ape.errors import InputError, WrongTypeError
+from ape.graph.frontend import Layout
+from ape.graph.graph import Calling, Graph, program_of
 from ape.runtime import fit
+from ape.runtime.calls import Caller
 from ape.runtime.crews import Crew, LocalCrew, RankCrew
 from ape.runtime.parts import parts_of
 from ape.scheduling.fingerprints import check_plan_is_for
@@ -37,55 +36,45 @@ def function(
     `on_device`, device arrays. `cluster` is by default this host.
     """
     with contextlib.ExitStack() as held:
-        crew, gpu = _start(graph, plan, cluster, on_device, timeout_seconds, held)
-        return Function(graph, crew, held, gpu if on_device else None)
+        caller = start(graph, plan, cluster, on_device, timeout_seconds, held)
+        return Function(graph.calling, caller, held.pop_all())
 
 
 class Function:
-    """Resident inputs may all be left out of a call. If given, each is moved again only if it is
-    another object than last time. Results stay valid after later calls."""
+    """What `ape.function` gives. Threads may share one: their calls take turns.
 
-    def __init__(
-        self, graph: Graph, crew: Crew, held: contextlib.ExitStack, output_gpu: int | None = None
-    ) -> None:
-        self._graph, self._frontend, self._output_gpu = graph, graph.frontend, output_gpu
-        self._crew: Crew | None = crew
-        self._lock = threading.Lock()
-        record, self._samples = outline_graph(graph), program_of(graph).samples
-        self._inputs, self._fed, self._updated = record.inputs, record.fed, list(record.updates)
-        self._varying = [name for name in record.inputs if name in set(self._fed)]
-        self._on_host = {
-            n for n, needed in zip(self._fed, crew.needs_on_host, strict=True) if needed
-        }
-        self._resident = {name: self._samples[name] for name in record.staying}
-        self._is_output = [value in record.outputs for value in record.updates.values()]
-        crew.keep(self._resident)
-        self.reset()
-        self._held = held.pop_all()
-        self._finalizer = weakref.finalize(self, self._held.close)
+    Resident inputs may all be left out of a call. If given, each is moved again only if it is
+    another object than last time, so don't change one in place. Results stay valid after later
+    calls.
+    """
+
+    def __init__(self, calling: Calling, caller: Caller, held: contextlib.ExitStack) -> None:
+        self._calling, self._lock = calling, threading.Lock()
+        self._caller: Caller | None = caller
+        self._release = weakref.finalize(self, held.close)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        calling = self._graph.calling
-        return calling.result(self.outputs(calling.inputs(args, kwargs)))
-
-    def outputs(self, inputs: Sequence[Any]) -> list[Data]:
-        """A call with flat lists in and out, whatever the graph's own library takes and gives."""
+        inputs = self._calling.inputs(args, kwargs)
         with self._lock:
-            results = self.crew.call(self.fed(inputs))
-            if self._updated:
-                results, state = results[: -len(self._updated)], results[-len(self._updated) :]
-                for name, data, shared in zip(self._updated, state, self._is_output, strict=True):
-                    self._state[name] = self._at_home(copy.deepcopy(data) if shared else data)
-            return results if self._output_gpu is None else list(map(self._on_gpu, results))
+            caller = self._open()
+            try:
+                outputs = caller.outputs(inputs)
+            except BaseException:
+                if caller.crew.lost:  # the ranks that are left would spin until `close`
+                    self._release()
+                raise
+        return self._calling.result(outputs)
 
     def reset(self) -> None:
         """Put random states, and any other state, back as the graph has them."""
-        self._state = {name: self._samples[name] for name in self._updated}
+        with self._lock:
+            self._open().reset()
 
     def close(self) -> None:
+        """Stop the workers and free the memory. Dropping the function does that too."""
         with self._lock:
-            self._crew = None
-            self._finalizer()
+            self._caller = None
+            self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -93,57 +82,21 @@ class Function:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def crew(self) -> Crew:
-        if self._crew is None:
+    def _open(self) -> Caller:
+        if self._caller is None:
             raise InputError("this function has been closed")
-        return self._crew
-
-    def fed(self, inputs: Sequence[Any]) -> list[Data]:
-        """What the crew takes for these inputs. Resident ones that have changed are moved."""
-        names = self._varying if len(inputs) == len(self._varying) else self._inputs
-        if len(inputs) != len(names):
-            raise WrongTypeError(
-                f"{self._graph.name} takes {len(names)} inputs ({', '.join(names)}), "
-                f"not {len(inputs)}"
-            )
-        fed = dict(self._state)
-        for name, given in zip(names, inputs, strict=True):
-            if name not in self._resident:
-                data = self._conformed(name, given)
-                fed[name] = self._at_home(data) if name in self._on_host else data
-            elif given is not self._resident[name]:
-                self.crew.keep({name: self._at_home(self._conformed(name, given))})
-                self._resident[name] = given
-        return [fed[name] for name in self._fed]
-
-    def _conformed(self, name: str, given: object) -> Data:
-        try:
-            return self._frontend.conform(given, self._samples[name])
-        except ApeError as error:
-            raise type(error)(f"input {name}: {error}") from None
-
-    def _at_home(self, data: Data) -> Data:
-        on_gpu = isinstance(self._frontend.as_array(data), apecore.DeviceArray)
-        return self._frontend.to_host(data) if on_gpu else data
-
-    def _on_gpu(self, data: Data) -> Data:
-        assert self._output_gpu is not None
-        if isinstance(self._frontend.as_array(data), apecore.DeviceArray | None):
-            return data
-        with apecore.use_device(self._output_gpu):
-            return self._frontend.to_gpu(data)
+        return self._caller
 
 
-def _start(
+def start(
     graph: Graph,
     plan: Plan,
     cluster: Cluster | None,
     on_device: bool,
     timeout_seconds: float,
     held: contextlib.ExitStack,
-) -> tuple[Crew, int]:
-    """The crew, and the number of the GPU for outputs that no GPU makes."""
+) -> Caller:
+    """Check that the plan is for this graph and cluster, and set it up until `held` closes."""
     for given, kind in ((graph, Graph), (plan, Plan)):
         if not isinstance(given, kind):
             raise WrongTypeError(f"a {kind.__name__} is needed, not a {type(given).__name__}")
@@ -183,7 +136,7 @@ def _start(
     else:
         crew = LocalCrew(parts[0], threads[cluster.home], on_device=on_device)
     held.callback(crew.close)
-    return crew, next(iter(gpus), 0)
+    return Caller(graph, crew, next(iter(gpus)) if on_device else None)
 
 
 def _moved(plan: Plan) -> Mapping[str, Layout]:

@@ -1,5 +1,6 @@
 """A GPU as a host's steps use it: its streams, and the copies to and from it."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -73,9 +74,11 @@ class Gpu:
     def finish(self, destination: Slot) -> Callable[[], None]:
         return self._finishes[destination]
 
-    def synchronize_all(self) -> None:
+    def drain(self) -> None:
+        """After a failure: neither a call's work nor its kernels' errors may reach the next."""
         for stream in (self.upward, self.downward, self.stream):
-            stream.synchronize()
+            with contextlib.suppress(apecore.CudaError):
+                stream.synchronize()
 
     def close(self) -> None:
         self._finishes.clear()

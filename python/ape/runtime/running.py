@@ -1,5 +1,6 @@
 """`ape.run`: time a plan on the graph's sample inputs, and check what it computes."""
 
+import contextlib
 import math
 import statistics
 import warnings
@@ -14,7 +15,8 @@ from ape.cluster.cluster import Cluster
 from ape.errors import InputError, summarise
 from ape.graph.frontend import Data
 from ape.graph.graph import Graph, program_of
-from ape.runtime.function import Function, function
+from ape.runtime.calls import Caller
+from ape.runtime.function import start
 from ape.scheduling.plan import Plan
 from ape.scheduling.run_record import FORMAT, VERSION, RunRecord
 from ape.workers.allocation import together
@@ -74,13 +76,14 @@ def measure_run(
     baseline: bool,
     timeout_seconds: float,
 ) -> tuple[list[Data], RunRecord]:
-    start = perf_counter()
-    with function(graph, plan, cluster, timeout_seconds=timeout_seconds) as ready:
+    begun = perf_counter()
+    with contextlib.ExitStack() as held:
+        ready = start(graph, plan, cluster, False, timeout_seconds, held)
         if baseline and graph.baseline is None:
             raise InputError(f"{graph.name} has no baseline: its library's own form was not kept")
         inputs = [graph.samples[value] for value in graph.inputs]
         first = ready.outputs(inputs)
-        first_seconds = perf_counter() - start
+        first_seconds = perf_counter() - begun
         samples = _samples(ready, inputs)
         timeline = ready.crew.traced(ready.fed(inputs))
         ready.reset()
@@ -123,7 +126,7 @@ def unsplit_outputs(graph: Graph, plan: Plan) -> list[Data]:
     return [data[name] for name in wanted]
 
 
-def _samples(ready: Function, inputs: Sequence[Data]) -> list[float]:
+def _samples(ready: Caller, inputs: Sequence[Data]) -> list[float]:
     def timed(count: int) -> list[float]:
         return ready.crew.timed(ready.fed(inputs), count, partial(ready.outputs, inputs))
 

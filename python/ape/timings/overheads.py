@@ -13,8 +13,8 @@ from ape.errors import WorkerError
 from ape.frontends.arrays import NumpyData
 from ape.graph.frontend import Frontend
 from ape.graph.graph import Graph
+from ape.runtime.calls import Caller
 from ape.runtime.crews import LocalCrew
-from ape.runtime.function import Function
 from ape.runtime.parts import Part
 from ape.scheduling.steps import Routine
 from ape.timings.campaign import Campaign
@@ -73,8 +73,7 @@ def _empty_call_seconds(count: int) -> float:
         host="", routine=routine, jobs={}, devices={}, frontend=frontend, runner="numpy", fed=fed
     )
     with contextlib.closing(LocalCrew(part, None)) as crew:
-        function = Function(graph, crew, contextlib.ExitStack())
-        return _host_seconds(partial(function.outputs, list(samples.values())))
+        return _host_seconds(partial(Caller(graph, crew).outputs, list(samples.values())))
 
 
 def _host_seconds(call: Callable[[], object]) -> float:

@@ -27,6 +27,10 @@ class JobLostError(WorkerError):
     """A rank died or hung. MPI can't go on without it, so no other measurement can follow."""
 
 
+class SilenceError(JobLostError):
+    """A rank has hung, or is waiting for one that has."""
+
+
 class Roster:
     """The ranks that have reported. `last_words` gives what their launcher printed."""
 
@@ -104,7 +108,7 @@ class Rank(Worker):
         self.roster.broken = True
 
     def _hung(self, seconds: float) -> WorkerError:
-        return JobLostError(f"{self} gave no answer in {seconds:g} s")
+        return SilenceError(f"{self} gave no answer in {seconds:g} s")
 
     def _died(self) -> WorkerError:
         return self.roster.loss(self)
