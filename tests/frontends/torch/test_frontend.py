@@ -103,3 +103,8 @@ def test_an_argument_is_converted_if_nothing_is_lost(frontend, given):
 def test_any_other_argument_is_refused(frontend, given, cause):
     with pytest.raises(ape.ApeError, match=cause):
         frontend.conform(given, torch.zeros(2))
+
+
+def test_a_call_under_autocast_is_refused(frontend):
+    with torch.autocast("cpu"), pytest.raises(ape.ApeError, match="inside the model's `forward`"):
+        frontend.conform(BASE, BASE)

@@ -76,6 +76,11 @@ class TorchFrontend:
         return data.cpu()
 
     def conform(self, data: Any, sample: Data) -> Data:
+        if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+            raise InputError(
+                "it was given under `torch.autocast`, which would change the dtypes that were "
+                "profiled; use autocast inside the model's `forward`"
+            )
         if type(data) is not torch.Tensor or data.requires_grad:
             data = _as_tensor(data, sample.dtype)
         if data.layout is not torch.strided or not (data.is_cpu or data.is_cuda):
