@@ -1,8 +1,11 @@
 import json
+import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
+import msgspec
 import pytest
 from typer.testing import CliRunner
 
@@ -146,9 +149,13 @@ def test_ctrl_c_says_where_and_running_again_resumes(wayward, tmp_path):
     status, complaint = stopped_midway(command, tmp_path, signal.SIGINT)
     assert (status, complaint) == (130, "loading\ninterrupted while measuring Wayward_1 on a\n")
     (tmp_path / "order").unlink()
+    kept = b"".join(
+        f.read_bytes() for f in Path(os.environ["APE_CACHE_DIR"]).rglob("*") if f.is_file()
+    )
     run(*command, "-o", tmp_path / "p.json", check=True)
     profile = ape.Profile.load(tmp_path / "p.json")
-    assert profile.cost("Exp_1", "a").age_seconds > 0
+    # Only the loop's time is recalled: nodes are timed in sequence once all have been through one.
+    assert b":%s" % msgspec.json.encode(profile.cost("Exp_1", "a").looped_seconds) in kept
     assert profile.cost("Wayward_1", "a").age_seconds is None
 
 
