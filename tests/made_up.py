@@ -6,6 +6,7 @@ from ape.costs.outline import outline_graph
 from ape.costs.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.records import Cost, MachineRecord, Overheads
 from ape.graph.graph import program_of
+from ape.scheduling.fingerprints import with_digests
 from ape.timings.survey import Evaluated, survey
 from ape.workers.hardware import describe_host, devices_of
 from tests.graphs import has_gpu_form
@@ -51,7 +52,7 @@ def profile_of(graph, cluster, cost=usual_cost, overheads=None, real_hardware=Fa
         cpu_runner="numpy",
         cache_mode="hot",
         home=cluster.home,
-        graph=outline_graph(graph, layouts, lambda node: node),
+        graph=with_digests(outline_graph(graph, layouts, lambda node: node), graph),
         machines=machines,
         costs={
             name: {node: cost(task, machine.type) for node, task in tasks.items()}

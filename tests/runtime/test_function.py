@@ -283,3 +283,19 @@ def test_a_plan_for_something_else_is_refused():
     ]:
         with pytest.raises(ape.ApeError, match=cause):
             ape.function(*arguments)
+
+
+def test_a_plan_for_a_loop_of_another_length_or_body_is_noticed():
+    def loop(steps, body):
+        x = pt.dvector("x")
+        states = pytensor.scan(lambda h: body(h), outputs_info=x, n_steps=steps)[0]
+        return ape.from_theano([x], states[-1], {x: (3,)})
+
+    plan = plan_for(loop(20, pt.tanh))
+    with pytest.raises(ValueError, match="other integer constants"):
+        ape.function(loop(100, pt.tanh), plan)
+    with pytest.warns(match="not quite those that were profiled"):
+        ape.function(loop(20, pt.sin), plan).close()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "some nodes")
+        ape.function(loop(20, pt.tanh), plan).close()

@@ -103,6 +103,8 @@ class GraphRecord(Record, frozen=True, kw_only=True):
     updates: dict[str, str] = {}
     values: dict[str, ValueRecord]
     nodes: tuple[NodeRecord, ...]
+    counts_digest: str = ""  # of the small integer constants: sizes, bounds, numbers of steps
+    jobs_digest: str = ""  # of what each node computes, in more detail than its `op` says
 
     @property
     def leaves(self) -> list[str]:

@@ -15,7 +15,7 @@ from ape.runtime import fit
 from ape.runtime.calls import Caller
 from ape.runtime.crews import Crew, LocalCrew, RankCrew
 from ape.runtime.parts import parts_of
-from ape.scheduling.fingerprints import check_plan_is_for
+from ape.scheduling.fingerprints import check_plan_is_for, with_digests
 from ape.scheduling.plan import Plan
 from ape.workers import allocation
 from ape.workers.hardware import devices_of
@@ -101,7 +101,7 @@ def start(
         if not isinstance(given, kind):
             raise WrongTypeError(f"a {kind.__name__} is needed, not a {type(given).__name__}")
     check_is_cluster(cluster)
-    record = outline_graph(graph, _moved(plan))
+    record = with_digests(outline_graph(graph, _moved(plan)), graph)
     execution, placement = check_plan_is_for(plan, record), plan.placement
     workers: Workers | None = None
     if allocation.directed.get():

@@ -1,14 +1,39 @@
 """Telling whether a plan was made for this graph."""
 
 import hashlib
+import math
+import warnings
+
+import msgspec
 
 from ape.costs.records import GraphRecord
 from ape.errors import InputError
+from ape.graph.graph import Graph, program_of
 from ape.scheduling.plan import Execution, Plan
 from ape.units import format_shape
 
+_MOST_COUNTS = 8  # a longer integer constant is data
+_CURE = "profile and schedule this one"
+
+
+def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
+    """Graphs of one outline can do very different work, as loops of 10 and of 1,000 steps do."""
+    program = program_of(graph)
+    counts = [
+        graph.frontend.digest(program.samples[name])
+        for name in sorted(program.samples.keys() - {*record.inputs, *record.updates})
+        if "int" in record.values[name].dtype
+        and math.prod(record.values[name].shape) <= _MOST_COUNTS
+    ]
+    jobs = [task.job.signature for task in program.tasks]
+    return msgspec.structs.replace(record, counts_digest=digest(counts), jobs_digest=digest(jobs))
+
 
 def graph_fingerprint(graph: GraphRecord) -> str:
+    return f"{_outline_digest(graph)}-{graph.counts_digest}-{graph.jobs_digest}".rstrip("-")
+
+
+def _outline_digest(graph: GraphRecord) -> str:
     """Of the nodes, how they are joined, and the shapes of the values that none of them makes."""
     nodes = [(node.name, node.op, node.inputs, node.outputs) for node in graph.nodes]
     leaves = [(name, graph.values[name].dtype, graph.values[name].shape) for name in graph.leaves]
@@ -20,7 +45,7 @@ def digest(facts: object) -> str:
 
 
 def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
-    execution, cure = plan.execution, "profile and schedule this one"
+    execution = plan.execution
     if execution is None:
         raise InputError("the plan was made from a cost table, so it is for no graph")
     if list(execution.inputs) == list(graph.inputs):
@@ -30,16 +55,33 @@ def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
                 raise InputError(
                     f"the plan was made for other shapes: there {name} is {planned.dtype} "
                     f"{format_shape(planned.shape)}, and here {given.dtype} "
-                    f"{format_shape(given.shape)}; {cure}"
+                    f"{format_shape(given.shape)}; {_CURE}"
                 )
-    if execution.graph_fingerprint != graph_fingerprint(graph):
+    outline, counts, jobs, *_ = *execution.graph_fingerprint.split("-"), "", ""
+    if outline != _outline_digest(graph):
         other = "another graph" if execution.graph != graph.name else "another version of the graph"
         raise InputError(
             f"the plan was made for {other}, {execution.graph}, of {len(execution.sequence)} nodes "
-            f"(this one has {len(graph.nodes)}; rewrites differ between library versions); {cure}"
+            f"(this one has {len(graph.nodes)}; rewrites differ between library versions); {_CURE}"
+        )
+    if _differ(counts, graph.counts_digest):
+        raise InputError(
+            "the plan was made for another version of the graph, with other integer constants, "
+            f"such as a size or a number of steps; {_CURE}"
         )
     _check_sequence(execution, graph)
+    if _differ(jobs, graph.jobs_digest):  # no refusal: a user's op may differ in every process
+        warnings.warn(
+            "some nodes are not quite those that were profiled (a loop's body, an op's options or "
+            f"a math mode differs), so the plan's prediction may not hold for this graph; {_CURE}",
+            stacklevel=1,
+        )
     return execution
+
+
+def _differ(one: str, other: str) -> bool:
+    """A file may lack a digest."""
+    return bool(one and other) and one != other
 
 
 def _check_sequence(execution: Execution, graph: GraphRecord) -> None:

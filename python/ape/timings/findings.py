@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from ape.costs.outline import outline_graph
 from ape.costs.records import Cost, GraphRecord
 from ape.graph.graph import Graph, program_of
+from ape.scheduling.fingerprints import with_digests
 from ape.timings.nodes import Lost, NodeEvent
 from ape.timings.survey import Evaluated, Timed
 
@@ -71,7 +72,7 @@ class Findings:
         return {node: costs[self._signature(node)] for node in self._tasks}
 
     def graph_record(self) -> GraphRecord:
-        return outline_graph(self._graph, self._layouts, self._signature)
+        return with_digests(outline_graph(self._graph, self._layouts, self._signature), self._graph)
 
     def _signature(self, node: str) -> str:
         return self._signatures.get(node, f"unevaluated:{node}")
