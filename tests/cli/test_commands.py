@@ -131,7 +131,11 @@ def test_a_crash_is_status_1_and_the_rest_is_still_reported(wayward, tmp_path):
 def stopped_midway(command, folder, how):
     (folder / "order").write_text("time.sleep(600)")
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # `&` would ignore it
     ) as ape:
         try:
             wait_for((folder / "begun").exists)

@@ -8,8 +8,16 @@ import typer
 
 import ape
 from ape.cli import output
+from ape.cli.file_options import output_option
 from ape.cli.measuring import measure
-from ape.cli.options import ClusterOption, FreshOption, TimeoutOption, WorkersOption, chosen_cluster
+from ape.cli.options import (
+    AsWrittenOption,
+    ClusterOption,
+    FreshOption,
+    TimeoutOption,
+    WorkersOption,
+    chosen_cluster,
+)
 from ape.cli.output import JsonOption
 from ape.cli.planning_options import (
     MemoryOption,
@@ -33,9 +41,7 @@ def run(
     ] = None,
     cluster: ClusterOption = None,
     workers: WorkersOption = None,
-    out: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the run.")
-    ] = None,
+    out: Annotated[Path | None, output_option("Save the run.")] = None,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save both timelines for Perfetto.")
     ] = None,
@@ -47,7 +53,7 @@ def run(
     memory: MemoryOption = None,
     replay: ReplayOption = None,
     fresh: FreshOption = False,
-    as_written: Annotated[bool, typer.Option("--as-written", help="Skip graph rewrites.")] = False,
+    as_written: AsWrittenOption = False,
     timeout: TimeoutOption = 600,
     as_json: JsonOption = False,
 ) -> None:

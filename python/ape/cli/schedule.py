@@ -7,6 +7,7 @@ import typer
 
 import ape
 from ape.cli import output
+from ape.cli.file_options import output_option
 from ape.cli.output import JsonOption
 from ape.cli.planning_options import (
     MemoryOption,
@@ -22,9 +23,7 @@ from ape.cli.saving import destination
 def schedule(
     costs: Annotated[Path, typer.Argument(help="A profile, or a cost table: ape's or SAGA's.")],
     method: MethodOption = Method.auto,
-    out: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the plan.")
-    ] = None,
+    out: Annotated[Path | None, output_option("Save the plan.")] = None,
     pin: PinOption = None,
     memory: MemoryOption = None,
     replay: ReplayOption = None,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from time import perf_counter
+from typing import NamedTuple
 
 import apecore
 from ape.runtime.actions import Action
@@ -9,6 +10,13 @@ from ape.runtime.executor import Executor
 from ape.runtime.gpus import Gpu
 from ape.scheduling.run_record import Span
 from ape.scheduling.steps import Collect, Copy, Detach, Launch, Replay, Send, Step, Wait
+
+
+class _Pair(NamedTuple):
+    before: apecore.Stream
+    after: apecore.Stream
+    begun: apecore.Event
+    ended: apecore.Event
 
 
 class Tracer:
@@ -29,19 +37,19 @@ class Tracer:
         zero = perf_counter()
         for action, events in zip(actions, self._events, strict=True):
             if events:
-                events[1].record(events[0])
+                events.begun.record(events.before)
             start = perf_counter()
             yield action
             self._times.append((start - zero, perf_counter() - zero))
             if events:
-                events[2].record(events[0])
+                events.ended.record(events.after)
 
     def spans(self) -> Iterator[Span]:
         steps = [step for _, step in self._executor.actions]
         for step, (start, end), events in zip(steps, self._times, self._events, strict=True):
             on_gpu = start, end
             if (gpu := self._executor.gpu_of(step)) and events:
-                begun, ended = (max(e.seconds_since(self._origins[gpu]), 0.0) for e in events[1:])
+                begun, ended = (max(e.seconds_since(self._origins[gpu]), 0.0) for e in events[2:])
                 on_gpu = begun, max(begun, ended)
             yield from self._spans_of(step, (start, end), on_gpu)
 
@@ -68,15 +76,14 @@ class Tracer:
             case Detach(slot):
                 yield Span(slot.value, host, "transfer", *on_host)
 
-    def _pair(
-        self, gpu: Gpu | None, step: Step
-    ) -> tuple[apecore.Stream, apecore.Event, apecore.Event] | None:
+    def _pair(self, gpu: Gpu | None, step: Step) -> _Pair | None:
         if gpu is None or isinstance(step, Collect):
             return None
-        stream = gpu.stream
-        if isinstance(step, Copy) and step.bulky:
-            stream = gpu.upward if step.source.machine == self._host else gpu.downward
-        return stream, self._event(gpu), self._event(gpu)
+        streams = gpu.stream, gpu.stream
+        if isinstance(step, Copy) and step.bulky:  # a download first waits for the kernels
+            upward = step.source.machine == self._host
+            streams = (gpu.upward, gpu.upward) if upward else (gpu.stream, gpu.downward)
+        return _Pair(*streams, self._event(gpu), self._event(gpu))
 
     def _event(self, gpu: Gpu) -> apecore.Event:
         with apecore.use_device(gpu.device):

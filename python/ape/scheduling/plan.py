@@ -9,6 +9,7 @@ from ape.costs.records import Count, Record, Seconds, ValueRecord
 from ape.errors import InputError
 from ape.files import PathLike, read_text, write_atomically
 from ape.scheduling.plan_checks import check_plan
+from ape.units import format_seconds
 
 FORMAT = "ape-plan"
 VERSION = 1
@@ -115,4 +116,5 @@ class Plan(Record, frozen=True, kw_only=True):
         return plan_html(self)
 
     def __repr__(self) -> str:
-        return f"<Plan by {self.method}: {len(self.placement)} nodes in {self.makespan:g}>"
+        time = format_seconds(self.makespan) if self.execution else f"{self.makespan:g}"
+        return f"<Plan by {self.method}: {len(self.placement)} nodes in {time}>"

@@ -199,7 +199,9 @@ class _Host:
                 self._free[gpu] = max(self._free[gpu], end)
         else:
             start, end = self._queue(gpu, self._now, wire, "upload" if upward else "download")
-        self._forecast.transfers[step.source, step.destination] = begun if upward else start, end
+        # Most of a bulky upload is the host's work. Any other copy may queue for long first.
+        start = begun if upward and step.bulky else start
+        self._forecast.transfers[step.source, step.destination] = start, end
 
     def _collect(self, step: Collect, chill: float) -> None:
         gpu = step.source.machine
