@@ -75,7 +75,8 @@ def main(options, folder):
                 result = ape.run(graph, plan, cluster)
                 result.record.save(folder / f"{graph.name}.run{number}.json")
                 error = plan.makespan / result.seconds - 1
-                errors[kind].append(error)
+                alone = options.workers > 1 and not plan.transfers  # it ran without MPI
+                errors[f"{kind}, on one worker" if alone else kind].append(error)
                 missed = abs(error) > WORST and abs(error) * result.seconds > FLOOR_SECONDS
                 cell = f"{result.seconds * 1e3:.3g} {error:+.0%}"
                 cells.append(f"**{cell}**" if missed else cell)
@@ -90,8 +91,10 @@ def main(options, folder):
     print("\nEach cell has the measured ms, and the prediction's error.")
     board.table("placement", "runs", "median error", "worst")
     if options.workers > 1:
-        errors = {"all": [error for own in errors.values() for error in own], **errors}
+        errors = {"all over MPI": [*errors["auto"], *errors["random"]], **errors}
     for kind, own in errors.items():
+        if not own:
+            continue
         median = statistics.median(map(abs, own))
         board.row(kind, len(own), f"{median:.1%}", f"{max(own, key=abs):+.0%}")
         most = MEDIAN if options.workers == 1 else MEDIAN_OVER_MPI

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import ape
 from ape.workers.launcher import find_launcher
 from tests.workers.processes import APE, assert_none_left, run
 
@@ -52,9 +53,9 @@ def test_every_rank_of_a_script_gets_the_profile(tmp_path):
     """
     done = run(*mpiexec(3), sys.executable, "-c", code, tmp_path, Path(__file__).parents[2])
     assert done.returncode == 0, done.stderr
-    first, second, third = (json.loads(path.read_text()) for path in tmp_path.iterdir())
+    first, second, third = map(ape.Profile.load, tmp_path.iterdir())
     assert first == second == third
-    assert list(first["costs"]) == ["a", "b"]
+    assert first.machines == ["a", "b"]
 
 
 @pytest.mark.parametrize(
