@@ -1,14 +1,21 @@
-"""Tests marked `gpu` need a real GPU. Those marked `device` can make do with `--stand-in`."""
+"""Tests marked `gpu` need a real GPU. Those marked `device` can make do with `--stand-in`.
+
+All others see no GPU, so that they check the same things on every host.
+"""
 
 import os
+import sys
 
 import numpy as np
 import pytest
 
 import apecore
+from apecore.native import cuda
 from tests.stand_in import device as stand_in
 
 pytest_plugins = ["pytester"]
+
+GPUS = apecore.device_count()  # which also starts CUDA, before any test hides its devices
 
 
 def pytest_addoption(parser):
@@ -24,9 +31,11 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _gpu_or_skip(request):
+def _gpu_or_skip(request, monkeypatch):
     marks = {mark.name for mark in request.node.iter_markers()} & {"gpu", "device"}
-    if not marks or apecore.device_count():
+    if not marks and GPUS:
+        _hide_gpus(monkeypatch)
+    if not marks or GPUS:
         yield
     elif request.config.getoption("--require-gpu"):
         pytest.fail(f"--require-gpu: {apecore.why_no_device()}", pytrace=False)
@@ -35,6 +44,14 @@ def _gpu_or_skip(request):
             yield
     else:
         pytest.skip(f"needs a GPU: {apecore.why_no_device()}")
+
+
+def _hide_gpus(monkeypatch):
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        torch.cuda.init()
+        torch.cuda.device_count()  # it keeps its first count for good
+    monkeypatch.setattr(cuda, "device_count", lambda: 0)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 import json
 
+import pytest
 from typer.testing import CliRunner
 
+import ape
 from ape.cli.main import app
 
 GRAPH = """
@@ -65,3 +67,15 @@ def test_a_mismatch_is_a_failure(tmp_path):
     assert done.exit_code == 1
     assert "predicted" in done.stdout
     assert "differs from the unsplit graph's" in done.stderr
+
+
+@pytest.mark.gpu
+def test_a_run_on_a_gpu_can_be_saved_and_reported(tmp_path):
+    profile, run, page = tmp_path / "profile.json", tmp_path / "run.json", tmp_path / "page.html"
+    done = ape_("run", "kalman", "--pin", "Dot_1=local-gpu", "--replay", "-o", run)
+    assert done.exit_code == 0, done.output
+    assert "replayed as CUDA graphs" in done.stdout
+    assert ape_("profile", "kalman", "-o", profile).exit_code == 0
+    assert ape.Profile.load(profile).record.overheads["local-gpu"].launch_seconds > 0
+    assert ape_("report", profile, "--run", run, "-o", page).exit_code == 0
+    assert "local-gpu" in page.read_text()

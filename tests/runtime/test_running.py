@@ -10,7 +10,7 @@ import pytest
 import ape
 from ape.frontends.loading import example_names
 from ape.workers.remote import Rank
-from tests.graphs import assert_all_match, by_pytensor
+from tests.graphs import assert_all_match, by_pytensor, random_placement
 from tests.made_up import plan_for
 from tests.random_graphs import random_graph
 from tests.timings import toys
@@ -71,7 +71,8 @@ def test_every_example_runs_on_the_gpu_as_profiled(name):
 
 
 @pytest.mark.mpi
-def test_two_workers_give_the_unsplit_outputs(rng):
+@pytest.mark.parametrize("with_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_two_workers_give_the_unsplit_outputs(rng, with_gpu):
     inputs, outputs, values = random_graph(rng)
     x = pt.dmatrix("x")
     inputs, values = [*inputs, x], [*values, rng.normal(size=(99, 99))]
@@ -79,10 +80,14 @@ def test_two_workers_give_the_unsplit_outputs(rng):
     graph = ape.from_theano(inputs, outputs, None, dict(zip(inputs, values, strict=True)))
     cluster = ape.local_cluster(2)
     placement = dict(zip(graph.nodes, itertools.cycle(cluster.cpus), strict=False))
+    if with_gpu:
+        placement = random_placement(rng, graph, cluster)
     result = ape.run(graph, plan_for(graph, placement, cluster))
     assert_all_match(result.outputs, by_pytensor(inputs, outputs, values))
     lanes = {span.lane for span in result.record.timeline}
-    assert lanes == {"local", "worker2", "local → worker2", "worker2 → local"}
+    on_gpu = {lane for lane in lanes if "gpu" in lane}
+    assert lanes - on_gpu == {"local", "worker2", "local → worker2", "worker2 → local"}
+    assert bool(on_gpu) == with_gpu
     assert_none_left()
 
 
