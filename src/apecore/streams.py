@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections import defaultdict
 from typing import Any, Self
 
 from apecore import faults
@@ -23,8 +24,18 @@ class Stream:
 
     def __init__(self, *, blocking: bool = True) -> None:
         self.device = cuda.get_device()
-        self.handle = cuda.stream_create(blocking)
-        weakref.finalize(self, release, cuda.stream_destroy, self.handle).atexit = False
+        if cuda.context_is_foreign():
+            self.handle = cuda.stream_create(blocking)
+            weakref.finalize(self, release, cuda.stream_destroy, self.handle).atexit = False
+        else:
+            # The handle is reused and never destroyed. When the collector takes a stream and an
+            # array together, the pool gets the array's block, and so this stream, after that.
+            idle = _IDLE_HANDLES[self.device, blocking]
+            try:
+                self.handle = idle.pop()
+            except IndexError:
+                self.handle = cuda.stream_create(blocking)
+            weakref.finalize(self, idle.append, self.handle).atexit = False
         _OURS[self.handle] = self
 
     def synchronize(self) -> None:
@@ -91,6 +102,7 @@ class _Thread(threading.local):
 _THREAD = _Thread()
 _OURS: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
 _DEFAULTS: dict[int, Stream] = {}
+_IDLE_HANDLES: dict[tuple[int, bool], list[int]] = defaultdict(list)  # by device and `blocking`
 
 
 def current_stream() -> Stream:

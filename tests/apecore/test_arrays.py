@@ -1,4 +1,5 @@
 import copy
+import gc
 import pickle
 
 import numpy as np
@@ -154,3 +155,13 @@ class TestOnRealHardware:
         apecore.device_array(most, "u1")
         assert apecore.device_array(most + (64 << 20), "u1").nbytes > most
         assert apecore.free_unused_memory() > most
+
+
+def test_memory_can_be_reused_after_its_stream_was_collected_with_it():
+    data = np.arange(54_321.0)
+    with apecore.Stream() as stream:
+        cycle = [stream, apecore.to_device(data)]
+    cycle.append(cycle)
+    del stream, cycle
+    gc.collect()
+    assert_matches(apecore.to_device(data), data)

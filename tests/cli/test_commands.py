@@ -115,6 +115,7 @@ def test_devices_shows_mpi():
 def test_devices_gives_the_cure_for_a_missing_mpi(tmp_path, monkeypatch):
     (tmp_path / "mpi4py.py").write_text("raise ImportError('not installed')")
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
     [line] = [line for line in invoke("devices").stdout.splitlines() if line.startswith("no MPI")]
     assert "pip install" in line
 

@@ -4,7 +4,7 @@ import pytest
 
 import ape
 from ape.frontends.loading import example_names
-from tests.graphs import assert_all_match, by_ape, by_pytensor, random_placement
+from tests.graphs import HOST, assert_all_match, by_ape, by_pytensor, random_placement
 from tests.placed import run_placed
 from tests.random_graphs import random_graph
 
@@ -43,9 +43,11 @@ def test_values_that_pass_through_other_hosts_never_deadlock(seed):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", example_names())
 def test_random_placements_of_the_examples(rng, name):
+    cluster = ape.Cluster(CPUS | GPUS)
     if name == "pycuda_kernel":
         pytest.importorskip("pycuda")
-    graph, cluster = ape.load_graph(name), ape.Cluster(CPUS | GPUS)
+        cluster = ape.Cluster(HOST)  # PyCUDA aborts if a thread that has used it ends
+    graph = ape.load_graph(name)
     expected = by_ape(graph, "cpu")
     for _ in range(3):
         assert_all_match(

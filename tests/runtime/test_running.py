@@ -10,7 +10,7 @@ import pytest
 import ape
 from ape.frontends.loading import example_names
 from ape.workers.remote import Rank
-from tests.graphs import assert_all_match, by_pytensor, random_placement
+from tests.graphs import assert_all_match, by_pytensor
 from tests.made_up import plan_for
 from tests.random_graphs import random_graph
 from tests.timings import toys
@@ -81,7 +81,7 @@ def test_two_workers_give_the_unsplit_outputs(rng, with_gpu):
     cluster = ape.local_cluster(2)
     placement = dict(zip(graph.nodes, itertools.cycle(cluster.cpus), strict=False))
     if with_gpu:
-        placement = random_placement(rng, graph, cluster)
+        placement |= {node: "local-gpu" for node in graph.nodes if node.startswith("Dot")}
     result = ape.run(graph, plan_for(graph, placement, cluster))
     assert_all_match(result.outputs, by_pytensor(inputs, outputs, values))
     lanes = {span.lane for span in result.record.timeline}

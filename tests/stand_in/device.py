@@ -21,7 +21,7 @@ from tests.stand_in import kernels, linalg
 
 CAPACITY = 1 << 30
 blocks = {}
-captures = {}
+captures, destroyed = {}, set()
 state = {"device": 0, "capture": None, "replays": 0}
 numbers = itertools.count(16)
 
@@ -67,6 +67,11 @@ def capture_end(_):
     return handle
 
 
+def event_record(_, stream):
+    if stream in destroyed:
+        raise CudaError("invalid resource handle")
+
+
 def graph_launch(graph, _):
     state["replays"] += 1
     for work, args in captures[graph]:
@@ -97,13 +102,14 @@ FUNCTIONS = {
     "stream_is_capturing": lambda _: state["capture"] is not None,
     "graph_instantiate": lambda capture: capture if captures[capture] else 0,
     "graph_launch": graph_launch,
+    "event_record": event_record,
+    "stream_destroy": destroyed.add,
     **dict.fromkeys(
         ["device_synchronize", "stream_synchronize", "event_synchronize", "stream_wait"], wait
     ),
     **dict.fromkeys(["device_free", "host_free"], blocks.pop),
     **dict.fromkeys(["context_is_foreign", "device_of_pointer"], nothing),
-    **dict.fromkeys(["stream_destroy"], nothing),
-    **dict.fromkeys(["event_destroy", "event_record", "capture_destroy", "graph_destroy"], nothing),
+    **dict.fromkeys(["event_destroy", "capture_destroy", "graph_destroy"], nothing),
     **dict.fromkeys(["host_register", "host_unregister"], nothing),
 }
 

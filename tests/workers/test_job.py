@@ -121,10 +121,14 @@ def test_each_machine_lands_on_its_own_host_in_whatever_order_they_are_listed(tm
     [('echo "ssh: $*: No route to host" >&2; exit 255', "gave up"), ("sleep 600", "no answer")],
 )
 def test_an_unreachable_host_is_named(tmp_path, ssh, cause):
-    arguments = ssh_arguments(script(tmp_path / "ssh", ssh), hub="127.0.0.1")
+    called = tmp_path / "called"
+    arguments = ssh_arguments(script(tmp_path / "ssh", f"touch '{called}'; {ssh}"), hub="127.0.0.1")
     mpi = {"args": arguments, "start_seconds": 3 if cause == "no answer" else 60}
-    with pytest.raises(WorkerError, match=rf"machine 'b' \(address 127.0.0.9\): .*{cause}"):
+    with pytest.raises(WorkerError, match=r"machine 'b' \(address 127.0.0.9\): ") as caught:
         start(pair(mpi, address="127.0.0.9"))
+    if "already filled" in str(caught.value) and not called.exists():
+        pytest.skip("this launcher takes 127.0.0.9 for its own host, and so calls no ssh")
+    assert cause in str(caught.value).partition(": ")[2]
 
 
 def test_a_missing_launcher_is_explained(tmp_path, monkeypatch):

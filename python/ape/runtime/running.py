@@ -23,6 +23,7 @@ from ape.workers.allocation import together
 
 _WARM_UP_SECONDS, _SAMPLING_SECONDS = 0.1, 0.4
 _FEWEST_CALLS, _MOST_CALLS = 5, 2000
+_SLOW_SECONDS, _FEWEST_SLOW_CALLS = 0.5, 3
 _NOISY = 0.2  # the interquartile range, as a share of the median
 
 
@@ -131,6 +132,8 @@ def _samples(ready: Caller, inputs: Sequence[Data]) -> list[float]:
         return ready.crew.timed(ready.fed(inputs), count, partial(ready.outputs, inputs))
 
     seconds = timed(2)[-1]  # the first of these captures
+    if seconds > _SLOW_SECONDS:
+        return [seconds, *timed(_FEWEST_SLOW_CALLS - 1)]
     if seconds < _WARM_UP_SECONDS:
         seconds = statistics.median(timed(min(math.ceil(_WARM_UP_SECONDS / seconds), _MOST_CALLS)))
     return timed(min(max(math.ceil(_SAMPLING_SECONDS / seconds), _FEWEST_CALLS), _MOST_CALLS))

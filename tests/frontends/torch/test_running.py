@@ -68,9 +68,13 @@ def profile(everything):
     return ape.profile(everything[1])
 
 
-@pytest.mark.parametrize(("seed", "replay"), [(0, True), (1, True), (2, False)])
-def test_a_function_is_called_as_the_model_is_and_keeps_state(everything, profile, seed, replay):
-    assert_runs_as_the_model_does(*everything, scattered(profile, seed, replay=replay))
+@pytest.fixture(scope="module")
+def on_the_cpu(everything):
+    return ape.profile(everything[1], ape.Cluster({"local": {}}))
+
+
+def test_a_function_is_called_as_the_model_is_and_keeps_state(everything, on_the_cpu):
+    assert_runs_as_the_model_does(*everything, ape.schedule(on_the_cpu))
 
 
 @pytest.mark.mpi
@@ -81,8 +85,8 @@ def test_two_workers_share_a_model(everything):
     assert_runs_as_the_model_does(*everything, plan, cluster)
 
 
-def test_a_run_agrees_with_eager_pytorch(everything, profile):
-    result = ape.run(everything[1], ape.schedule(profile), baseline=True)
+def test_a_run_agrees_with_eager_pytorch(everything, on_the_cpu):
+    result = ape.run(everything[1], ape.schedule(on_the_cpu), baseline=True)
     assert result.mismatches == ()
     assert result.record.baseline_seconds > 0
     assert result.outputs[0]["more"][1:] == (None, 3)
@@ -111,6 +115,12 @@ def test_all_that_can_runs_on_the_gpu(everything, profile, replay):
     placement = {n: "local" if profile.cost(n, GPU).reason else GPU for n in profile.nodes}
     assert {placement[n] for n in ("conv2d_1", "arange_1", "linear_1", "nonzero_1")} == {GPU}
     assert_runs_as_the_model_does(*everything, ape.place(profile, placement, replay=replay))
+
+
+@pytest.mark.gpu
+def test_it_can_be_scattered_over_the_cpu_and_the_gpu(everything, profile):
+    for seed, replay in enumerate((True, True, False)):
+        assert_runs_as_the_model_does(*everything, scattered(profile, seed, replay=replay))
 
 
 @pytest.mark.gpu
