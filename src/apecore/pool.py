@@ -74,6 +74,8 @@ class Pool:
         return self._allocate(nbytes, size, stream.device), stream
 
     def give_back(self, size: int, pointer: int, stream: Stream) -> None:
+        if stream._is_destroyed:
+            stream = stream._unknown_sibling()
         keeper = self._lender if self._lender and self._dissolved else self
         with keeper._lock:
             keeper._idle[stream.device, size].append((pointer, stream))

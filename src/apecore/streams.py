@@ -2,7 +2,6 @@
 
 import threading
 import weakref
-from collections import defaultdict
 from typing import Any, Self
 
 from apecore import faults
@@ -21,21 +20,13 @@ class Stream:
     handle: int
     device: int
     _may_vanish = False  # it is another library's, which may destroy it at any time
+    _destroyer: "weakref.finalize[..., Stream] | None" = None
 
     def __init__(self, *, blocking: bool = True) -> None:
         self.device = cuda.get_device()
-        if cuda.context_is_foreign():
-            self.handle = cuda.stream_create(blocking)
-            weakref.finalize(self, release, cuda.stream_destroy, self.handle).atexit = False
-        else:
-            # The handle is reused and never destroyed. When the collector takes a stream and an
-            # array together, the pool gets the array's block, and so this stream, after that.
-            idle = _IDLE_HANDLES[self.device, blocking]
-            try:
-                self.handle = idle.pop()
-            except IndexError:
-                self.handle = cuda.stream_create(blocking)
-            weakref.finalize(self, idle.append, self.handle).atexit = False
+        self.handle = cuda.stream_create(blocking)
+        self._destroyer = weakref.finalize(self, release, cuda.stream_destroy, self.handle)
+        self._destroyer.atexit = False
         _OURS[self.handle] = self
 
     def synchronize(self) -> None:
@@ -46,6 +37,11 @@ class Stream:
     def wait(self, event: "Event") -> None:
         """Make later work on this stream wait for the event. The host doesn't wait."""
         cuda.stream_wait(self.handle, event.handle)
+
+    @property
+    def _is_destroyed(self) -> bool:
+        """The collector destroys a stream before it finalises the arrays that it takes with it."""
+        return self._destroyer is not None and not self._destroyer.alive
 
     def _unknown_sibling(self) -> Self:
         """Stands for any stream of this device. Only waiting for the device waits for it."""
@@ -102,7 +98,6 @@ class _Thread(threading.local):
 _THREAD = _Thread()
 _OURS: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
 _DEFAULTS: dict[int, Stream] = {}
-_IDLE_HANDLES: dict[tuple[int, bool], list[int]] = defaultdict(list)  # by device and `blocking`
 
 
 def current_stream() -> Stream:

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from ape.costs.links import Link, Point
@@ -66,3 +68,14 @@ def test_the_curve_ends_where_memory_does():
         return straight(nbytes)
 
     assert traced(cramped)[-1].nbytes == 512
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_noisy_curve_that_has_been_traced_asks_for_nothing_more(seed):
+    noise = random.Random(seed).uniform
+
+    def measure(nbytes):
+        return Point(nbytes, (1e-5 + nbytes / 1e10) * noise(1, 1.25), 0, 9)
+
+    points = {point.nbytes: point for point in trace(measure, 0)}
+    assert not list(trace(measure, 0, points.values()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 
 from msgspec.structs import replace
 
@@ -11,6 +11,8 @@ from ape.costs.links import Point
 
 # Given a function that measures one size, it chooses the sizes, as `trace` and `exactly` do.
 Sizes = Callable[[Callable[[int], Point]], Iterable[Point]]
+
+_Stage = Callable[[Callable[[int], Point], Mapping[int, Point]], Iterator[Point]]
 
 _SMALLEST_NBYTES = 8
 _USUALLY_UP_TO_NBYTES = 64 << 20  # well into the range where bandwidth is all that matters
@@ -45,12 +47,16 @@ def trace(
     A size may be given again, with a better point than before.
     """
     points = {point.nbytes: point for point in known}
-    for stage in (partial(_grid, largest_nbytes=largest_nbytes), _refinements):
+    # A revisit can show a new step, so refining goes on until the curve asks for no more.
+    grid: _Stage = partial(_grid, largest_nbytes=largest_nbytes)
+    for stage in chain([grid], repeat(_refinements)):
         new = []
         for point in stage(measure, points):
             points[point.nbytes] = point
             new.append(point)
             yield point
+        if stage is not grid and not new:
+            return
         for point in _revisited(measure, new):
             points[point.nbytes] = point
             yield point
