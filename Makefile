@@ -9,6 +9,7 @@ CUDA_SOURCES := $(shell find cuda -type f)
 
 demo: .venv-demo/installed
 	.venv-demo/bin/ape profile kalman
+	.venv-demo/bin/ape run kalman
 
 test: .venv-test/installed
 	.venv-test/bin/pytest $(PYTEST_ARGS)
