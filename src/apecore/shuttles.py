@@ -7,6 +7,7 @@ the work on `stream`. All of one trip's work must have finished before the next 
 import contextlib
 import ctypes
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -113,13 +114,14 @@ class Download:
 
 class _Buffer:
     def __init__(self, nbytes: int) -> None:
+        self._owner: Any  # an array, which older NumPy's types don't call a buffer
         try:
             self._owner = pinned_array(nbytes, np.uint8) if nbytes else np.empty(0, np.uint8)
         except OutOfMemoryError:  # pinned memory is capped on this host, and ordinary memory works
             self._owner = np.empty(nbytes, np.uint8)
         self.address = self._owner.ctypes.data
         # Not an array, so that every view of a result has that result for its base.
-        self._memory = (ctypes.c_char * nbytes).from_buffer(self._owner)
+        self._memory: Any = (ctypes.c_char * nbytes).from_buffer(self._owner)
         self._loan: weakref.ref[np.ndarray] | None = None
 
     def holding(self, nbytes: int) -> "_Buffer":

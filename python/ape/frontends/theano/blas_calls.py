@@ -60,7 +60,7 @@ def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     elif 1 in out.shape:
         matrix, vector = (right.T, left[0]) if len(out) == 1 else (left, right[:, 0])
         matrix, transposed = _by_columns(matrix)
-        out.flat = getattr(blas, f"{prefix}gemv")(1, matrix, vector, trans=transposed)
+        out.reshape(-1)[:] = getattr(blas, f"{prefix}gemv")(1, matrix, vector, trans=transposed)
     else:
         (a, trans_a), (b, trans_b) = _by_columns(right.T), _by_columns(left.T)
         getattr(blas, f"{prefix}gemm")(1, a, b, 0, out.T, trans_a, trans_b, overwrite_c=True)
