@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import apecore
-from ape.costs.outline import outline_graph
+from ape.costs.records import GraphRecord
 from ape.errors import ApeError, WrongTypeError
 from ape.graph.frontend import Data
 from ape.graph.graph import Graph, program_of
@@ -15,16 +15,18 @@ from ape.runtime.crews import Crew
 class Caller:
     """Calls with flat lists in and out, whatever the graph's own library takes and gives."""
 
-    def __init__(self, graph: Graph, crew: Crew, output_gpu: int | None = None) -> None:
+    def __init__(
+        self, graph: Graph, record: GraphRecord, crew: Crew, output_gpu: int | None = None
+    ) -> None:
         self.crew = crew
         self._name, self._frontend, self._output_gpu = graph.name, graph.frontend, output_gpu
-        record, self._samples = outline_graph(graph), program_of(graph).samples
+        self._samples, staying = program_of(graph).samples, record.staying
         self._inputs, self._fed, self._updated = record.inputs, record.fed, list(record.updates)
-        self._varying = [name for name in record.inputs if name in set(self._fed)]
+        self._varying = [name for name in record.inputs if name not in staying]
         self._on_host = {
             n for n, needed in zip(self._fed, crew.needs_on_host, strict=True) if needed
         }
-        self._resident = {name: self._samples[name] for name in record.staying}
+        self._resident = {name: self._samples[name] for name in staying}
         crew.keep(self._resident)
         self.reset()
 

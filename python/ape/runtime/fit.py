@@ -20,10 +20,10 @@ def cluster_for(execution: Execution) -> Cluster:
 
 def check_layout(execution: Execution, cluster: Cluster) -> None:
     planned = {name: machine.host for name, machine in execution.machines.items()}
-    if planned != {name: machine.host for name, machine in cluster.machines.items()}:
+    given = {name: machine.host for name, machine in cluster.machines.items()}
+    if planned != given:
         raise InputError(
-            f"{_ANOTHER}: it has {_listed(planned)}, and this one has "
-            f"{_listed({name: m.host for name, m in cluster.machines.items()})}; {_CURE}"
+            f"{_ANOTHER}: it has {_listed(planned)}, and this one has {_listed(given)}; {_CURE}"
         )
     if execution.home != cluster.home:
         raise InputError(f"{_ANOTHER}: its home is {execution.home}, not {cluster.home}; {_CURE}")

@@ -136,7 +136,7 @@ def start(
     else:
         crew = LocalCrew(parts[0], threads[cluster.home], on_device=on_device)
     held.callback(crew.close)
-    return Caller(graph, crew, next(iter(gpus)) if on_device else None)
+    return Caller(graph, record, crew, next(iter(gpus)) if on_device else None)
 
 
 def _moved(plan: Plan) -> Mapping[str, Layout]:

@@ -57,7 +57,8 @@ class Search:
         # What is costly anywhere matters most, but what is cheap can still force a transfer.
         costs = planner.prices.costs
         weights = [max(costs[m][node].seconds for m in self._able[node]) ** 0.5 for node in movable]
-        weights = [weight + sum(weights) / len(weights) / 2 + 1e-9 for weight in weights]
+        floor = sum(weights) / len(weights) / 2
+        weights = [weight + floor + 1e-9 for weight in weights]
         tried = {self._key(self.best.placement)}
         trials = min(_MOST_TRIALS, _MOST_NODES_PRICED // len(planner.nodes))
         for node in rng.choices(movable, weights, k=4 * trials):

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 import apecore
+from ape.costs.outline import outline_graph
 from ape.costs.records import Overheads
 from ape.errors import WorkerError
 from ape.frontends.arrays import NumpyData
@@ -73,7 +74,8 @@ def _empty_call_seconds(count: int) -> float:
         host="", routine=routine, jobs={}, devices={}, frontend=frontend, runner="numpy", fed=fed
     )
     with contextlib.closing(LocalCrew(part, None)) as crew:
-        return _host_seconds(partial(Caller(graph, crew).outputs, list(samples.values())))
+        caller = Caller(graph, outline_graph(graph), crew)
+        return _host_seconds(partial(caller.outputs, list(samples.values())))
 
 
 def _host_seconds(call: Callable[[], object]) -> float:

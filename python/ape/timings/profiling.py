@@ -160,7 +160,7 @@ def _time_in_sequence(
     campaign: Campaign, graph: Graph, name: str, min_samples: int, findings: Findings
 ) -> Iterator[Timed]:
     """If this can't be done, the times from the loops stand, and their method says so."""
-    cluster, record = campaign.cluster, findings.graph_record()
+    cluster = campaign.cluster
     host, own = cluster.host_of(name), findings.costs_by_node(name)
     due: dict[str, list[str]] = {}
     for node, cost in own.items():
@@ -172,6 +172,7 @@ def _time_in_sequence(
         return
     alone = Cluster({each: cluster.machines[each] for each in (host, name)})
     worker = campaign.workers.of(name)
+    record = findings.graph_record()
     arguments = program_of(graph), record, alone, own, campaign.runner, min_samples
     try:
         [readings] = worker.stream(sequence.readings, *arguments)
