@@ -61,7 +61,8 @@ python_add_library(_native MODULE WITH_SOABI ${stable_abi}
   cuda/gate.cu
   cuda/spin.cu
   cuda/stamp.cu
-  cuda/staging.cpp)
+  cuda/staging.cpp
+  cuda/stream_out.cpp)
 target_include_directories(_native PRIVATE cuda ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_features(_native PRIVATE cxx_std_17 cuda_std_17)
 target_link_libraries(_native PRIVATE Threads::Threads)

@@ -21,6 +21,7 @@ import ape
 from ape.runtime.running import unsplit_outputs
 from ape.timings.campaign import Campaign
 from ape.timings.profiling import measure_profile
+from ape.workers import allocation
 from ape.workers.pool import start_workers
 
 MEDIAN, MEDIAN_OVER_MPI, WORST, FLOOR_SECONDS = 0.05, 0.10, 0.15, 50e-6
@@ -68,6 +69,8 @@ def main(options, folder):
     kinds = ["auto", *(["all-CPU", "all-GPU"] if options.workers == 1 else [])]
     board.table("graph", *kinds, *["random"] * options.random)
     with start_workers(cluster) as workers:
+        if workers.ranks:  # the runs use these ranks too, and don't each start a job
+            allocation.directed.set(workers.ranks[cluster.home].roster)
         for graph in graphs(options.graphs or list(WORKLOADS), options.work):
             path, cells = folder / f"{graph.name}.profile.json", []
             ape.Profile(measure_profile(Campaign(workers, graph.frontend), graph)).save(path)

@@ -31,7 +31,9 @@ def usual_points(kind):
     return tuple(Point(n, 10 * US + n * 1e-9, 0, 9, host_seconds=host) for n in (0, 1 << 30))
 
 
-def profile_of(graph, cluster, cost=usual_cost, overheads=None, real_hardware=False):
+def profile_of(
+    graph, cluster, cost=usual_cost, overheads=None, real_hardware=False, points=usual_points
+):
     program, layouts = program_of(graph), {}
     tasks = {task.name: task for task in program.tasks}
     for event in survey(program, "numpy", lambda _: None, frozenset(), frozenset()):
@@ -59,7 +61,7 @@ def profile_of(graph, cluster, cost=usual_cost, overheads=None, real_hardware=Fa
             for name, machine in machines.items()
         },
         links=tuple(
-            Link(source=a, destination=b, type=kind, points=usual_points(kind))
+            Link(source=a, destination=b, type=kind, points=points(kind))
             for (a, b), kind in cluster.network.items()
         ),
         overheads=dict.fromkeys(machines, overheads or Overheads()),

@@ -21,7 +21,7 @@ from apecore.streams import Event, Stream
 from apecore.transfers import assign, dense
 
 # A call's values are seldom in the core's cache, so these ways pay sooner than for a lone copy.
-_STREAMED_FROM_NBYTES, _STAGED_FROM_NBYTES, _NBYTES_PER_THREAD = 32 << 10, 3 << 19, 1 << 19
+_STREAMED_FROM_NBYTES, STAGED_FROM_NBYTES, _NBYTES_PER_THREAD = 32 << 10, 3 << 19, 1 << 18
 _MOST_LENT = 3  # results of one download that a caller may hold before the rest are copied
 
 
@@ -62,7 +62,7 @@ class Upload:
         self._via: np.ndarray | None = None
         if self._side:
             self._stream.synchronize()  # earlier work may still be using that memory
-        if not (self._side and target.nbytes >= _STAGED_FROM_NBYTES and most_threads() > 1):
+        if not (self._side and target.nbytes >= STAGED_FROM_NBYTES and most_threads() > 1):
             self._buffer = self._buffer.holding(target.nbytes)
             self._via = self._buffer.array_like(target)
         return target

@@ -64,7 +64,7 @@ def test_views_and_reshapes_agree_with_numpy(rng):
     assert_matches(device.transpose((1, -1, 0))[2:, ::-3], array.transpose(1, 2, 0)[2:, ::-3])
 
 
-@pytest.mark.parametrize("nbytes", [(8 << 20) + 1, 137_000_003])
+@pytest.mark.parametrize("nbytes", [(8 << 20) + 1, (32 << 20) - 1, 137_000_003])
 def test_large_ordinary_arrays_arrive_whole(rng, nbytes):
     array = np.frombuffer(rng.bytes(nbytes), np.uint8)
     device, pinned = apecore.to_device(array), apecore.pinned_array(nbytes, np.uint8)

@@ -12,6 +12,8 @@ from ape.costs.records import Count, Record, Seconds
 from ape.errors import InputError
 from ape.graph.routes import Ends
 
+_MOST_VALUES, _MOST_NBYTES = 4, 32 << 20
+
 
 class Point(Record, frozen=True):
     nbytes: Count
@@ -101,6 +103,14 @@ def by_ends(links: Iterable[Link]) -> dict[Ends, Link]:
         return replace(link, method=twin.method, points=twin.points, reason=twin.reason)
 
     return {ends: filled(link) for ends, link in listed.items()}
+
+
+def values_in_turn(nbytes: int) -> int:
+    """How many values take turns when a GPU's link is measured at this size.
+
+    A call moves several, so it doesn't find the last one's memory in the core's own cache.
+    """
+    return max(min(_MOST_VALUES, _MOST_NBYTES // max(nbytes, 1)), 1)
 
 
 def check_size(nbytes: float) -> None:

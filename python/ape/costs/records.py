@@ -1,6 +1,7 @@
 """The records that a profile is made of. Times are seconds and sizes are bytes."""
 
 import math
+from itertools import pairwise
 from typing import Annotated, Literal
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 Seconds = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Bound = Literal["launch", "memory", "compute"]
+Curve = tuple[tuple[Annotated[float, msgspec.Meta(ge=0)], Seconds], ...]  # joined by straight lines
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -47,6 +49,21 @@ class Cost(Record, frozen=True, kw_only=True):
             msgspec.structs.force_setattr(self, "seconds", math.inf)
 
 
+class UploadHabits(Record, frozen=True, kw_only=True):
+    """The host's time for an upload, by the bytes that its call touches. Only ratios are used."""
+
+    plain: Curve = ()
+    threaded: Curve = ()
+    threaded_from_nbytes: Count | None = None
+    waking: Curve = ()  # what a threaded one costs more, after so many seconds without another
+
+    def __post_init__(self) -> None:
+        _check_curves(plain=self.plain, threaded=self.threaded, waking=self.waking)
+
+    def is_threaded(self, nbytes: int) -> bool:
+        return self.threaded_from_nbytes is not None and nbytes >= self.threaded_from_nbytes
+
+
 class Overheads(Record, frozen=True, kw_only=True):
     """What running steps costs on a machine, beside the nodes and the links."""
 
@@ -64,11 +81,20 @@ class Overheads(Record, frozen=True, kw_only=True):
     upload_switch_seconds: Seconds = 0.0  # the GPU's, for turning from kernels to copies, or back
     download_switch_seconds: Seconds = 0.0
     collect_seconds: Seconds = 0.0  # the host's, for taking a download that has arrived
-    # What each GPU step costs the host more, after so many seconds of other work.
-    chill: tuple[tuple[Seconds, Seconds], ...] = ()
-    chill_per_byte: Seconds = 0.0  # and each byte of an upload, at the last of those points
+    # What a GPU's step, or either end of a message, costs more after so much other work.
+    chill: Curve = ()
+    uploads: UploadHabits | None = None
     library_nbytes: Count = 0  # GPU memory that the graph's library keeps for itself
     age_seconds: Seconds | None = None
+
+    def __post_init__(self) -> None:
+        _check_curves(chill=self.chill)
+
+
+def _check_curves(**curves: Curve) -> None:
+    for name, curve in curves.items():
+        if any(a[0] >= b[0] for a, b in pairwise(curve)):
+            raise ValueError(f"the pairs of `{name}` must rise in their first number")
 
 
 class ValueRecord(Record, frozen=True):

@@ -16,6 +16,8 @@ from apecore.linalg.handles import WORKSPACE_NBYTES
 from apecore.private_memory import PrivateMemory
 from apecore.transfers import mirror
 
+_NUMBERS = "biufc"  # kinds of dtype
+
 
 class NumpyData:
     """What is not an array (a random generator, a sparse matrix) is known by its pickle."""
@@ -118,6 +120,9 @@ class _Packed:
     def __reduce__(self) -> tuple[Any, ...]:
         array = self._array
         if array.flags.forc:
+            if array.dtype.kind in _NUMBERS and array.size:  # NumPy's own pickle is far slower
+                memory = pickle.PickleBuffer(array.ravel("K").view(np.uint8))
+                return np.ndarray, (array.shape, array.dtype.str, memory, 0, array.strides)
             return _with_the_usual_dtype, (array,)
         span, offset = span_of(array)
         return _view, (
@@ -137,7 +142,7 @@ def _view(
 
 
 def _with_the_usual_dtype(array: np.ndarray) -> np.ndarray:
-    return array.view(array.dtype.str) if array.dtype.kind in "biufc" else array
+    return array.view(array.dtype.str) if array.dtype.kind in _NUMBERS else array
 
 
 def _is_array(data: Data) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import apecore
 from ape.errors import NoGpuFormError
-from ape.graph.frontend import Call, Data
+from ape.graph.frontend import Call, Data, Frontend
 from ape.runtime.actions import Action, Memory, StepError, blamed, freeing, launching
 from ape.runtime.gpus import Gpu
 from ape.runtime.parts import Part
@@ -207,11 +207,7 @@ class Executor:
 
     def _send(self, step: Send, place: int) -> None:
         assert self._messenger is not None
-        frontend, data = self._frontend, self._memory.values[place]
-        array = frontend.as_array(data)
-        if array is not None and not array.flags.forc:  # a column mustn't take its matrix along
-            data = frontend.from_array(array.copy("K"), frontend.layout(data).dtype)
-        packed = frontend.pack(data)
+        packed = for_sending(self._frontend, self._memory.values[place])
         self._messenger.send(step.source.value, packed, step.destination.machine, step.bulky)
 
     def _receive(self, step: Wait, place: int) -> None:
@@ -226,6 +222,13 @@ class Executor:
 
     def _launches_on(self, machine: str) -> bool:
         return any(isinstance(s, Launch) and s.machine == machine for s in self._part.routine.steps)
+
+
+def for_sending(frontend: Frontend, data: Data) -> object:
+    array = frontend.as_array(data)
+    if array is not None and not array.flags.forc:  # a column mustn't take its matrix along
+        data = frontend.from_array(array.copy("K"), frontend.layout(data).dtype)
+    return frontend.pack(data)
 
 
 def _on_device(device: int, take: Callable[[], None]) -> None:

@@ -25,6 +25,7 @@ class Prices:
             machine: {node.name: costs[node.signature] for node in record.graph.nodes}
             for machine, costs in record.costs.items()
         }
+        self.views = {value for node in record.graph.nodes for value in node.views}
         self._copies: dict[tuple[Ends, int], CopyPrice] = {}
 
     def replayed(self, node: str, gpu: str) -> float:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from ape.costs.records import Overheads
 from ape.graph.routes import Ends
-from ape.scheduling.chill import Work, chills
+from ape.scheduling.chill import chills
 from ape.scheduling.prices import Prices
 from ape.scheduling.steps import (
     Collect,
@@ -22,7 +22,6 @@ from ape.scheduling.steps import (
     Routine,
     Send,
     Slot,
-    Step,
     Wait,
 )
 
@@ -77,7 +76,7 @@ class _Host:
         if self._name == self._prices.home:
             self._now = own.call_seconds + own.input_seconds * len(graph.fed)
         steps = [step for step in routine.steps if not isinstance(step, Free)]
-        extras = chills(list(map(self._work, steps)))
+        extras = chills(self._prices, self._name, steps)
         for step, chill in zip(steps, extras, strict=True):
             match step:
                 case Launch(node, self._name):
@@ -90,40 +89,19 @@ class _Host:
                 case Copy():
                     self._copy(step, chill)
                 case Send():
+                    self._spend(chill, "transfers")
                     yield from self._send(step)
                 case Collect():
                     self._collect(step, chill)
                 case Wait():
                     yield from self._receive(step)
+                    self._spend(chill, "transfers")
                 case Detach(slot):
                     self._spend(own.seconds_per_byte * graph.nbytes(slot.value), "cpu")
         for gpu, latency in self._gpus.items():
             self._now = max(self._now, self._free[gpu] + latency)
             self._now += self._prices.overheads[gpu].call_seconds
         self._forecast.seconds = max(self._forecast.seconds, self._now)
-
-    def _work(self, step: Step) -> Work:
-        prices = self._prices
-        match step:
-            case Launch(node, machine):
-                cost = prices.costs[machine][node]
-                return Work(cost.seconds if machine == self._name else cost.host_seconds)
-            case Replay(gpu):
-                return Work(
-                    prices.overheads[gpu].replay_host_seconds, Replay, prices.overheads[gpu]
-                )
-            case Copy(source, destination):
-                ends, nbytes = (
-                    (source.machine, destination.machine),
-                    prices.graph.nbytes(source.value),
-                )
-                upward = source.machine == self._name
-                seconds, overheads = prices.copy(ends, nbytes).host, prices.overheads[ends[upward]]
-                return Work(seconds, ends, overheads, nbytes * upward)
-            case Collect(source):
-                overheads = prices.overheads[source.machine]
-                return Work(overheads.collect_seconds, Collect, overheads)
-        return Work(0.0)
 
     def _spend(self, seconds: float, kind: Limit) -> Interval:
         start, self._now = self._now, self._now + seconds

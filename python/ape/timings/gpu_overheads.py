@@ -18,7 +18,8 @@ from ape.runtime.actions import Action
 from ape.runtime.executor import Executor
 from ape.runtime.parts import Part
 from ape.scheduling.steps import Collect, Copy, Launch, Replay, Routine, Slot, Step
-from ape.timings.shuttle_times import point_for
+from ape.timings.cooling import chill_curve
+from ape.timings.upload_habits import upload_habits
 from apecore.kernels.elementwise import converted
 from apecore.shuttles import Download, Upload
 from apecore.timer.graphs import CapturedCalls
@@ -26,53 +27,31 @@ from apecore.timer.graphs import CapturedCalls
 _IN_A_ROW = 8
 _KERNELS_IN_A_GRAPH = 65
 _TRIPS = 200
-_COOLED_TRIPS = 17
-_COOLING_NBYTES = (0, 1 << 17, 1 << 19, 1 << 21, 1 << 23, 1 << 24)
-_UPLOADED_NBYTES = 1 << 20
 _TINY = np.ones(2, np.float32)
 
 
 def gpu_overheads(device: int, library_nbytes: int) -> Overheads:
     with apecore.use_device(device), contextlib.closing(_round_trip(device)) as trip:
         guard = apecore.measure(partial(NumpyData().digest, _TINY), device="cpu").seconds
-        _, outside, *warm = _host_times(trip, lambda: None, _TRIPS)
-        chill = [(0.0, 0.0)]
-        for nbytes in _COOLING_NBYTES:
-            cooling, _, *cold = _host_times(trip, _other_work(nbytes), _COOLED_TRIPS)
-            extra = statistics.fmean(cold) - statistics.fmean(warm)
-            if cooling > chill[-1][0]:
-                chill.append((cooling, max(extra, chill[-1][1])))
+        rows = [_host_times(trip) for _ in range(_TRIPS)]
+        outside, _, replay, _, collect = map(statistics.median, zip(*rows, strict=True))
         return Overheads(
             call_seconds=outside,
-            replay_host_seconds=max(warm[1] - guard, 0.0),
+            replay_host_seconds=max(replay - guard, 0.0),
             guard_seconds=guard,
-            collect_seconds=warm[3],
-            chill=tuple(chill),
-            chill_per_byte=_chill_per_byte(device, chill[-1][1]),
+            collect_seconds=collect,
+            chill=chill_curve(lambda: statistics.fmean(_host_times(trip)[1:])),
+            uploads=upload_habits(),
             library_nbytes=library_nbytes,
             **_device_times(),
         )
 
 
-def _chill_per_byte(device: int, fixed_seconds: float) -> float:
-    """Beside the link's own figure, for which several values take turns."""
-    data, coolest = np.ones(_UPLOADED_NBYTES // 4, np.float32), _other_work(_COOLING_NBYTES[-1])
-    with contextlib.closing(_round_trip(device, bulky=True)) as trip:
-        cold = _host_times(trip, coolest, _COOLED_TRIPS, data)[2]
-    usual = point_for(device, True, data.nbytes).host_seconds or 0.0
-    return max(cold - usual - fixed_seconds, 0.0) / data.nbytes
-
-
-def _round_trip(device: int, bulky: bool = False) -> Executor:
+def _round_trip(device: int) -> Executor:
     """An upload, a replay of one kernel, a download, and its collection."""
     x, x_there, y_there, y = Slot("x", ""), Slot("x", "gpu"), Slot("y", "gpu"), Slot("y", "")
     replay = Replay("gpu", (Launch("y", "gpu", (x_there,), (y_there,)),), (x_there,), (y_there,))
-    steps: list[Step] = [
-        Copy(x, x_there, bulky),
-        replay,
-        Copy(y_there, y, bulky),
-        Collect(y_there, y),
-    ]
+    steps: list[Step] = [Copy(x, x_there), replay, Copy(y_there, y), Collect(y_there, y)]
     job = SimpleNamespace(gpu_form=lambda: GpuForm(lambda array: [_kernel(array)]))
     part = Part(
         host="",
@@ -91,11 +70,9 @@ def _kernel(array: apecore.DeviceArray) -> object:
     return converted(array, "float64")
 
 
-def _host_times(
-    trip: Executor, before: Callable[[], object], count: int, data: np.ndarray = _TINY
-) -> list[float]:
-    """The median times of `before`, of a call apart from its steps, and of each step."""
-    rows: list[list[float]] = []
+def _host_times(trip: Executor) -> list[float]:
+    """The time of a call apart from its steps, and then that of each step."""
+    times = [0.0]
 
     def watch(actions: Sequence[Action]) -> Iterator[Action]:
         entered = perf_counter()
@@ -104,28 +81,13 @@ def _host_times(
                 apecore.synchronize()
             start = perf_counter()
             yield action
-            rows[-1].append(perf_counter() - start)
-        rows[-1][1] = entered - perf_counter()
+            times.append(perf_counter() - start)
+        times[0] = entered - perf_counter()
 
-    for _ in range(count):
-        start = perf_counter()
-        before()
-        rows.append([(begun := perf_counter()) - start, 0.0])
-        trip.call([data], watch)
-        rows[-1][1] += perf_counter() - begun
-    return [statistics.median(column) for column in zip(*rows, strict=True)]
-
-
-def _other_work(nbytes: int) -> Callable[[], object]:
-    """Like a few nodes on the CPU: many different calls, and a pass over some memory."""
-    small, large = np.eye(3), np.ones(nbytes // 8)
-
-    def work() -> object:
-        with np.errstate(all="ignore"):
-            mixed = np.where(small > 0, np.exp(small), np.broadcast_to(small[0], (3, 3)))
-            return mixed.T.reshape(-1)[[0, 4]].sum(), np.log1p(mixed).max(0), (large + 1) * large
-
-    return work
+    begun = perf_counter()
+    trip.call([_TINY], watch)
+    times[0] += perf_counter() - begun
+    return times
 
 
 def _device_times() -> dict[str, float]:

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
+from typing import cast
 
 import numpy as np
 import psutil
@@ -16,8 +17,13 @@ from msgspec.structs import replace
 
 import apecore
 from ape.costs.links import Point
+from ape.costs.records import Curve
 from ape.errors import WorkerError
+from ape.frontends.arrays import NumpyData
+from ape.graph.frontend import Frontend
+from ape.runtime.executor import for_sending
 from ape.scheduling.steps import BULKY_MESSAGE_NBYTES
+from ape.timings.cooling import chill_curve
 from ape.timings.curves import Sizes, point_of
 from ape.workers import mpi
 from ape.workers.post import Post
@@ -25,10 +31,11 @@ from ape.workers.steadying import memory_kept
 from apecore.timer.cpu import RULE
 from apecore.timer.stopping import collect
 
-METHOD = "round trip of an array with an empty reply, less the reply"
+METHOD = "round trip of a new array with an empty reply, less the reply"
 
 _BATCH_NBYTES = 256 << 10  # smaller messages are timed several in a row
 _LONGEST_BATCH = 16
+_FRONTEND = cast(Frontend, NumpyData())
 
 
 def send_to(peer: int, sizes: Sizes) -> Iterator[Point]:
@@ -56,6 +63,21 @@ def answer(peer: int) -> None:
                 world.send(_checksum(arrived), peer)
 
 
+def message_chill() -> Curve:
+    """For either end of a message. The rank sends to itself, which takes both ends' code."""
+    rank, post, data = mpi.world().rank, Post(), _pattern(8)
+
+    def trip() -> float:
+        start = perf_counter()
+        post.send("", for_sending(_FRONTEND, data), rank, bulky=False)
+        post.receive("", rank)
+        post.flush()
+        return (perf_counter() - start) / 2
+
+    with memory_kept():
+        return chill_curve(trip)
+
+
 def _one_way(peer: int, reply_seconds: float, nbytes: int) -> Point:
     trips = _round_trips(peer, nbytes)
     # The data can't have been quicker than the empty reply, even if that was timed in a bad moment.
@@ -72,17 +94,20 @@ def _round_trips(peer: int, nbytes: int) -> apecore.Timing:
     world.send(nbytes, peer)
     if not world.recv(source=peer, tag=0):
         raise MemoryError
-    data, bulky = _pattern(nbytes) if nbytes else None, nbytes >= BULKY_MESSAGE_NBYTES
     count = min(max(_BATCH_NBYTES // (nbytes or 1), 1), _LONGEST_BATCH)
-    sending = []
+    values = [_pattern(nbytes) if nbytes else None for _ in range(count)]
+    bulky, sending = nbytes >= BULKY_MESSAGE_NBYTES, []
 
     def sample() -> float:
+        for data in values:  # as if just computed; else the receiver's cache still has a copy
+            if data is not None:
+                np.invert(data, out=data)
         world.send(count, peer)
         world.recv(source=peer, tag=0)  # the receiver is ready
         start = perf_counter()
-        for _ in range(count):
+        for data in values:
             begun = perf_counter()
-            post.send("", data, peer, bulky)
+            post.send("", data if data is None else for_sending(_FRONTEND, data), peer, bulky)
             sending.append(perf_counter() - begun)
             post.receive("", peer)
         seconds = perf_counter() - start
@@ -91,7 +116,7 @@ def _round_trips(peer: int, nbytes: int) -> apecore.Timing:
 
     samples, warnings = collect(sample, RULE.allowing(5, 0.1))
     world.send(0, peer)
-    if world.recv(source=peer, tag=0) != _checksum(data):
+    if world.recv(source=peer, tag=0) != _checksum(values[-1]):
         raise WorkerError(
             f"a message of {nbytes:,} bytes arrived with other contents than were sent"
         )

@@ -6,6 +6,7 @@ from functools import partial
 from typing import cast
 
 import numpy as np
+from msgspec.structs import replace
 
 import apecore
 from ape.costs.outline import outline_graph
@@ -20,8 +21,9 @@ from ape.runtime.parts import Part
 from ape.scheduling.steps import Routine
 from ape.timings.campaign import Campaign
 from ape.timings.gpu_overheads import gpu_overheads
+from ape.timings.mpi_transfers import message_chill
 from ape.timings.turns import Step, Turn
-from ape.workers.remote import JobLostError
+from ape.workers.remote import JobLostError, Rank
 
 _INPUTS = 16
 _COPIED_NBYTES = 8 << 20
@@ -32,25 +34,32 @@ def measure_overheads(campaign: Campaign, frontend: Frontend) -> dict[str, Overh
     cluster, found = campaign.cluster, {}
 
     def work(name: str, step: Step) -> None:
-        machine, worker = cluster.machines[name], campaign.workers.of(name)
         shelf = campaign.shelf(Overheads, name)
+        rank = campaign.workers.ranks.get(name) if len(cluster.cpus) > 1 else None
+        key = rank.hello.versions["MPI"] if rank else ""
         try:
-            if "" not in shelf.recalled:
-                on_gpu = partial(gpu_overheads, machine.device, frontend.gpu_library_nbytes)
-                found[name] = worker.call(on_gpu if machine.type == "gpu" else _on_cpu)
-                shelf.keep("", found[name])
+            if key not in shelf.recalled:
+                found[name] = _measured(campaign, name, frontend, rank)
+                shelf.keep(key, found[name])
             else:
-                found[name] = shelf.recalled[""]
+                found[name] = shelf.recalled[key]
         except JobLostError:
             raise
         except WorkerError as error:
             campaign.doubts.append(f"The overheads of {name} could not be measured: {error}")
-            worker.renew()
+            campaign.workers.of(name).renew()
 
     firsts = {name: cluster.group_of(name)[0] for name in cluster.machines}
     measured = dict.fromkeys(firsts.values())
     campaign.run(Turn(name, campaign.needs(name), partial(work, name)) for name in measured)
     return {name: found[first] for name, first in firsts.items() if first in found}
+
+
+def _measured(campaign: Campaign, name: str, frontend: Frontend, rank: Rank | None) -> Overheads:
+    machine, worker = campaign.cluster.machines[name], campaign.workers.of(name)
+    if machine.type == "gpu":
+        return worker.call(gpu_overheads, machine.device, frontend.gpu_library_nbytes)
+    return replace(worker.call(_on_cpu), chill=rank.call(message_chill) if rank else ())
 
 
 def _on_cpu() -> Overheads:

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 import apecore
-from ape.costs.links import Point
+from ape.costs.links import Point, values_in_turn
 from ape.errors import WorkerError
 from ape.frontends.arrays import NumpyData
 from ape.graph.frontend import Frontend
@@ -25,22 +25,19 @@ from apecore.timer.transfers import noise
 
 METHOD = "host clock, to completion, through a kept pinned buffer"
 
-# A call moves several values, so it doesn't find the last one's memory in the core's own cache.
-_MOST_VALUES, _MOST_NBYTES = 4, 32 << 20
-
 Trip = tuple[Callable[[], None], Callable[[], None]]  # starting a copy, and waiting for it
 
 
 def copies(device: int, upward: bool, sizes: Sizes) -> Iterator[Point]:
     with apecore.use_device(device):
-        yield from sizes(partial(point_for, device, upward))
+        yield from sizes(partial(_point, device, upward))
 
 
-def point_for(device: int, upward: bool, nbytes: int) -> Point:
+def _point(device: int, upward: bool, nbytes: int) -> Point:
     memory, pattern = Memory(), noise(nbytes)
     gpu = Gpu(device, cast(Frontend, NumpyData()), memory)
     ends = ("host", "gpu") if upward else ("gpu", "host")
-    count = max(min(_MOST_VALUES, _MOST_NBYTES // nbytes), 1)
+    count = values_in_turn(nbytes)
     bulky = nbytes >= BULKY_COPY_NBYTES
     steps = [Copy(Slot(str(i), ends[0]), Slot(str(i), ends[1]), bulky) for i in range(count)]
     trips: list[tuple[Trip, int]] = []
