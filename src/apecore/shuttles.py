@@ -4,21 +4,20 @@ The host waits only for its own part of each. A shuttle with a `side` stream cop
 the work on `stream`. All of one trip's work must have finished before the next trip starts.
 """
 
-import contextlib
 import ctypes
 import weakref
 from typing import Any
 
 import numpy as np
 
-from apecore import faults, layout
+from apecore import faults
 from apecore.arrays import DeviceArray, device_array_like, pointer_on
 from apecore.copying import most_threads, staged
 from apecore.errors import OutOfMemoryError
 from apecore.native import cuda
 from apecore.pinning import pinned_array
 from apecore.streams import Event, Stream
-from apecore.transfers import assign, dense
+from apecore.transfers import assign, dense, rearranged
 
 # A call's values are seldom in the core's cache, so these ways pay sooner than for a lone copy.
 _STREAMED_FROM_NBYTES, STAGED_FROM_NBYTES, _NBYTES_PER_THREAD = 32 << 10, 3 << 19, 1 << 18
@@ -69,11 +68,12 @@ class Upload:
 
     def _staged(self, target: DeviceArray, source: np.ndarray) -> None:
         assert self._side is not None
-        if layout.same_strides(target.shape, target.strides, source.strides):
-            with contextlib.suppress(OutOfMemoryError):  # there may be no more memory to pin
-                ends = target.pointer, cuda.address_of(source)
-                return staged(*ends, target.nbytes, True, self._side, _NBYTES_PER_THREAD)
-        return assign(target, source, self._stream)
+        source = rearranged(source, target.strides)
+        try:
+            ends = target.pointer, cuda.address_of(source)
+            staged(*ends, target.nbytes, True, self._side, _NBYTES_PER_THREAD)
+        except OutOfMemoryError:  # there is no more memory to pin
+            assign(target, source, self._stream)
 
 
 class Download:

@@ -50,7 +50,7 @@ def assign(target: DeviceArray, source: Any, stream: object) -> None:
         _copy_on_device(target, source, queue)
     elif layout.is_dense(target.shape, target.strides, target.dtype.itemsize):
         if source.strides != target.strides:
-            source = _rearranged(source, target.strides)
+            source = rearranged(source, target.strides)
         to = pointer_on(target, queue)
         return move(to, cuda.address_of(source), target.nbytes, True, queue, stream is None)
     else:
@@ -116,6 +116,15 @@ def dense(array: DeviceArray) -> DeviceArray:
     return array if is_dense else copy_of(array, "K")
 
 
+def rearranged(array: np.ndarray, strides: layout.Ints) -> np.ndarray:
+    """The array itself if it has these dense strides, or else a copy that has."""
+    if layout.same_strides(array.shape, array.strides, strides):
+        return array
+    copy = _host_array(array.shape, strides, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def _plain_copy_on(device: DeviceArray, host: Any) -> int:
     """The stream, if one small memcpy is all that it takes, and else 0.
 
@@ -164,14 +173,6 @@ def _host_array(shape: layout.Ints, strides: layout.Ints, dtype: np.dtype) -> np
     if layout.same_strides(shape, plain.strides, strides):
         return plain
     return np.ndarray(shape, dtype, plain, 0, strides)
-
-
-def _rearranged(array: np.ndarray, strides: layout.Ints) -> np.ndarray:
-    if layout.same_strides(array.shape, array.strides, strides):
-        return array
-    copy = _host_array(array.shape, strides, array.dtype)
-    copy[...] = array
-    return copy
 
 
 def _check_alike(target: Any, source: Any) -> None:

@@ -55,6 +55,19 @@ def test_random_placements_of_the_examples(rng, name):
         )
 
 
+@pytest.mark.device
+@pytest.mark.parametrize("rows", [41, 301, 2051])  # streamed, in one chunk and a part, and in many
+def test_large_views_cross_a_gpus_link_whole(rng, rows):
+    x = pt.dmatrix("x")
+    outputs = [view[1:] for view in (x, x.T, x[::-1], x[:, ::2])]
+    data = rng.normal(size=(rows, 1001))
+    graph = ape.from_theano([x], outputs, None, {x: data}, rewrite=False)
+    last = {graph.names[value] for value in graph.outputs}
+    placement = {node: "cpu-gpu" if node in last else "cpu" for node in graph.nodes}
+    actual = run_placed(graph, placement, ape.Cluster(HOST))
+    assert_all_match(actual, by_pytensor([x], outputs, [data]))
+
+
 def test_a_graph_with_no_nodes():
     x = pt.dvector("x")
     assert_all_match(by_ape(ape.from_theano([x], [x, x], None, {x: [1.0]}), "cpu"), [[1.0], [1.0]])

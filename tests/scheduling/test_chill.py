@@ -41,9 +41,9 @@ def summed(*sizes):
 def test_gpu_steps_cost_more_only_after_other_work():
     assert added_us(chain(SMALL), ONE_GPU, ["cpu-gpu"] * 3, chill=CHILL) == 0
     # The upload and the replay lose 30 each, which hides the link's 1. The download's 30 and half
-    # of collecting's pass while the GPU works.
+    # of collecting's pass while the GPU works. The call's own code loses 30.
     slow = costing(cpu=200, device=100)
-    assert added_us(chain(SMALL), ONE_GPU, ["cpu", "cpu-gpu", "cpu-gpu"], slow, chill=CHILL) == 74
+    assert added_us(chain(SMALL), ONE_GPU, ["cpu", "cpu-gpu", "cpu-gpu"], slow, chill=CHILL) == 104
 
 
 def test_each_end_of_a_message_costs_more_after_other_work():
@@ -75,6 +75,19 @@ def test_threads_need_waking_after_a_pause(sizes, device, us):
     graph, machines = summed(*(size * MIB for size in sizes)), ["cpu-gpu"] * len(sizes)
     cost = costing(device=device)
     assert added_us(graph, ONE_GPU, machines, cost, busy_points, uploads=habits) == us
+
+
+def test_threads_copy_more_slowly_in_a_call_that_lets_them_rest():
+    habits = UploadHabits(threaded_from_nbytes=MIB, rested=((0, 1), (200 * US, 1), (500 * US, 1.5)))
+    for device, us in ((2, 0), (1000, 512)):
+        cost = costing(device=device)
+        assert added_us(summed(MIB), ONE_GPU, ["cpu-gpu"], cost, busy_points, uploads=habits) == us
+
+
+def test_what_other_threads_upload_leaves_the_callers_cache_alone():
+    habits = UploadHabits(plain=SLOWER_PAST_4_MIB, threaded_from_nbytes=2 * MIB)
+    graph = summed(MIB, 16 * MIB)
+    assert added_us(graph, ONE_GPU, ["cpu-gpu"] * 2, points=busy_points, uploads=habits) == -512
 
 
 def test_a_curve_out_of_order_is_refused():

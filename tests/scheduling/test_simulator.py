@@ -3,6 +3,7 @@
 import numpy as np
 import pytensor.tensor as pt
 import pytest
+from msgspec.structs import replace
 
 import ape
 from ape.costs.records import Cost, Overheads
@@ -90,6 +91,24 @@ def test_a_bulky_message_needs_both_hosts_and_a_small_one_does_not():
     assert predicted(small, ["a", "b"]) == 11 + 5000 + 11
     plan = ape.place(small, dict(zip(small.nodes, "ab", strict=True)))
     assert plan.order["a"][0].start == pytest.approx(5.5 * US)
+
+
+def test_closing_a_views_gaps_is_paid_only_where_it_is_moved():
+    def gappy(task, kind):
+        gathering = (500 * US,) if kind == "cpu" and task.name == "Sin_1" else ()
+        return replace(costing()(task, kind), gather_seconds=gathering)
+
+    for cluster, machines, us in [
+        (TWO_CPUS, ["a", "a", "a"], 0),
+        (TWO_CPUS, ["a", "a", "b"], 0),
+        (TWO_CPUS, ["a", "b", "b"], 500),
+        (ONE_GPU, ["cpu", "cpu-gpu", "cpu-gpu"], 500),
+        (ONE_GPU, ["cpu-gpu", "cpu", "cpu"], 7),
+    ]:
+        overheads = Overheads(launch_seconds=7 * US)
+        slow, plain = (profile_of(chain(SMALL), cluster, c, overheads) for c in (gappy, costing()))
+        usual = predicted(plain, machines, replay=True).expected
+        assert predicted(slow, machines, replay=True) == usual + us
 
 
 def test_memory_is_freed_after_its_last_use():

@@ -44,6 +44,28 @@ def test_equal_nodes_are_measured_once(monkeypatch):
     assert (len(profile.nodes), len(timed)) == (3, 2)
 
 
+def test_only_a_result_with_gaps_has_a_time_for_closing_them():
+    def vast(x):
+        return np.broadcast_to(x.astype(int), (10**9, 100))
+
+    graph = toys.graph(y=(np.flip, "x"), z=(np.transpose, "x"), w=(vast, "x"))
+    profile = profile_here(graph)
+    flipped, same, broadcast = (
+        profile.cost(f"{n}_1", "local") for n in ("flip", "transpose", "vast")
+    )
+    assert same.gather_seconds == ()
+    assert 0 < flipped.gather_seconds[0] < 1 < broadcast.gather_seconds[0]
+
+
+@pytest.mark.mpi
+def test_messages_have_a_chill_only_where_there_are_several_workers():
+    graph = toys.graph(y=(np.sin, "x"))
+    assert not ape.profile(graph).record.overheads["local"].chill
+    machines = {name: {"address": "localhost"} for name in "ab"}
+    overheads = ape.profile(graph, ape.Cluster(machines, {}, [["a", "b"]])).record.overheads
+    assert overheads["b"].chill[-1][1] > 0
+
+
 def test_a_factorisation_that_fails_is_other_work():
     values = {pt.dmatrix(): -np.eye(4), pt.dmatrix(): np.eye(4)}
     failing, sound = signatures([pt.linalg.cholesky(matrix) for matrix in values], values)

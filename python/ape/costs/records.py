@@ -1,6 +1,7 @@
 """The records that a profile is made of. Times are seconds and sizes are bytes."""
 
 import math
+from bisect import bisect_left
 from itertools import pairwise
 from typing import Annotated, Literal
 
@@ -36,6 +37,7 @@ class Cost(Record, frozen=True, kw_only=True):
     bound_seconds: Seconds = 0.0  # the time that the node would take at that limit
     looped_seconds: Seconds | None = None  # the host's time in a loop, if since timed in sequence
     replayed_seconds: Seconds | None = None  # the GPU's, among the other nodes in a CUDA graph
+    gather_seconds: tuple[Seconds, ...] = ()  # a CPU's, to close each output's gaps for a transfer
     workspace_nbytes: Count = 0  # GPU memory that the node needs while it runs, beside its results
     copies: bool = False  # on this GPU, the outputs that may be views are not
     replayable: bool = False  # a CUDA graph can hold the node
@@ -50,15 +52,18 @@ class Cost(Record, frozen=True, kw_only=True):
 
 
 class UploadHabits(Record, frozen=True, kw_only=True):
-    """The host's time for an upload, by the bytes that its call touches. Only ratios are used."""
+    """How the host's time for an upload varies. Ratios of these times scale a link's own."""
 
-    plain: Curve = ()
+    plain: Curve = ()  # by the bytes that the call touches
     threaded: Curve = ()
     threaded_from_nbytes: Count | None = None
-    waking: Curve = ()  # what a threaded one costs more, after so many seconds without another
+    rested: Curve = ()  # a threaded one's time, by how long the threads rest in each call
+    waking: Curve = ()  # the seconds that the first after such a rest takes more
 
     def __post_init__(self) -> None:
-        _check_curves(plain=self.plain, threaded=self.threaded, waking=self.waking)
+        _check_curves(
+            plain=self.plain, threaded=self.threaded, rested=self.rested, waking=self.waking
+        )
 
     def is_threaded(self, nbytes: int) -> bool:
         return self.threaded_from_nbytes is not None and nbytes >= self.threaded_from_nbytes
@@ -89,6 +94,20 @@ class Overheads(Record, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         _check_curves(chill=self.chill)
+
+
+def on_curve(curve: Curve, x: float) -> float:
+    """
+    >>> [on_curve([(0, 0), (1, 4), (3, 6)], x) for x in (0, 0.5, 2, 9)]
+    [0, 2.0, 5.0, 6]
+    """
+    if not curve:
+        return 0.0
+    index = bisect_left(curve, x, key=lambda point: point[0])
+    if index in (0, len(curve)):
+        return curve[max(index - 1, 0)][1]
+    (x0, y0), (x1, y1) = curve[index - 1], curve[index]
+    return y0 + (y1 - y0) * (x - x0) / (x1 - x0)
 
 
 def _check_curves(**curves: Curve) -> None:

@@ -111,18 +111,22 @@ class NumpyData:
 
 
 class _Packed:
-    """NumPy's own pickles change what an array costs. They close a view's gaps, and they make a
-    dtype that only equals the usual one, with which `add.at` is 20 times slower."""
+    """NumPy's own pickles are slow, and change what an array costs. They close a view's gaps, and
+    make a dtype that only equals the usual one, with which `add.at` is 20 times slower."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._array = array
 
     def __reduce__(self) -> tuple[Any, ...]:
         array = self._array
+        if (
+            array.dtype.kind in _NUMBERS
+            and array.size
+            and is_dense(array.shape, array.strides, array.itemsize)
+        ):
+            memory = pickle.PickleBuffer(array.ravel("K").view(np.uint8))
+            return np.ndarray, (array.shape, array.dtype.str, memory, 0, array.strides)
         if array.flags.forc:
-            if array.dtype.kind in _NUMBERS and array.size:  # NumPy's own pickle is far slower
-                memory = pickle.PickleBuffer(array.ravel("K").view(np.uint8))
-                return np.ndarray, (array.shape, array.dtype.str, memory, 0, array.strides)
             return _with_the_usual_dtype, (array,)
         span, offset = span_of(array)
         return _view, (

@@ -27,6 +27,7 @@ from ape.scheduling.steps import (
     reads,
 )
 from ape.workers.steadying import calm_blas
+from apecore.layout import is_dense
 from apecore.native import cuda
 from apecore.timer.redirecting import current_everywhere
 
@@ -226,7 +227,8 @@ class Executor:
 
 def for_sending(frontend: Frontend, data: Data) -> object:
     array = frontend.as_array(data)
-    if array is not None and not array.flags.forc:  # a column mustn't take its matrix along
+    # A column mustn't take its matrix along.
+    if array is not None and not is_dense(array.shape, array.strides, array.itemsize):
         data = frontend.from_array(array.copy("K"), frontend.layout(data).dtype)
     return frontend.pack(data)
 

@@ -4,14 +4,16 @@ Queueing a copy takes 4 µs straight after another, and ten times that after a l
 An upload reads its source from whichever cache holds the call's data, and may wake threads first.
 """
 
-from bisect import bisect_left
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import compress
+from operator import not_
 from typing import NamedTuple
 
 from ape.costs.links import values_in_turn
-from ape.costs.records import Curve, UploadHabits
+from ape.costs.records import Curve, UploadHabits, on_curve
+from ape.graph.routes import Ends
 from ape.scheduling.prices import Prices
-from ape.scheduling.steps import Collect, Copy, Launch, Replay, Send, Step, Wait, touches
+from ape.scheduling.steps import Collect, Copy, Launch, Replay, Send, Step, Wait, reads, touches
 
 # Steps of one kind share their code, which the last of them has warmed. Each also has buffers and
 # driver records of its own, which have cooled for a whole call. This is the second's share.
@@ -30,23 +32,10 @@ def chills(prices: Prices, host: str, steps: Sequence[Step]) -> list[float]:
     """The extra seconds for each step, in a call that follows others like it."""
     works = [_work(prices, host, step) for step in steps]
     extras = list(_for_code(works))
-    uploads = {
-        index: (step, habits)
-        for index, step in enumerate(steps)
-        if isinstance(step, Copy) and (habits := prices.overheads[step.destination.machine].uploads)
-    }
-    if uploads:
-        footprint, fed = _footprint(prices, host, steps), set(prices.graph.fed)
-        crews: list[Hashable] = [None] * len(steps)  # whose threads each step wakes
-        for index, (step, habits) in uploads.items():
-            if step.source.value in fed:  # any other value has just been made
-                extras[index] += _for_source(prices, step, habits, footprint)
-            if habits.is_threaded(prices.graph.nbytes(step.source.value)):
-                crews[index] = step.destination.machine
-        lengths = [0.0 if c else each for c, each in zip(crews, _with_waits(works), strict=True)]
-        for index, pause in enumerate(_pauses(crews, lengths)):
-            if crews[index]:
-                extras[index] += _on(uploads[index][1].waking, pause)
+    for gpu in {step.destination.machine for step in steps if isinstance(step, Copy)} - {host}:
+        if habits := prices.overheads[gpu].uploads:
+            for index, extra in _for_uploads(prices, (host, gpu), habits, steps, works):
+                extras[index] += extra
     return extras
 
 
@@ -82,30 +71,48 @@ def _for_code(works: Sequence[_Work]) -> Iterator[float]:
     whole = sum(lengths)
     for work, pause in zip(works, _pauses([work.kind for work in works], lengths), strict=True):
         if curve := work.chill:
-            shared, own = _on(curve, pause + work.seconds), _on(curve, whole)
+            shared, own = on_curve(curve, pause + work.seconds), on_curve(curve, whole)
             # A step was timed after others like it, so that much cooling is in its time already.
-            yield max(shared + _OWN_SHARE * (own - shared) - _on(curve, work.seconds), 0.0)
+            yield max(shared + _OWN_SHARE * (own - shared) - on_curve(curve, work.seconds), 0.0)
         else:
             yield 0.0
 
 
-def _for_source(prices: Prices, step: Copy, habits: UploadHabits, footprint: int) -> float:
-    """Negative if the call touches less memory than the link's own measurement did."""
-    ends = step.source.machine, step.destination.machine
-    nbytes = prices.graph.nbytes(step.source.value)
-    curve = habits.threaded if habits.is_threaded(nbytes) else habits.plain
-    usual = _on(curve, nbytes * values_in_turn(nbytes))
-    reading = max(prices.copy(ends, nbytes).host - prices.copy(ends, 0).host, 0.0)
-    return reading * (_on(curve, footprint) / usual - 1) if usual else 0.0
+def _for_uploads(
+    prices: Prices, ends: Ends, habits: UploadHabits, steps: Sequence[Step], works: Sequence[_Work]
+) -> Iterator[tuple[int, float]]:
+    """By index. Negative where the call is kinder to the caches than measuring the link was."""
+    nbytes, fed = prices.graph.nbytes, set(prices.graph.fed)
+    uploads = {
+        index: step.source.value
+        for index, step in enumerate(steps)
+        if isinstance(step, Copy) and step.destination.machine == ends[1]
+    }
+    threaded = [i in uploads and habits.is_threaded(nbytes(uploads[i])) for i in range(len(steps))]
+    lengths = [0.0 if own else each for own, each in zip(threaded, _with_waits(works), strict=True)]
+    rested = _ratio(habits.rested, sum(lengths), 0)
+    by_all = _footprint(prices, ends[0], steps)
+    by_one = _footprint(prices, ends[0], compress(steps, map(not_, threaded)))  # the calling core
+    pauses = _pauses(threaded, lengths)
+    for index, value in uploads.items():
+        size, factor, waking = nbytes(value), 1.0, 0.0
+        curve, footprint = habits.plain, by_one
+        if threaded[index]:
+            curve, footprint = habits.threaded, by_all
+            factor, waking = rested, on_curve(habits.waking, pauses[index])
+        if value in fed:  # any other has just been made
+            factor *= _ratio(curve, footprint, size * values_in_turn(size))
+        reading = max(prices.copy(ends, size).host - prices.copy(ends, 0).host, 0.0)
+        yield index, reading * (factor - 1) + waking
 
 
-def _footprint(prices: Prices, host: str, steps: Sequence[Step]) -> int:
-    """The bytes that the host's cores read or write in a call. A download needs no core."""
+def _footprint(prices: Prices, host: str, steps: Iterable[Step]) -> int:
+    """The bytes that the host's cores read or write in these steps. A download needs no core."""
     values = {
         slot.value
         for step in steps
         if not isinstance(step, Collect | Replay)
-        for slot in (touches(step)[:1] if isinstance(step, Copy) else touches(step))
+        for slot in (reads(step) if isinstance(step, Copy) else touches(step))
         if slot.machine == host and slot.value not in prices.views
     }
     return sum(map(prices.graph.nbytes, values))
@@ -134,15 +141,5 @@ def _pauses(kinds: Sequence[Hashable], lengths: Sequence[float]) -> list[float]:
     return pauses[len(kinds) :]
 
 
-def _on(curve: Curve, x: float) -> float:
-    """
-    >>> [_on([(0, 0), (1, 4), (3, 6)], x) for x in (0, 0.5, 2, 9)]
-    [0, 2.0, 5.0, 6]
-    """
-    if not curve:
-        return 0.0
-    index = bisect_left(curve, x, key=lambda point: point[0])
-    if index in (0, len(curve)):
-        return curve[max(index - 1, 0)][1]
-    (x0, y0), (x1, y1) = curve[index - 1], curve[index]
-    return y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+def _ratio(curve: Curve, x: float, usual: float) -> float:
+    return on_curve(curve, x) / base if (base := on_curve(curve, usual)) else 1.0

@@ -1,11 +1,13 @@
 """A profile's figures, as the simulator asks for them."""
 
+from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
 from ape.costs.profile import Profile
-from ape.costs.records import Cost, Overheads
+from ape.costs.records import Cost, MachineRecord, Overheads
 from ape.graph.routes import Ends
-from ape.scheduling.steps import BULKY_COPY_NBYTES
+from ape.scheduling.steps import BULKY_COPY_NBYTES, Slot
 
 
 class CopyPrice(NamedTuple):
@@ -26,6 +28,7 @@ class Prices:
             for machine, costs in record.costs.items()
         }
         self.views = {value for node in record.graph.nodes for value in node.views}
+        self._gatherings = dict(self._with_gaps(record.machines))
         self._copies: dict[tuple[Ends, int], CopyPrice] = {}
 
     def replayed(self, node: str, gpu: str) -> float:
@@ -34,6 +37,10 @@ class Prices:
         if cost.replayed_seconds is not None:
             return cost.replayed_seconds
         return cost.seconds and cost.seconds + self.overheads[gpu].replay_gap_seconds
+
+    def gathering(self, slot: Slot) -> float:
+        """The host's time to close a view's gaps, before it moves from where it was made."""
+        return self._gatherings.get(slot, 0.0)
 
     def copy(self, ends: Ends, nbytes: int) -> CopyPrice:
         if (ends, nbytes) not in self._copies:
@@ -48,6 +55,14 @@ class Prices:
     def latency(self, gpu: str, host: str) -> float:
         """From queueing work on an idle GPU until the host has its result, less the work."""
         return max(self._unattended((gpu, host), 0) - self.overheads[gpu].download_seconds, 0.0)
+
+    def _with_gaps(self, machines: Mapping[str, MachineRecord]) -> Iterator[tuple[Slot, float]]:
+        for node, (name, machine) in product(self.graph.nodes, machines.items()):
+            times = self.costs[machine.host or name][node.name].gather_seconds
+            for value, seconds in zip(node.outputs, times, strict=False):
+                if seconds and not self.costs[name][node.name].copies:
+                    launch = self.overheads[name].launch_seconds  # a GPU does it with a kernel
+                    yield Slot(value, name), launch if machine.host else seconds
 
     def _unattended(self, ends: Ends, nbytes: int) -> float:
         link = self.links.get(ends)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ape.costs.records import Overheads
+from ape.costs.records import Overheads, on_curve
 from ape.graph.routes import Ends
 from ape.scheduling.chill import chills
 from ape.scheduling.prices import Prices
@@ -66,7 +66,7 @@ class _Host:
     def __init__(self, name: str, world: _World) -> None:
         self._name, self._world, self._prices = name, world, world.prices
         self._free, self._forecast = world.free, world.forecast
-        self._now = 0.0
+        self._now = self._spent = 0.0
         self._gpus: dict[str, float] = {}  # those that it has used, with their latencies
         self._engines: dict[str, _Engine] = {}  # the last that each one's stream used
 
@@ -87,9 +87,9 @@ class _Host:
                 case Replay():
                     self._replay(step, chill)
                 case Copy():
-                    self._copy(step, chill)
+                    self._copy(step, chill + self._prices.gathering(step.source))
                 case Send():
-                    self._spend(chill, "transfers")
+                    self._spend(chill + self._prices.gathering(step.source), "transfers")
                     yield from self._send(step)
                 case Collect():
                     self._collect(step, chill)
@@ -101,10 +101,13 @@ class _Host:
         for gpu, latency in self._gpus.items():
             self._now = max(self._now, self._free[gpu] + latency)
             self._now += self._prices.overheads[gpu].call_seconds
+            # The code around the steps runs once in a call, so all of the host's work cools it.
+            self._now += on_curve(self._prices.overheads[gpu].chill, self._spent)
         self._forecast.seconds = max(self._forecast.seconds, self._now)
 
     def _spend(self, seconds: float, kind: Limit) -> Interval:
         start, self._now = self._now, self._now + seconds
+        self._spent += seconds
         self._forecast.busy[kind, self._name] += seconds
         return start, self._now
 
@@ -160,7 +163,7 @@ class _Host:
                 interval = (max(self._free[gpu], self._now),) * 2
             self._forecast.nodes[node] = interval
 
-    def _copy(self, step: Copy, chill: float) -> None:
+    def _copy(self, step: Copy, extra: float) -> None:
         ends = step.source.machine, step.destination.machine
         upward = ends[0] == self._name
         gpu, overheads = ends[upward], self._overheads(ends[upward])
@@ -168,7 +171,7 @@ class _Host:
             ends, self._prices.graph.nbytes(step.source.value)
         )
         wire += overheads.upload_seconds if upward else overheads.download_seconds
-        begun, _ = self._spend(host_seconds + chill, "transfers")
+        begun, _ = self._spend(host_seconds + extra, "transfers")
         if step.bulky:
             start = max(self._now, self._free[ends], 0.0 if upward else self._free[gpu])
             self._free[ends] = end = start + wire

@@ -83,13 +83,15 @@ def revised(cost: Cost, nodes: Sequence[str], readings: Readings, on_gpu: bool) 
             looped_seconds=cost.host_seconds,
             replayed_seconds=max(statistics.fmean(kept), 0.0) if kept else None,
         )
-    return Cost(
+    return replace(
+        cost,
         seconds=timing.seconds,
         spread_seconds=timing.spread_seconds,
         samples=len(samples),
         method=METHOD,
         warnings=tuple(doubts(samples, RULE)),
         looped_seconds=cost.seconds,
+        age_seconds=None,
     )
 
 

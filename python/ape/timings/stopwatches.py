@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import msgspec
+import numpy as np
 
 import apecore
 from ape.costs.records import Cost
@@ -12,8 +13,11 @@ from ape.errors import NoGpuFormError
 from ape.graph.frontend import Data, GpuForm
 from ape.timings.limits import least_seconds
 from ape.timings.survey import Trial
+from apecore.layout import axis_order, is_dense
 from apecore.pool import block_size
 from apecore.timer.gpu import NO_WORK, REPLAY, UNGATED
+
+_MOST_GATHERED_NBYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,9 @@ class CpuStopwatch:
 
     def __call__(self, trial: Trial) -> Cost:
         timing = apecore.measure(cpu_work(trial), device="cpu", min_samples=self.min_samples)
-        return _cost(timing, host_seconds=0.0)
+        gathering = tuple(_gather_seconds(trial.frontend.as_array(data)) for data in trial.outputs)
+        cost = _cost(timing, host_seconds=0.0)
+        return msgspec.structs.replace(cost, gather_seconds=gathering) if any(gathering) else cost
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,17 @@ def gpu_work(trial: Trial) -> tuple[Callable[[], object], tuple[str, ...]]:
     form = trial.task.job.gpu_form()
     call = partial(form.call, *_on_gpu(form, trial))
     return call, _check(form, trial, list(call()))
+
+
+def _gather_seconds(array: np.ndarray | None) -> float:
+    if array is None or is_dense(array.shape, array.strides, array.itemsize):
+        return 0.0
+    part = array  # a broadcast view may be far larger than memory
+    while part.nbytes > _MOST_GATHERED_NBYTES and part.size > 1:
+        slowest = next(axis for axis in axis_order(part.strides) if part.shape[axis] > 1)
+        part = np.array_split(part, 2, slowest)[0]
+    timing = apecore.measure(partial(part.copy, "K"), device="cpu", max_seconds=0.02)
+    return timing.seconds * array.size / part.size
 
 
 def _workspace_nbytes(call: Callable[[], object], trial: Trial, copies: bool) -> int:

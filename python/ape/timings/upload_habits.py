@@ -1,7 +1,7 @@
 """How an upload's time depends on the rest of its call. This runs in a worker."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
 
 import numpy as np
@@ -14,7 +14,7 @@ from apecore.shuttles import STAGED_FROM_NBYTES, Upload
 _PLAIN_NBYTES, _THREADED_NBYTES = 512 << 10, 4 << 20
 _FOOTPRINTS = tuple(int(mib * (1 << 20)) for mib in (0.5, 1, 2, 4, 8, 16, 32, 96))
 _WARM_UP_PASSES, _PASSES, _FEWEST_TRIPS = 4, 2, 24  # a last-level cache takes passes to fill
-_PAUSES = (0.0, 3e-4, 1e-3, 3e-3, 8e-3)
+_PAUSES = (0.0, 3e-4, 1e-3, 3e-3, 6e-3)
 
 Trip = Callable[[np.ndarray], float]
 
@@ -33,11 +33,14 @@ def upload_habits() -> UploadHabits:
         plain = _by_footprint(trip, _PLAIN_NBYTES)
         if most_threads() == 1:
             return UploadHabits(plain=plain)
+        pair = [np.ones(_THREADED_NBYTES, np.uint8) for _ in range(2)]
+        times = [(pause, *_after(trip, pair, pause)) for pause in _PAUSES]
         return UploadHabits(
             plain=plain,
             threaded=_by_footprint(trip, _THREADED_NBYTES),
             threaded_from_nbytes=STAGED_FROM_NBYTES,
-            waking=_by_pause(trip),
+            rested=tuple((pause, second) for pause, _, second in times),
+            waking=tuple((pause, max(first - second, 0.0)) for pause, first, second in times),
         )
 
 
@@ -53,18 +56,12 @@ def _by_footprint(trip: Trip, nbytes: int) -> Curve:
     return tuple(curve)
 
 
-def _by_pause(trip: Trip) -> Curve:
-    """The host spins, as it does while it waits for the GPU. Pauses take turns, against drift."""
-    source = np.ones(_THREADED_NBYTES, np.uint8)
-
-    def after(pause: float) -> float:
+def _after(trip: Trip, sources: Sequence[np.ndarray], pause: float) -> list[float]:
+    """Each source's time. The host spins through the pause, as it does while its GPU works."""
+    rows = []
+    for _ in range(_WARM_UP_PASSES + _FEWEST_TRIPS):
         deadline = perf_counter() + pause
         while perf_counter() < deadline:
             pass
-        return trip(source)
-
-    rows = [list(map(after, _PAUSES)) for _ in range(_FEWEST_TRIPS)]
-    times = [statistics.median(column) for column in zip(*rows, strict=True)]
-    return tuple(
-        (pause, max(each - times[0], 0.0)) for pause, each in zip(_PAUSES, times, strict=True)
-    )
+        rows.append(list(map(trip, sources)))
+    return [statistics.median(times) for times in zip(*rows[_WARM_UP_PASSES:], strict=True)]

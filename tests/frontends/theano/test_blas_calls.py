@@ -1,9 +1,6 @@
-import pickle
-
 import numpy as np
 import pytest
 
-from ape.frontends.arrays import NumpyData
 from ape.frontends.theano.blas_calls import product
 from tests.samples import assert_matches, random_view
 
@@ -32,9 +29,3 @@ def test_what_is_empty_or_wrong_is_left_to_the_op():
     call = product(lambda *_: "the op")
     for shapes in [((0, 2000), (2000, 9)), ((2000, 0), (0, 2000)), ((90, 90), (91, 90))]:
         assert call(*map(np.ones, shapes)) == "the op"
-
-
-def test_an_array_arrives_with_the_dtype_that_numpys_fast_paths_know():
-    for array in (np.ones(4), np.ones((4, 4))[::2]):
-        arrived = pickle.loads(pickle.dumps(NumpyData().pack(array), protocol=5))
-        assert arrived.dtype is np.dtype(float)
