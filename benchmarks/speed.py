@@ -3,7 +3,7 @@
 python benchmarks/speed.py [GRAPH...]
 
 Each contender has a process of its own and empty caches. The clock for the first result starts
-once the graph is built. The peers compile side by side; all are then timed one at a time.
+once the graph is built. Numba's slow compilations run side by side; all else has the host to itself.
 """
 
 import json
@@ -88,16 +88,15 @@ def steady(child):
 
 def main(names, folder):
     board, firsts, calls = Scoreboard(), {}, {}
-    for peer in PEERS:
-        children = {name: start(peer, name, folder) for name in names}
-        firsts |= {(peer, name): figure(child) for name, child in children.items()}
-        calls |= {(peer, name): steady(child) for name, child in children.items()}
+    children = {name: start("NUMBA", name, folder) for name in names}
+    firsts |= {("NUMBA", name): figure(child) for name, child in children.items()}
+    calls |= {("NUMBA", name): steady(child) for name, child in children.items()}
     headings = ("JAX", "Numba", "ape", "ape from a saved profile", "lead")
     print("ms a call (s to the first result)")
     board.table("graph", *headings)
     leads = {}
     for name in names:
-        for contender in ("cold", "saved"):
+        for contender in ("JAX", "cold", "saved"):
             child = start(contender, name, folder)
             firsts[contender, name], calls[contender, name] = figure(child), steady(child)
         able = [peer for peer in PEERS if calls[peer, name]]
