@@ -2,11 +2,20 @@ import json
 
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
+import ape
 from ape.costs.records import Cost
 from tests.cli.test_commands import invoke
 from tests.costs.test_comparing import BASE, changed
-from tests.report.examples import HOSTILE, cost, hostile_profile, made_up_profile, with_costs
+from tests.report.examples import (
+    HOSTILE,
+    cost,
+    hostile_profile,
+    made_up_profile,
+    numbered,
+    with_costs,
+)
 from tests.workers.processes import APE, run
 
 # How long it sleeps comes from the environment, so its signature is the same either way.
@@ -69,7 +78,7 @@ def test_json_has_null_for_a_lost_time(compared):
 
 def test_a_gate_with_nothing_to_compare_fails(compared):
     result = compared(BASE, made_up_profile(["n0"], cpu="a", gpu="a-gpu"), "--fail-over", "5%")
-    assert (result.exit_code, result.stderr) == (1, "error: nothing could be compared\n")
+    assert (result.exit_code, result.stderr) == (1, "error: no node could be compared\n")
     assert "vanished: machine local, machine local-gpu" in result.stdout
 
 
@@ -94,3 +103,14 @@ def test_a_node_that_really_slows_down_fails_the_gate(tmp_path, monkeypatch):
     assert (slowed.exit_code, json.loads(slowed.stdout)["rows"][0]["name"]) == (1, "Nap_1")
     again = invoke("compare", tmp_path / "slow", tmp_path / "cached", "--fail-over", "5%")
     assert (again.exit_code, "the same cached measurement" in again.stdout) == (0, True)
+
+
+def test_links_alone_do_not_pass_the_gate(compared):
+    graph = replace(BASE.record.graph, nodes=(), outputs=("x",))
+    result = compared(BASE, ape.Profile(replace(BASE.record, graph=graph)), "--fail-over", "5%")
+    assert (result.exit_code, "no node could be compared" in result.stderr) == (1, True)
+
+
+def test_a_name_cannot_begin_a_line(compared):
+    result = compared(BASE, made_up_profile([*numbered(12), "a\nerror: forged"]))
+    assert "a\\nerror: forged" in result.stdout

@@ -140,7 +140,7 @@ def test_links_match_by_their_ends_and_latency_is_told_from_bandwidth():
     rows = [row for row in compare(BASE, later(links=links)).rows if row.kind == "link"]
     assert [(row.place, row.verdict) for row in rows] == [
         ("local-gpu → local", "lost"),
-        *(("local → local-gpu", verdict) for verdict in ("slower", "same", "same")),
+        *(("local → local-gpu", verdict) for verdict in ("slower", "slower", "same", "same")),
     ]
     assert rows[1].name.endswith("MiB")
     assert compare(BASE, later(links=(up,))).vanished == (Item("link", "local-gpu → local"),)
@@ -176,3 +176,28 @@ def test_a_folder_gives_the_quickest_times_and_any_failure(tmp_path):
     made_up_profile(numbered(3)).save(tmp_path / "3.json")
     with pytest.raises(ape.ApeError, match=r"1\.json and .*3\.json differ"):
         load_best(tmp_path)
+
+
+def test_a_folder_counts_only_the_last_version_of_an_edited_node(tmp_path):
+    with_node(BASE, 0, signature="new").save(tmp_path / "a.json")
+    BASE.save(tmp_path / "b.json")
+    assert load_best(tmp_path).compute_time("n0", "local") == 5e-3
+
+
+def test_an_edited_node_is_compared_though_it_had_a_twin():
+    twins = with_node(BASE, 3, signature="s0")
+    assert verdicts(twins, with_node(BASE, 3, signature="new"), "n3")["cpu"] == "slower"
+
+
+def test_more_nodes_of_one_signature_are_listed():
+    few, many = (made_up_profile(numbered(count)) for count in (70, 72))
+    added = (Item("node", "n70"), Item("node", "n71"))
+    assert (compare(few, many).appeared, compare(many, few).vanished) == (added, added)
+
+
+def test_a_link_that_is_slower_only_for_the_largest_values():
+    def slowed(point):
+        return replace(point, seconds=point.seconds * (10 if point.nbytes >= 16 << 20 else 1))
+
+    links = [replace(link, points=tuple(map(slowed, link.points))) for link in BASE.record.links]
+    assert len(compare(BASE, later(links=tuple(links))).regressions(0.05)) == 2

@@ -49,8 +49,8 @@ def compare(
 
 
 def _failure(result: "Comparison", limit: float) -> str | None:
-    if not result.rows:
-        return "nothing could be compared"
+    if all(row.kind == "link" for row in result.rows):
+        return "no node could be compared"
     if count := len(result.regressions(limit)):
         return f"{count:,} of {len(result.rows):,} rows regressed by more than {limit * 100:g}%"
     return None

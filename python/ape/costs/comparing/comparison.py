@@ -1,7 +1,7 @@
 """A verdict on each node and link that two profiles share, and reasons to doubt the verdicts."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
@@ -94,15 +94,14 @@ def _copies_another(old_twin: object, new_twin: object) -> bool:
 
 def _node_rows(old: Profile, new: Profile, matches: Matches, machine: str) -> Iterator[Row]:
     gpu = new.machine(machine).type == "gpu"
-    alike = Counter(node.signature for node in new.record.graph.nodes)
     subjects: dict[Kind, list[_Subject]] = defaultdict(list)
-    for before, node in matches.pairs:
+    for before, node, count in matches.pairs:
         was, cost = old.cost(before.name, machine), new.cost(node.name, machine)
         notes = [cost.reason] if cost.reason else list(cost.warnings)
         if before.signature != node.signature and cost.reason is None:
             notes.append("its signature changed")
         for kind, pair in node_readings(was, cost, gpu=gpu).items():
-            subject = _Subject(node.name, pair, alike[node.signature], "; ".join(notes))
+            subject = _Subject(node.name, pair, count, "; ".join(notes))
             subjects[kind].append(subject)
     for kind, own in subjects.items():
         pairs = [subject.pair for subject in own]

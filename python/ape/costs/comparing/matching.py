@@ -1,9 +1,10 @@
 """Which readings of two profiles measure the same thing."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ape.costs.comparing.verdicts import Reading
 from ape.costs.links import Link, Point
@@ -13,35 +14,51 @@ from ape.costs.records import Cost, NodeRecord
 Kind = Literal["cpu", "device", "launch", "link"]
 Pair = tuple[Reading, Reading]
 
-# Latency decides the first band of sizes, and bandwidth the last.
-_BAND_STARTS = (0, 8 << 10, 1 << 20)
+# Latency decides the first band of sizes, the caches the third, and bandwidth the last.
+_BAND_STARTS = (0, 8 << 10, 1 << 20, 16 << 20)
+
+
+class Match(NamedTuple):
+    old: NodeRecord
+    new: NodeRecord
+    nodes: int  # that have the same two signatures
 
 
 @dataclass(frozen=True)
 class Matches:
-    """One node stands for all that share its signature."""
-
-    pairs: list[tuple[NodeRecord, NodeRecord]]
+    pairs: list[Match]
     vanished: list[NodeRecord]
     appeared: list[NodeRecord]
 
 
 def match_nodes(old: Profile, new: Profile) -> Matches:
-    """By signature, and then by name, op and shapes.
+    """By signature, and then by name, op and shapes. Each node is matched once at most.
 
     Editing an op's code changes its signature, and a node that crashes has none to speak of.
     Those are just the nodes that must not drop out of a comparison.
     """
-    before, after = _by_signature(old), _by_signature(new)
-    pairs = [(before[key], node) for key, node in after.items() if key in before]
-    left = {node.name: node for key, node in before.items() if key not in after}
-    appeared = []
-    for node in (node for key, node in after.items() if key not in before):
-        if node.name in left and _look_alike(old, left[node.name], new, node):
-            pairs.append((left.pop(node.name), node))
-        else:
-            appeared.append(node)
-    return Matches(pairs, list(left.values()), appeared)
+    before, after = ({node.name: node for node in p.record.graph.nodes} for p in (old, new))
+    found: dict[tuple[str, str], Match] = {}
+
+    def pair(was: NodeRecord, node: NodeRecord) -> None:
+        del before[was.name], after[node.name]
+        first = found.get((was.signature, node.signature), Match(was, node, 0))
+        found[was.signature, node.signature] = first._replace(nodes=first.nodes + 1)
+
+    def pair_namesakes(fits: Callable[[NodeRecord, NodeRecord], bool]) -> None:
+        for name in [name for name in after if name in before]:
+            if fits(before[name], after[name]):
+                pair(before[name], after[name])
+
+    pair_namesakes(lambda was, node: was.signature == node.signature)
+    unmatched = defaultdict(list)
+    for node in reversed(before.values()):
+        unmatched[node.signature].append(node)
+    for node in list(after.values()):
+        if unmatched[node.signature]:
+            pair(unmatched[node.signature].pop(), node)
+    pair_namesakes(lambda was, node: _look_alike(old, was, new, node))
+    return Matches(list(found.values()), list(before.values()), list(after.values()))
 
 
 def node_readings(old: Cost, new: Cost, *, gpu: bool) -> dict[Kind, Pair]:
@@ -97,13 +114,6 @@ def _reading(source: Cost | Point, seconds: float, spread: float, method: str = 
         doubted=bool(source.warnings),
         cached=source.age_seconds is not None,
     )
-
-
-def _by_signature(profile: Profile) -> dict[str, NodeRecord]:
-    nodes: dict[str, NodeRecord] = {}
-    for node in profile.record.graph.nodes:
-        nodes.setdefault(node.signature, node)
-    return nodes
 
 
 def _look_alike(old: Profile, before: NodeRecord, new: Profile, after: NodeRecord) -> bool:

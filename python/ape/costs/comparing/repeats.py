@@ -22,22 +22,31 @@ def load_best(path: Path) -> Profile:
     first, *others = profiles = [Profile.load(file) for file in files]
     for file, other in zip(files[1:], others, strict=True):
         if _subject(other) != _subject(first):
-            raise InputError(f"{files[0]} and {file} differ in graph, machines, versions or links")
+            raise InputError(f"{files[0]} and {file} differ in graph, machines, settings or links")
+    # A node that was edited between them has other signatures, and only its last one counts.
+    last = max(profiles, key=lambda profile: profile.record.created)
     costs = {
         machine: {
-            node.signature: _best_cost([each.cost(node.name, machine) for each in profiles])
-            for node in first.record.graph.nodes
+            node.signature: _best_cost(
+                [
+                    each.cost(node.name, machine)
+                    for each in profiles
+                    if each.node(node.name).signature == node.signature
+                ]
+            )
+            for node in last.record.graph.nodes
         }
         for machine in first.machines
     }
     links = tuple(_best_link([each.links[ends] for each in profiles]) for ends in first.links)
-    return Profile(replace(first.record, costs=costs, links=links))
+    return Profile(replace(last.record, costs=costs, links=links))
 
 
 def _subject(profile: Profile) -> object:
     record = profile.record
     nodes = [(node.name, node.op) for node in record.graph.nodes]
-    return nodes, record.graph.values, record.cpu_runner, record.machines, set(profile.links)
+    settings = record.cpu_runner, record.cache_mode
+    return nodes, record.graph.values, settings, record.machines, set(profile.links)
 
 
 def _best_cost(costs: Sequence[Cost]) -> Cost:
