@@ -24,3 +24,8 @@ def test_the_profile_is_never_overwritten(tmp_path):
 def test_a_file_named_json_holds_json(tmp_path):
     assert "wrote" in invoke("export", SAMPLE, "-o", tmp_path / "out.JSON").stdout
     assert (tmp_path / "out.JSON").read_text() == ape.Profile.load(SAMPLE).to_saga().text
+
+
+def test_a_name_that_promises_another_format_is_refused(tmp_path):
+    result = invoke("export", SAMPLE, "-o", tmp_path / "out.xlsx")
+    assert (result.exit_code, list(tmp_path.glob("out.*"))) == (2, [])

@@ -2,6 +2,7 @@ import json
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 import ape
 from ape.costs.records import Cost
@@ -49,6 +50,11 @@ def test_a_poor_plan_is_said_to_be(tmp_path):
         (made_up_profile(numbered(3)), ["--run", "run.json"], "run.json is not for this"),
         (made_up_profile(numbered(9), gpu="a-gpu"), ["--plan", "plan.json"], "unknown machine"),
         (made_up_profile(numbered(9), name="B200"), ["--run", "run.json"], "not 'B200'"),
+        (
+            ape.Profile(replace(PROFILE.record, cpu_runner="compiled")),
+            ["--run", "run.json"],
+            "runner",
+        ),
         (PROFILE, ["--plan", "cpu.json", "--run", "run.json"], "a run of another plan"),
         (PROFILE, ["--plan", "plan.json", "-o", "plan.json"], "would overwrite the plan"),
     ],
@@ -80,3 +86,10 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "jinja2", None)
     result = report()
     assert (result.exit_code, "`report` extra" in result.stderr) == (2, True)
+
+
+def test_a_plan_that_the_profile_contradicts_is_marked(tmp_path):
+    assert "other measurements" not in report("--run", "run.json").stderr
+    with_costs(PROFILE, "local", n6=Cost(seconds=1)).save("profile.json")
+    assert "a call would take 1 s" in report("--run", "run.json").stderr
+    assert "other measurements" in (tmp_path / "out.html").read_text("utf-8")

@@ -2,6 +2,8 @@ import json
 import sys
 from xml.etree import ElementTree
 
+from msgspec.structs import replace
+
 import ape
 from tests.costs.test_profile import SAMPLE
 from tests.report.examples import HOSTILE, hostile_profile, made_up_profile, numbered, on_the_gpu
@@ -51,3 +53,9 @@ def test_records_are_plain():
         {"node": "p", "machine": "a", "start": 0, "end": 1},
         {"node": "q", "machine": "b", "start": 6, "end": 7},
     ]
+
+
+def test_caveats_are_shown_whole():
+    profile, note = made_up_profile(numbered(9)), "No GPU was profiled: " + "a long reason, " * 9
+    assert note in ape.Profile(replace(profile.record, notes=(note,)))._repr_html_()
+    assert "all that can go on local-gpu" in on_the_gpu(profile)._repr_html_()

@@ -11,6 +11,7 @@ from ape.cli import output
 from ape.cli.file_options import ProfileArgument, output_option
 from ape.cli.output import JsonOption
 from ape.cli.saving import destination
+from ape.errors import InputError
 from ape.files import write_atomically
 
 
@@ -19,11 +20,14 @@ class Format(StrEnum):
     saga = "saga"
 
 
+_BY_SUFFIX = {"": Format.csv, ".csv": Format.csv, ".json": Format.saga}
+
+
 def export(
     path: ProfileArgument,
     out: Annotated[Path, output_option("The file to write.")],
     to: Annotated[
-        Format | None, typer.Option(help="By default, saga for *.json and else csv.")
+        Format | None, typer.Option(help="By default, csv for *.csv and saga for *.json.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -32,7 +36,9 @@ def export(
 
     profile = ape.Profile.load(path)
     destination(out, {"profile": path})
-    to = to or (Format.saga if out.suffix.lower() == ".json" else Format.csv)
+    to = to or _BY_SUFFIX.get(out.suffix.lower())
+    if to is None:
+        raise InputError(f"ape doesn't write {out.suffix} files; use .csv or .json, or give --to")
     saga = profile.to_saga() if to == Format.saga else None
     write_atomically(out, (saga.text if saga else profile.to_csv()).encode())
     if as_json:

@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, ParamSpec
 
@@ -33,7 +34,9 @@ def explained(command: Callable[P, None]) -> Callable[P, None]:
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         try:
-            command(*args, **kwargs)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: complain(f"warning: {message}")
+                command(*args, **kwargs)
         except ApeError as error:
             complain(f"error: {error}")
             raise typer.Exit(FAILED if isinstance(error, WorkerError) else BAD_INPUT) from None
@@ -61,15 +64,17 @@ def once_for_the_job(command: Callable[P, None]) -> Callable[P, None]:
 
 
 def fail_with(failures: Sequence[str]) -> None:
+    for failure in failures[:_FAILURES_SHOWN]:
+        complain(f"error: {failure}")
     if failures:
-        complain("\n".join(f"error: {failure}" for failure in failures[:_FAILURES_SHOWN]))
         raise typer.Exit(FAILED)
 
 
 def complain(message: str) -> None:
+    """Later lines are indented, so that none can pass for a message of its own."""
     from ape.report.text import printable
 
-    print(printable(message), file=sys.stderr)
+    print(printable(message).replace("\n", "\n  "), file=sys.stderr)
 
 
 def print_json(data: object) -> None:

@@ -37,7 +37,8 @@ def report(
 
     profile = ape.Profile.load(path)
     destination(out, {"profile": path, "plan": plan_path, "run": run_path})
-    plan, run = _given(profile, plan_path, run_path)
+    plan, run = _given(plan_path, run_path)
+    cautions = _cautions(plan, profile, plan_path or run_path) if plan else []
     why_no_plan = ""
     if plan is None:
         try:
@@ -45,7 +46,7 @@ def report(
         except InputError as error:  # the costs and links are still worth seeing
             why_no_plan = str(error)
             output.complain(f"warning: {why_no_plan}")
-    write_atomically(out, page(profile, plan, run, why_no_plan).encode())
+    write_atomically(out, page(profile, plan, run, why_no_plan, cautions).encode())
     if as_json:
         output.print_json(
             {
@@ -60,7 +61,7 @@ def report(
 
 
 def _given(
-    profile: "Profile", plan_path: Path | None, run_path: Path | None
+    plan_path: Path | None, run_path: Path | None
 ) -> tuple["Plan | None", "RunRecord | None"]:
     from ape.scheduling.run_record import RunRecord
 
@@ -68,31 +69,16 @@ def _given(
     plan = ape.Plan.load(plan_path) if plan_path else run.plan if run else None
     if run and run.plan != plan:
         raise InputError(f"{run_path} is a run of another plan than {plan_path}; leave out --plan")
-    if plan is not None:
-        try:
-            _check_belongs(plan, profile)
-        except ape.ApeError as error:
-            raise InputError(f"{plan_path or run_path} is not for this profile: {error}") from None
     return plan, run
 
 
-def _check_belongs(plan: "Plan", profile: "Profile") -> None:
-    """A later profile of the same graph on the same machines will do."""
-    from ape.scheduling.fingerprints import check_plan_is_for
+def _cautions(plan: "Plan", profile: "Profile", path: Path | None) -> list[str]:
+    from ape.report.belonging import cautions_about
 
-    execution = check_plan_is_for(plan, profile.record.graph)
-    placement = plan.placement
-    if unplaced := set(profile.nodes) - placement.keys():
-        raise InputError(f"it gives no machine for node {min(unplaced)!r}")
-    for machine in (*plan.order, *plan.alternatives):
-        profile.machine(machine)
-    for machine, planned in execution.machines.items():
-        hardware = profile.machine(machine).hardware.get("name", "")
-        if planned.hardware != hardware:
-            raise InputError(f"its {machine} is {planned.hardware!r}, not {hardware!r}")
-    for node, machine in placement.items():
-        if reason := profile.cost(node, machine).reason:
-            raise InputError(f"node {node!r} has no time on {machine!r}: {reason}")
-    for move in plan.transfers:
-        if (move.source, move.destination) not in profile.links:
-            raise InputError(f"there is no link from {move.source!r} to {move.destination!r}")
+    try:
+        cautions = cautions_about(plan, profile)
+    except ape.ApeError as error:
+        raise InputError(f"{path} is not for this profile: {error}") from None
+    for caution in cautions:
+        output.complain(f"warning: {caution}")
+    return cautions

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from ape.costs.profile import Profile
+from ape.report.plan_table import alternatives
+from ape.report.profile_remarks import notes
 from ape.report.ranking import costliest_first, measured_machines
 from ape.report.text import printable
 from ape.report.timeline import link_name
@@ -11,7 +13,7 @@ from ape.scheduling.plan import Plan
 from ape.units import format_bytes, format_seconds
 
 _ROWS_SHOWN = 15
-_LONGEST_TEXT = 60
+_LONGEST_NAME, _LONGEST_SENTENCE = 60, 400
 
 
 def profile_html(profile: Profile) -> str:
@@ -20,10 +22,10 @@ def profile_html(profile: Profile) -> str:
         [_text(node), _text(profile.node(node).op), *(_cost(profile, node, m) for m in machines)]
         for node in costliest_first(profile)[:_ROWS_SHOWN]
     ]
-    title = (
-        f"<b>{_text(profile.record.graph.name)}</b>: {len(profile.nodes):,} nodes, costliest first"
-    )
-    return _table(title, ["node", "op", *map(_text, machines)], rows, len(profile.nodes))
+    count = len(profile.nodes)
+    title = f"<b>{_text(profile.record.graph.name)}</b>: {count:,} node{'s' * (count != 1)}"
+    table = _table(f"{title}, costliest first", ["node", "op", *map(_text, machines)], rows, count)
+    return _framed(table + "".join(f"<p>{_sentence(note)}</p>" for note in notes(profile)))
 
 
 def plan_html(plan: Plan) -> str:
@@ -31,8 +33,8 @@ def plan_html(plan: Plan) -> str:
     stints = plan.to_records()
     facts = [
         f"<b>{time(plan.makespan)}</b> predicted, by {_text(plan.method)}",
-        *(f"all on {_text(name)}: {time(t)}" for name, t in plan.alternatives.items()),
-        *map(_text, plan.execution.warnings if plan.execution else ()),
+        *map(_sentence, alternatives(plan)),
+        *map(_sentence, plan.execution.warnings if plan.execution else ()),
     ]
     rows = [
         [
@@ -54,17 +56,19 @@ def plan_html(plan: Plan) -> str:
     ]
     if moves:
         html += _table("Transfers", ["value", "link", "size", ""], moves, len(plan.transfers))
-    return html
+    return _framed(html)
 
 
 def _table(title: str, headings: Sequence[str], rows: Sequence[Iterable[str]], count: int) -> str:
     body = "".join(_row("td", row) for row in rows)
     rest = f"<p>and {count - len(rows):,} more</p>" if count > len(rows) else ""
-    # Without these classes, a notebook would typeset whatever lies between two dollar signs.
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p>{title}</p>'
-        f"<table><thead>{_row('th', headings)}</thead><tbody>{body}</tbody></table>{rest}</div>"
-    )
+    table = f"<table><thead>{_row('th', headings)}</thead><tbody>{body}</tbody></table>"
+    return f"<p>{title}</p>{table}{rest}"
+
+
+def _framed(html: str) -> str:
+    """Without these classes, a notebook would typeset whatever lies between two dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
 def _row(tag: str, cells: Iterable[str]) -> str:
@@ -87,9 +91,13 @@ def _bar(start: float, end: float, whole: float) -> str:
     return f'<div style="width:14em"><div style="{bar}"></div></div>'
 
 
-def _text(text: str) -> str:
-    if len(text) > _LONGEST_TEXT:
-        return _hinted(_text(text[: _LONGEST_TEXT - 1] + "…"), text)
+def _sentence(text: str) -> str:
+    return _text(text, _LONGEST_SENTENCE)
+
+
+def _text(text: str, longest: int = _LONGEST_NAME) -> str:
+    if len(text) > longest:
+        return _hinted(_text(text[: longest - 1] + "…", longest), text)
     return f"<bdi>{escape(printable(text))}</bdi>"
 
 

@@ -34,13 +34,17 @@ def render_choices(plan: Plan) -> Iterator[RenderableType]:
     time, execution = _time_format(plan), plan.execution
     if plan.bound is not None:
         yield plain(f"no plan is shorter than {time(plan.bound)}")
-    for name, makespan in plan.alternatives.items():
-        what = "all that can go" if execution and execution.machines[name].host else "all"
-        yield plain(f"{what} on {name}: {time(makespan)}")
+    yield from map(plain, alternatives(plan))
     if execution:
         yield _machines(plan, execution)
         yield plain(f"The time goes mostly to {LIMITS[execution.limit]}.")
         yield from (plain(warning, "yellow") for warning in execution.warnings)
+
+
+def alternatives(plan: Plan) -> Iterator[str]:
+    for name, makespan in plan.alternatives.items():
+        what = "all that can go" if plan.execution and plan.execution.machines[name].host else "all"
+        yield f"{what} on {name}: {_time_format(plan)(makespan)}"
 
 
 def render_transfers(plan: Plan, most: int = _ROWS_SHOWN) -> Iterator[RenderableType]:

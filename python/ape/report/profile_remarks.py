@@ -48,6 +48,11 @@ def caveats(profile: Profile) -> Iterator[str]:
                 affected["~", warning].append(node)
         for (mark, text), nodes in affected.items():
             yield f"{mark} on {machine} ({first_few(nodes)}): {text}"
+    yield from notes(profile)
+
+
+def notes(profile: Profile) -> Iterator[str]:
+    """The caveats that are about no node in particular."""
     costs = [
         profile.cost(node, name) for name in measured_machines(profile) for node in profile.nodes
     ]

@@ -18,7 +18,8 @@ def printable(text: str) -> str:
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(printable(text), style=style)
+    """One line, so that a name can't pass for a line of ape's own."""
+    return Text(printable(text).replace("\n", r"\n"), style=style)
 
 
 def first_few(names: Sequence[str], shown: int = 4) -> str:

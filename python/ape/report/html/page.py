@@ -1,5 +1,6 @@
 """One self-contained page. It holds no script, and its policy lets it fetch nothing."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ape.costs.profile import Profile
@@ -19,7 +20,11 @@ _LONGEST_TEXT = 300
 
 
 def page(
-    profile: Profile, plan: Plan | None, run: RunRecord | None = None, why_no_plan: str = ""
+    profile: Profile,
+    plan: Plan | None,
+    run: RunRecord | None = None,
+    why_no_plan: str = "",
+    cautions: Sequence[str] = (),
 ) -> str:
     template = _environment().get_template("page.html")
     return template.render(
@@ -29,7 +34,7 @@ def page(
         why_no_plan=why_no_plan,
         placement=plan.placement if plan else {},
         colours={name: f"m{index % _COLOURS}" for index, name in enumerate(profile.machines)},
-        summary=plan and summary.summarise(profile, plan, run),
+        summary=plan and summary.summarise(profile, plan, run, cautions),
         costs=[costs.costs_on(profile, name) for name in measured_machines(profile)],
         charts=links.link_charts(profile, plan),
         timeline=plan and timeline.timeline_of(plan, run),

@@ -1,5 +1,6 @@
 """Where the graph should run, and how long it will take."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ape.costs.profile import Profile
@@ -25,7 +26,9 @@ class Summary:
     warnings: list[str]
 
 
-def summarise(profile: Profile, plan: Plan, run: RunRecord | None) -> Summary:
+def summarise(
+    profile: Profile, plan: Plan, run: RunRecord | None, cautions: Sequence[str]
+) -> Summary:
     busy = {name: sum(s.end - s.start for s in own) for name, own in plan.order.items() if own}
     options = [Option("This plan", plan.makespan)]
     if run:
@@ -39,6 +42,7 @@ def summarise(profile: Profile, plan: Plan, run: RunRecord | None) -> Summary:
         options.append(Option(run.baseline, run.baseline_seconds, measured=True))
     quicker = [name for name, seconds in alone if seconds < plan.makespan * (1 - _NOTICEABLE)]
     warnings = [
+        *cautions,
         *(plan.execution.warnings if plan.execution else ()),
         *(run.warnings if run else ()),
     ]
