@@ -8,6 +8,7 @@ MAX_NESTING = 64
 MAX_NODES = 1_000_000
 MAX_MACHINES = 1024
 MAX_CALL_SECONDS = 10**9
+MAX_TABLE_NUMBER = 1e100  # so that no sum overflows
 MAX_TABLE_TIMES = 20_000_000  # nodes × machines
 
 

@@ -60,6 +60,7 @@ def test_faulty_arguments_are_explained(arguments, cause):
     ("old", "new", "cause"),
     [
         ('"a": 9', '"a": -9', "'q' takes -9.0 on 'a'"),
+        ('"a": 9', '"a": 1e308', r"node 'q' can be at most 1e\+100"),
         ('"a": 9', '"a": NaN', "line 2, column 24: NaN is not a finite number"),
         ('"a": 9', '"a": "nan"', "'q' takes nan on 'a'"),
         ('"a": 9', '"a": "N/A"', r"compute\['q'\]\['a'\] is 'N/A': Expected `float"),

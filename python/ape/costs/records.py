@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-Seconds = Annotated[float, msgspec.Meta(ge=0)]
+from ape.limits import MAX_CALL_SECONDS
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_CALL_SECONDS)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Bound = Literal["launch", "memory", "compute"]
 Curve = tuple[tuple[Annotated[float, msgspec.Meta(ge=0)], Seconds], ...]  # joined by straight lines

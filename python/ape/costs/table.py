@@ -16,6 +16,7 @@ from ape.errors import InputError, check_known, unknown, wrong_type
 from ape.files import PathLike, read_text
 from ape.graph.dag import Dag, toposort
 from ape.graph.routes import Ends
+from ape.limits import MAX_TABLE_NUMBER
 
 
 class CostTable:
@@ -113,9 +114,12 @@ class CostTable:
 
 def _number(given: Any, what: str) -> float:
     try:
-        return float(given)
+        number = float(given)
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{what} must be a number, not {reprlib.repr(given)}") from None
+    if MAX_TABLE_NUMBER < number < math.inf:
+        raise InputError(f"{what} can be at most {MAX_TABLE_NUMBER:g}, not {number:g}")
+    return number
 
 
 def _checked_edges(

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from operator import itemgetter
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import Meta
 
 from ape.costs import documents
-from ape.costs.records import Count, Record, Seconds, ValueRecord
+from ape.costs.records import Count, Record, ValueRecord
 from ape.errors import InputError
 from ape.files import PathLike, read_text, write_atomically
 from ape.scheduling.plan_checks import check_plan
@@ -14,11 +16,13 @@ from ape.units import format_seconds
 FORMAT = "ape-plan"
 VERSION = 1
 
+Time = Annotated[float, Meta(ge=0)]  # seconds, or a cost table's own unit
+
 
 class Stint(Record, frozen=True):
     node: str
-    start: Seconds
-    end: Seconds
+    start: Time
+    end: Time
 
 
 class Transfer(Record, frozen=True):
@@ -32,8 +36,8 @@ class Transfer(Record, frozen=True):
     consumer: str
     source: str
     destination: str
-    start: Seconds
-    end: Seconds
+    start: Time
+    end: Time
     value: str = ""
     nbytes: Count = 0
 
@@ -49,7 +53,7 @@ class PlannedMachine(Record, frozen=True):
 class Execution(Record, frozen=True, kw_only=True):
     """What a plan from a profile adds: what it is for, and how to run it."""
 
-    seconds: Seconds  # of a whole call, from inputs on the home machine to outputs there
+    seconds: Time  # of a whole call, from inputs on the home machine to outputs there
     limit: Literal["cpu", "gpu", "launches", "transfers"]  # what most of that goes to
     graph: str
     graph_fingerprint: str
@@ -74,8 +78,8 @@ class Plan(Record, frozen=True, kw_only=True):
     costs_fingerprint: str
     order: dict[str, tuple[Stint, ...]]  # by machine
     transfers: tuple[Transfer, ...]
-    alternatives: dict[str, Seconds]  # the makespan with all that can go on each machine there
-    bound: Seconds | None = None  # from the exact method: no plan is shorter than this
+    alternatives: dict[str, Time]  # the makespan with all that can go on each machine there
+    bound: Time | None = None  # from the exact method: no plan is shorter than this
     execution: Execution | None = None  # a plan for a cost table has none, and can't be run
 
     def __post_init__(self) -> None:

@@ -4,9 +4,9 @@ import statistics
 from typing import Literal, Self
 
 from ape.costs import documents
-from ape.costs.records import Record, Seconds
+from ape.costs.records import Record
 from ape.files import PathLike, read_text, write_atomically
-from ape.scheduling.plan import Plan
+from ape.scheduling.plan import Plan, Time
 from ape.scheduling.plan_checks import check_run
 
 FORMAT = "ape-run"
@@ -22,8 +22,8 @@ class Span(Record, frozen=True):
     name: str
     lane: str
     kind: Literal["node", "replay", "launch", "transfer", "wait"]
-    start: Seconds
-    end: Seconds
+    start: Time
+    end: Time
     nodes: tuple[str, ...] = ()
 
 
@@ -31,13 +31,13 @@ class RunRecord(Record, frozen=True, kw_only=True):
     format: str
     version: int
     plan: Plan
-    samples: tuple[Seconds, ...]  # of whole calls
-    first_seconds: Seconds  # from the start of the set-up to the first result
+    samples: tuple[Time, ...]  # of whole calls
+    first_seconds: Time  # from the start of the set-up to the first result
     timeline: tuple[Span, ...]  # of one more call, which its clocks slow a little
     mismatches: tuple[str, ...] = ()  # how the outputs differ from the unsplit graph's
     warnings: tuple[str, ...] = ()
     baseline: str | None = None  # what else ran the graph
-    baseline_seconds: Seconds | None = None
+    baseline_seconds: Time | None = None
 
     def __post_init__(self) -> None:
         if not self.samples:

@@ -8,7 +8,7 @@ import psutil
 
 from ape.errors import WorkerError, summarise
 
-CURE = "install the site's MPI and `pip install mpi4py`, or `pip install 'ape-profiler[mpi]'`"
+CURE = "install the site's MPI and `pip install mpi4py`, or install ape with its `mpi` extra"
 
 
 @functools.cache
