@@ -3,7 +3,7 @@
 python benchmarks/speed.py [GRAPH...]
 
 Each contender has a process of its own and empty caches. The clock for the first result starts
-once the graph is built. Numba's slow compilations run side by side; all else has the host to itself.
+once the graph is built. Numba's slow compilations run side by side, and all else one at a time.
 """
 
 import json

@@ -10,8 +10,7 @@ import pytest
 import ape
 import apecore
 from ape.frontends.theano.gpu.table import op_table
-
-ROOT = Path(__file__).parents[1]
+from tests.manual import ROOT, examples, run_commands
 
 
 def modules_with_examples():
@@ -31,8 +30,9 @@ def test_docstrings(name):
 @pytest.mark.parametrize(
     "page",
     [
+        "../README.md",
         "graphs.md",
-        "original-names.md",
+        pytest.param("original-names.md", marks=pytest.mark.mpi),
         "reports.md",
         "running.md",
         "scheduling.md",
@@ -40,10 +40,21 @@ def test_docstrings(name):
     ],
 )
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert blocks
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), {})
+    exec(examples(page, "python"), {})
+
+
+@pytest.mark.parametrize(
+    "page", ["getting-started.md", "reports.md", "running.md", "scheduling.md"]
+)
+def test_a_pages_commands_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_commands(page)
+
+
+def test_the_manuals_cluster_file_loads(tmp_path):
+    (path := tmp_path / "cluster.toml").write_text(examples("clusters.md", "toml"))
+    assert ape.Cluster.load(path).gpus == ["c-gpu"]
 
 
 def test_the_table_of_ops_is_current():

@@ -1,11 +1,9 @@
-import re
-from pathlib import Path
-
 import pytest
 
 import ape
 from tests.frontends.torch import models
 from tests.frontends.torch.models import assert_close, evaluate, result_of, torch
+from tests.manual import blocks, examples, run_commands
 
 GRAPH_FILE = """import torch
 model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 8))
@@ -49,6 +47,11 @@ def test_a_graph_file_may_give_keyword_arguments(tmp_path):
 
 
 def test_the_manuals_python_runs(capsys):
-    page = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    exec(examples("pytorch.md", "python"), {})
     assert capsys.readouterr().out.startswith("0 ")
+
+
+def test_the_manuals_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.py").write_text(blocks("pytorch.md", "python")[0])
+    run_commands("pytorch.md")
