@@ -33,3 +33,11 @@ def test_a_packed_array_arrives_as_it_was(name, out_of_band):
     assert arrived.flags.writeable
     if array.dtype == float:  # NumPy's fast paths know only the usual dtype object
         assert arrived.dtype is np.dtype(float)
+
+
+def test_one_large_element_does_not_excuse_errors_in_all_the_others(rng):
+    expected = np.float32([1e6, np.inf, np.nan, *rng.normal(0, 30, 999)])
+    rounded, wrong = expected * np.float32(1 + 1e-5), expected.copy()
+    wrong[3:] *= -1
+    assert NumpyData().difference(rounded, expected) is None
+    assert "overall" in NumpyData().difference(wrong, expected)

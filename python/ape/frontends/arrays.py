@@ -10,6 +10,7 @@ import numpy as np
 
 import apecore
 from ape.errors import InputError, NoGpuFormError, WrongTypeError
+from ape.frontends import differences
 from ape.graph.frontend import Data, Layout
 from apecore.layout import is_dense, span_of
 from apecore.linalg.handles import WORKSPACE_NBYTES
@@ -49,20 +50,7 @@ class NumpyData:
         return _is_array(data) and data.dtype.kind in "fc" and bool(np.isnan(data).any())
 
     def difference(self, actual: Data, expected: Data) -> str | None:
-        if not _is_array(expected) and not np.isscalar(expected):
-            return _difference_of_objects(actual, expected, self.difference)
-        actual, expected = np.asarray(actual), np.asarray(expected)
-        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-            return f"{actual.dtype} {actual.shape} for {expected.dtype} {expected.shape}"
-        if expected.dtype.kind in "fc":
-            # Sums cancel, so an element may err by a share of the largest one, not only of itself.
-            tolerance = float(np.finfo(expected.dtype).eps) ** 0.5
-            scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-            agree = np.isclose(actual, expected, tolerance, tolerance * scale, equal_nan=True)
-        else:
-            agree = np.equal(actual, expected)
-        wrong = agree.size - np.count_nonzero(agree)
-        return f"{wrong:,} of {agree.size:,} elements disagree" if wrong else None
+        return differences.difference(actual, expected)
 
     def pack(self, data: Data) -> object:
         return _Packed(data) if type(data) is np.ndarray and _is_array(data) else data
@@ -151,20 +139,6 @@ def _with_the_usual_dtype(array: np.ndarray) -> np.ndarray:
 
 def _is_array(data: Data) -> bool:
     return isinstance(data, np.ndarray | np.generic) and not data.dtype.hasobject
-
-
-def _difference_of_objects(
-    actual: Data, expected: Data, difference: Callable[[Data, Data], str | None]
-) -> str | None:
-    if type(actual) is not type(expected):
-        return f"a {type(actual).__name__} for a {type(expected).__name__}"
-    if hasattr(expected, "toarray"):
-        return difference(actual.toarray(), expected.toarray())
-    if isinstance(expected, list | tuple) and len(actual) == len(expected):
-        return next(filter(None, map(difference, actual, expected)), None)
-    # Equal objects can pickle differently until they have been through a pickle once.
-    one, other = (cloudpickle.dumps(pickle.loads(cloudpickle.dumps(x))) for x in (actual, expected))
-    return None if one == other else f"another {type(expected).__name__}"
 
 
 def _converted(data: Any, dtype: np.dtype) -> Data:

@@ -1,5 +1,6 @@
 """Running the graph inside a Scan or an OpFromGraph with ape's calls for its nodes."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +21,22 @@ def inlined(op: Op, prepare: Prepare) -> Call:
     nodes = list_of_nodes(inputs, outputs)
     steps = [node_of(node)._replace(fn=prepare(node)) for node in nodes]
     constants = {v: v.data for v in leaves(nodes, outputs) if is_a(v, "Constant")}
-    return straight_line(steps, constants, inputs, outputs)
+    # The op declares no views, so its results must share nothing with arguments or constants.
+    results = list(outputs)
+    for position, output in enumerate(outputs):
+        if _is_borrowed(output):
+            results[position] = stand_in(output)
+            steps.append(Node(lambda data: [copy.deepcopy(data)], (output,), (results[position],)))
+    return straight_line(steps, constants, inputs, results)
+
+
+def _is_borrowed(variable: Variable) -> bool:
+    while variable.owner is not None:
+        bases = getattr(variable.owner.op, "view_map", {}).get(variable.index)
+        if not bases:
+            return False
+        variable = variable.owner.inputs[bases[0]]
+    return True
 
 
 def straight_line(
