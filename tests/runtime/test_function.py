@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse
 import threadpoolctl
 from pytensor import sparse
+from pytensor.compile.builders import OpFromGraph
 from pytensor.ifelse import ifelse
 from pytensor.raise_op import Assert
 
@@ -236,6 +237,33 @@ def test_nodes_run_under_the_profiles_thread_limit():
     with ape.function(graph, plan_for(graph, cluster=cluster), cluster) as f:
         assert f(np.zeros(100)) == [1]
         assert threads(None) == before
+    with threadpoolctl.threadpool_limits(1):
+        f = ape.function(graph, plan_for(graph, cluster=cluster), cluster)
+    with f:
+        assert f(np.zeros(100)) == [1]
+
+
+def test_an_inner_graphs_views_and_constants_are_not_given_away():
+    x, y = pt.dvectors("x", "y")
+    outputs = OpFromGraph([y], [y[::-1], pt.constant(np.ones(3))])(x)
+    graph, data = ape.from_theano([x], outputs, {x: (3,)}, rewrite=False), np.arange(3.0)
+    with ape.function(graph, plan_for(graph)) as f:
+        for output in f(data):
+            output[:] = 9
+        assert_all_match(f(data), [np.array([2.0, 1, 0]), np.ones(3)])
+
+
+def test_a_plan_for_another_float_size_is_noticed():
+    def counting(stop, factor):
+        x = pt.dscalar("x")
+        return ape.from_theano([x], (pt.arange(x, stop) * factor).sum(), None, {x: 0.0})
+
+    plan = plan_for(counting(10.5, 2.5))
+    with pytest.warns(match="not quite those that were profiled"):
+        ape.function(counting(99.5, 2.5), plan).close()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "some nodes")
+        ape.function(counting(10.5, 3.5), plan).close()
 
 
 @pytest.mark.parametrize(

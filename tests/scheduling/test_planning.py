@@ -127,6 +127,8 @@ def test_machines_with_no_link_between_them_have_no_plan(method):
         ({}, "pq", "leaves out node 'r'"),
         ({}, "pqrr", "'r' twice"),
         ({}, "qpr", "deadlock.*p needs q"),
+        ({}, 5, "an order must be a list of nodes, not int"),
+        ({}, {"b": "pqr", "c": ""}, "unknown machine, 'c'"),
         ({}, {"a": "pqr"}, "'p' is placed on 'b', not 'a'"),
     ],
 )

@@ -84,6 +84,13 @@ def test_a_cpu_works_while_its_gpu_does():
     assert predicted(profile, ["cpu", "cpu-gpu"]) == 4 + 4 + 400
 
 
+def test_an_order_for_each_machine_leaves_their_interleaving_to_ape():
+    profile = profile_of(pair(SMALL), ONE_GPU, costing(cpu=400, device=300))
+    lists = [("cpu", ["Sin_1"]), ("cpu-gpu", ["Cos_1"])]
+    for order in (dict(lists), dict(reversed(lists))):
+        assert predicted(profile, ["cpu", "cpu-gpu"], order=order) == 4 + 4 + 400
+
+
 def test_a_bulky_message_needs_both_hosts_and_a_small_one_does_not():
     large = profile_of(pair(LARGE), TWO_CPUS, costing(cpu=5000))
     assert predicted(large, ["a", "b"]) == 1010 + 5000 + 1010

@@ -66,6 +66,15 @@ def test_messages_have_a_chill_only_where_there_are_several_workers():
     assert overheads["b"].chill[-1][1] > 0
 
 
+def test_a_reshape_that_copies_counts_against_memory():
+    x = pt.dmatrix("x")
+    peaks = []
+    for flat in (x.ravel(), x.T.ravel()):
+        graph = ape.from_theano([x], flat.max(), {x: (100, 100)}, rewrite=False)
+        peaks.append(ape.schedule(profile_here(graph)).execution.peak_nbytes["local"])
+    assert peaks == pytest.approx([80_000, 160_000], abs=100)
+
+
 def test_a_factorisation_that_fails_is_other_work():
     values = {pt.dmatrix(): -np.eye(4), pt.dmatrix(): np.eye(4)}
     failing, sound = signatures([pt.linalg.cholesky(matrix) for matrix in values], values)

@@ -41,7 +41,7 @@ class Cost(Record, frozen=True, kw_only=True):
     replayed_seconds: Seconds | None = None  # the GPU's, among the other nodes in a CUDA graph
     gather_seconds: tuple[Seconds, ...] = ()  # a CPU's, to close each output's gaps for a transfer
     workspace_nbytes: Count = 0  # GPU memory that the node needs while it runs, beside its results
-    copies: bool = False  # on this GPU, the outputs that may be views are not
+    copies: bool = False  # on this machine, the outputs that may be views are not
     replayable: bool = False  # a CUDA graph can hold the node
     waits: bool = False  # the node waits for the GPU, so `seconds` includes the host's time
 

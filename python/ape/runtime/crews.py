@@ -13,6 +13,7 @@ from ape.runtime.executor import Executor, Watcher
 from ape.runtime.parts import Part
 from ape.runtime.tracing import Tracer
 from ape.scheduling.run_record import Span
+from ape.scheduling.steps import Launch
 from ape.workers import mpi
 from ape.workers.calls import for_another_process
 from ape.workers.post import Post
@@ -47,7 +48,9 @@ class LocalCrew:
 
     def __init__(self, part: Part, threads: int | None, *, on_device: bool = False) -> None:
         self._host, self._executor = part.host, Executor(part, on_device=on_device)
-        self._limit = thread_limit(threads)
+        launches = (step for step in part.routine.steps if isinstance(step, Launch))
+        computes = any(step.machine == part.host for step in launches)
+        self._limit = thread_limit(threads if computes else None)
         self._held = contextlib.ExitStack()
         self._held.enter_context(memory_kept())
         self._held.callback(self._executor.close)

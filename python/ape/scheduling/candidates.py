@@ -1,7 +1,6 @@
 """Pricing placements of a profiled graph, and making a plan of the one that is chosen."""
 
 import contextlib
-import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ from functools import cached_property
 from ape.cluster.cluster import Cluster
 from ape.costs.profile import Profile
 from ape.errors import InputError
+from ape.scheduling import orders
 from ape.scheduling.fingerprints import digest, graph_fingerprint
 from ape.scheduling.lowering import lower
 from ape.scheduling.memory import most_possible, peak_nbytes
@@ -57,6 +57,7 @@ class Planner:
         }
         links = {ends: link.type for ends, link in profile.links.items() if link.points}
         self.cluster = Cluster(described, links)
+        self._gpus_first = (*self.cluster.gpus, *self.cluster.cpus)
         self.modes = (True, False) if replay is None else (replay,)
         self._priced: dict[object, Candidate] = {}
         self.parents: dict[str, list[str]] = {node: [] for node in self.nodes}
@@ -84,30 +85,28 @@ class Planner:
     def ways(self, placement: Placement, sequence: Sequence[str] | None = None) -> list[Candidate]:
         """With each way of launching that is open, and in a few orders if none is given."""
         machines = set(placement.values())
-        orders = [self.nodes if sequence is None else sequence]
+        tried = [self.nodes if sequence is None else sequence]
         if sequence is None and len(machines) > 1:
-            orders.append(self.machine_by_machine(placement))
+            tried.append(self.machine_by_machine(placement))
         modes = self.modes if machines & set(self.cluster.gpus) else (False,)
-        return [self.price(placement, order, replay) for order in orders for replay in modes]
+        return [self.price(placement, order, replay) for order in tried for replay in modes]
 
     def machine_by_machine(self, placement: Placement) -> list[str]:
-        """An order that stays on one machine while it can, which makes long stretches."""
-        waiting = {node: len(parents) for node, parents in self.parents.items()}
-        position = {node: index for index, node in enumerate(self.nodes)}
-        ready: dict[str, list[int]] = {m: [] for m in (*self.cluster.gpus, *self.cluster.cpus)}
-        for node in self.nodes:
-            if not waiting[node]:
-                ready[placement[node]].append(position[node])
-        order: list[str] = []
-        while len(order) < len(self.nodes):
-            for queue in ready.values():
-                while queue:
-                    order.append(node := self.nodes[heapq.heappop(queue)])
-                    for child in self.children[node]:
-                        waiting[child] -= 1
-                        if not waiting[child]:
-                            heapq.heappush(ready[placement[child]], position[child])
-        return order
+        return orders.machine_by_machine(self.parents, placement, self._gpus_first)
+
+    def interleavings(self, placement: Placement, sequence: Sequence[str]) -> list[list[str]]:
+        """A few orders in which each machine's own nodes come as they do in `sequence`."""
+        parents, last = {node: [*own] for node, own in self.parents.items()}, dict[str, str]()
+        for node in sequence:
+            if (machine := placement[node]) in last:
+                parents[node].append(last[machine])
+            last[machine] = node
+        costs = self.prices.costs
+        return [
+            orders.nearest_to_the_graphs(parents),
+            orders.machine_by_machine(parents, placement, self._gpus_first),
+            orders.by_earliest_start(parents, lambda node: costs[placement[node]][node].seconds),
+        ]
 
     def all_on(self, machine: str, able: Mapping[str, Sequence[str]]) -> Placement:
         """What can't go there goes to its host, or else wherever it can."""

@@ -12,20 +12,24 @@ from ape.graph.graph import Graph, program_of
 from ape.scheduling.plan import Execution, Plan
 from ape.units import format_shape
 
-_MOST_COUNTS = 8  # a longer integer constant is data
+_MOST_COUNTS = 8  # a longer constant is data
 _CURE = "profile and schedule this one"
 
 
 def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
     """Graphs of one outline can do very different work, as loops of 10 and of 1,000 steps do."""
     program = program_of(graph)
-    counts = [
-        graph.frontend.digest(program.samples[name])
+    small = {
+        name: graph.frontend.digest(program.samples[name])
         for name in sorted(program.samples.keys() - {*record.inputs, *record.updates})
-        if "int" in record.values[name].dtype
-        and math.prod(record.values[name].shape) <= _MOST_COUNTS
-    ]
+        if math.prod(record.values[name].shape) <= _MOST_COUNTS
+        and any(kind in record.values[name].dtype for kind in ("int", "float"))
+    }
+    counts = [small.pop(name) for name in list(small) if "int" in record.values[name].dtype]
     jobs = [task.job.signature for task in program.tasks]
+    for task in program.tasks:  # a float may be a size too, as in `arange`
+        if any(name in small for name in task.args):
+            jobs += [small[name] for i in task.job.steering(()) if (name := task.args[i]) in small]
     return msgspec.structs.replace(record, counts_digest=digest(counts), jobs_digest=digest(jobs))
 
 
@@ -72,8 +76,8 @@ def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
     _check_sequence(execution, graph)
     if _differ(jobs, graph.jobs_digest):  # no refusal: a user's op may differ in every process
         warnings.warn(
-            "some nodes are not quite those that were profiled (a loop's body, an op's options or "
-            f"a math mode differs), so the plan's prediction may not hold for this graph; {_CURE}",
+            "some nodes are not quite those that were profiled (a loop's body, a constant, an op's "
+            f"options or a math mode differs), so the plan's prediction may not hold; {_CURE}",
             stacklevel=1,
         )
     return execution

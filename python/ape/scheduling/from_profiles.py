@@ -1,7 +1,7 @@
 """Plans for a profile, priced by the simulator."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ape.errors import InputError
 from ape.scheduling import exact, heft, textbook
@@ -44,9 +44,13 @@ def schedule(
     return planner.plan(search.best, method, bound)
 
 
-def place(planner: Planner, placement: Mapping[str, str], order: Sequence[str] | None) -> Plan:
+def place(
+    planner: Planner, placement: Mapping[str, str], orders: Iterable[Sequence[str] | None]
+) -> Plan:
+    """In the best of `orders`."""
     _check_every_node_can_run(planner)
-    chosen = min(planner.ways(dict(placement), order), key=lambda way: way.rank)
+    ways = (way for order in orders for way in planner.ways(dict(placement), order))
+    chosen = min(ways, key=lambda way: way.rank)
     _check_fits(planner, chosen, "the placement doesn't fit: it")
     return planner.plan(chosen, "given")
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
+from numbers import Integral, Real
 
 from ape.costs.profile import Profile
 from ape.costs.table import CostTable
-from ape.errors import InputError, WrongTypeError, unknown
+from ape.errors import InputError, WrongTypeError, check_known, unknown, wrong_type
 from ape.graph.dag import Dag, check_mapping, toposort
 from ape.scheduling import from_profiles, from_tables
 from ape.scheduling.candidates import Planner
@@ -38,7 +39,11 @@ def schedule(
     """
     if method not in METHODS:
         raise InputError(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
-    if not limit_seconds > 0:
+    if not isinstance(seed, Integral):
+        raise wrong_type("`seed`", "a whole number", seed)
+    if not isinstance(limit_seconds, Real):
+        raise wrong_type("`limit_seconds`", "a number", limit_seconds)
+    if not float(limit_seconds) > 0:
         raise InputError(f"the time limit must be positive, not {limit_seconds}")
     model, pins = _model(costs, memory, replay), {} if pins is None else pins
     _check_can_run(costs, pins, "`pins`")
@@ -65,9 +70,11 @@ def place(
         if node not in placement:
             raise InputError(f"the placement gives no machine for node {node!r}")
     sequence = None if order is None else _runnable(costs, placement, order)
-    if isinstance(model, Planner):
-        return from_profiles.place(model, placement, sequence)
-    return from_tables.place(model, placement, sequence)
+    if not isinstance(model, Planner):
+        return from_tables.place(model, placement, sequence)
+    if sequence and isinstance(order, Mapping):  # how its lists interleave is left open
+        return from_profiles.place(model, placement, model.interleavings(placement, sequence))
+    return from_profiles.place(model, placement, [sequence])
 
 
 def _model(costs: Costs, memory: Caps | None, replay: bool | None) -> Planner | CostTable:
@@ -104,6 +111,8 @@ def _check_can_run(costs: Costs, placement: Mapping[str, str], what: str) -> Non
 
 def _runnable(costs: Costs, placement: Mapping[str, str], order: Order) -> list[str]:
     """One order that keeps the graph's and each machine's, and otherwise the one given."""
+    if isinstance(order, Mapping):
+        check_known(order, costs.machines, "the order", "machine")
     listed = _listed(placement, order)
     queues: dict[str, list[str]] = {}
     for node in listed:
@@ -119,6 +128,9 @@ def _runnable(costs: Costs, placement: Mapping[str, str], order: Order) -> list[
 
 def _listed(placement: Mapping[str, str], order: Order) -> list[str]:
     lists = order.items() if isinstance(order, Mapping) else [(None, order)]
+    for _, nodes in lists:
+        if not isinstance(nodes, Iterable):
+            raise wrong_type("an order", "a list of nodes", nodes)
     listed: dict[str, None] = {}
     for machine, node in ((machine, node) for machine, nodes in lists for node in nodes):
         if node not in placement:

@@ -27,8 +27,12 @@ class CpuStopwatch:
     def __call__(self, trial: Trial) -> Cost:
         timing = apecore.measure(cpu_work(trial), device="cpu", min_samples=self.min_samples)
         gathering = tuple(_gather_seconds(trial.frontend.as_array(data)) for data in trial.outputs)
-        cost = _cost(timing, host_seconds=0.0)
-        return msgspec.structs.replace(cost, gather_seconds=gathering) if any(gathering) else cost
+        storage, views = trial.frontend.storage, trial.task.job.aliases.items()
+        return msgspec.structs.replace(
+            _cost(timing, host_seconds=0.0),
+            gather_seconds=gathering if any(gathering) else (),
+            copies=any(storage(trial.outputs[i]) != storage(trial.args[base]) for i, base in views),
+        )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from functools import partial
 
 import threadpoolctl
 
@@ -10,7 +9,12 @@ import threadpoolctl
 def thread_limit(threads: int | None) -> Callable[[], contextlib.AbstractContextManager[object]]:
     """A maker of contexts, for the libraries that are loaded by now."""
     pools = threadpoolctl.ThreadpoolController()
-    counts = [pool["num_threads"] for pool in pools.select(user_api="blas").info()]
-    if threads is None or max(counts, default=None) == threads:
-        return contextlib.nullcontext
-    return partial(pools.limit, limits=threads)
+    blas = pools.select(user_api="blas").lib_controllers
+
+    def limit() -> contextlib.AbstractContextManager[object]:
+        if threads is None or max((pool.num_threads for pool in blas), default=None) == threads:
+            return contextlib.nullcontext()  # asking is much quicker than setting
+        held: contextlib.AbstractContextManager[object] = pools.limit(limits=threads)
+        return held
+
+    return limit
