@@ -13,6 +13,7 @@ from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload
 
 from ape.errors import InputError, NoGpuFormError, summarise
+from ape.frontends.torch.tensors import resolved
 from ape.graph.frontend import Call, Data
 
 
@@ -115,11 +116,11 @@ def restriding(call: Call, strides: tuple[int, ...]) -> Call:
 
 
 def resolving(call: Call) -> Call:
-    """PyTorch may conjugate a tensor by setting a flag, which a copy of its memory would lose."""
+    """`call`, with outputs whose memory holds their values."""
 
     def resolve(*given: Data) -> Sequence[Data]:
         outputs = call(*given)
-        return [data.resolve_conj() if isinstance(data, torch.Tensor) else data for data in outputs]
+        return [resolved(data) if isinstance(data, torch.Tensor) else data for data in outputs]
 
     return resolve
 

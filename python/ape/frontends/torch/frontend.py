@@ -13,7 +13,7 @@ import apecore
 from ape.errors import InputError, WrongTypeError, summarise
 from ape.frontends.torch import comparing, gpu, tensors
 from ape.frontends.torch.jobs import TorchJob
-from ape.frontends.torch.math_mode import MathMode
+from ape.frontends.torch.math_mode import MathMode, under_autocast
 from ape.frontends.torch.tensors import dtype_name
 from ape.graph.dag import Node
 from ape.graph.frontend import Data, Layout, Runner
@@ -76,7 +76,7 @@ class TorchFrontend:
         return data.cpu()
 
     def conform(self, data: Any, sample: Data) -> Data:
-        if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+        if under_autocast():
             raise InputError(
                 "it was given under `torch.autocast`, which would change the dtypes that were "
                 "profiled; use autocast inside the model's `forward`"
@@ -90,13 +90,15 @@ class TorchFrontend:
             raise InputError(f"it has shape {shapes[0]}, but was profiled with {shapes[1]}")
         if data.dtype is not sample.dtype:
             data = _widened(data, sample.dtype)
-        data = data.resolve_conj().resolve_neg()
+        data = tensors.resolved(data)
         if data.is_cuda:
             torch.cuda.synchronize(data.device)  # any stream may be writing it
         return data
 
     def as_array(self, data: Data) -> Any:
-        return tensors.as_array(data) if isinstance(data, torch.Tensor) else None
+        if not isinstance(data, torch.Tensor) or data.layout is not torch.strided:
+            return None
+        return None if data.is_quantized or data.is_nested else tensors.as_array(data)
 
     def from_array(self, array: Any, dtype: str) -> Data:
         return tensors.from_array(array, getattr(torch, dtype))

@@ -20,6 +20,7 @@ _STEERED_BY_ALL = {
     *("linalg_eig", "linalg_eigh", "linalg_eigvalsh", "linalg_svd", "linalg_svdvals"),
     *("nms", "unique2", "unique_consecutive", "unique_dim"),
 }
+_SETTING_FLAGS = {"neg_view", "efficientzerotensor"}  # as any op with a complex result may
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +95,7 @@ class TorchJob:
         if self.strides:
             call = calls.restriding(call, self.strides)
         is_complex = any(dtype and dtype.is_complex for dtype in self.output_dtypes)
-        return calls.resolving(call) if is_complex else call
+        return calls.resolving(call) if is_complex or self.label in _SETTING_FLAGS else call
 
     def __repr__(self) -> str:
         return self.description

@@ -44,6 +44,10 @@ _SETTINGS = {
 _EPSILONS = {"tf32": 2.0**-10, "bf16": 2.0**-7}
 
 
+def under_autocast() -> bool:
+    return bool(torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"))
+
+
 @dataclass(frozen=True)
 class MathMode:
     settings: dict[str, Any]

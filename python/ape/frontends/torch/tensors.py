@@ -16,13 +16,47 @@ _IN_NUMPY = (
 )
 _NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in _IN_NUMPY}
 _ALIGNMENT = 16
+_SLICE_OFFSET = 256  # in elements: a slice's copy is still a slice, and is aligned
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a pointer, a shape and strides describe it."""
+    exotic = tensor.is_meta or tensor.is_quantized or tensor.is_nested
+    return type(tensor.detach()) is torch.Tensor and tensor.layout is torch.strided and not exotic
+
+
+def memory_of(tensor: torch.Tensor) -> object:
+    """Equal for tensors that are tied."""
+    layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    return tensor.device, tensor.data_ptr(), layout
+
+
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch may conjugate, negate or zero a tensor with a flag, which its memory doesn't show."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+
+
+def strided_copy(tensor: torch.Tensor, device: torch.device | str) -> torch.Tensor:
+    """`clone` and `to` close gaps and spell out repeats, and a model can tell the difference."""
+    shape, strides = tensor.shape, tensor.stride()
+    offset = _SLICE_OFFSET if tensor.storage_offset() else 0
+    block = torch.empty(offset + _span_length(tensor), dtype=tensor.dtype, device=device)
+    copy = block.as_strided(shape, strides, offset)
+    distinct = tuple(slice(None if stride else 1) for stride in strides)
+    copy[distinct].copy_(tensor.detach()[distinct])
+    return copy.detach()
+
+
 def as_array(tensor: torch.Tensor) -> np.ndarray | apecore.DeviceArray:
+    tensor = resolved(tensor)
     if tensor.dtype not in _NUMPY_DTYPES:
         tensor = tensor.view(_INTEGERS[tensor.itemsize])
     if not tensor.is_cuda:
@@ -49,15 +83,26 @@ def from_array(array: np.ndarray | apecore.DeviceArray, dtype: torch.dtype) -> t
 
 def span_of(tensor: torch.Tensor) -> torch.Tensor:
     """The elements from a tensor's first to its last, gaps included."""
+    return tensor.as_strided((_span_length(tensor),), (1,))
+
+
+def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The memory of its span, whatever its dtype and flags."""
+    start, nbytes = (n * tensor.itemsize for n in (tensor.storage_offset(), _span_length(tensor)))
+    raw = torch.empty(0, dtype=torch.uint8, device=tensor.device)
+    return raw.set_(tensor.untyped_storage(), start, (nbytes,)) if nbytes else raw
+
+
+def _span_length(tensor: torch.Tensor) -> int:
     steps = ((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.as_strided((1 + sum(steps) if tensor.numel() else 0,), (1,))
+    return 1 + sum(steps) if tensor.numel() else 0
 
 
 class Packed:
     """A host tensor's own pickle copies all of its storage, and into the stream."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._tensor = tensor
+        self._tensor = resolved(tensor)
 
     def __reduce__(self) -> tuple[Any, ...]:
         tensor = self._tensor
