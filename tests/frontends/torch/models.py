@@ -17,6 +17,21 @@ class Function(nn.Module):
         return self.function(*args, **kwargs)
 
 
+class Stateful(nn.Module):
+    """`forward` is given the module too."""
+
+    def __init__(self, forward, buffers=(), **attributes):
+        super().__init__()
+        self.function = forward
+        for name, buffer in dict(buffers).items():
+            self.register_buffer(name, buffer)
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()

@@ -43,6 +43,31 @@ def test_an_array_is_the_same_memory(frontend, name):
     assert name == "empty" or back.data_ptr() == tensor.data_ptr()
 
 
+@pytest.mark.parametrize(
+    ("tensor", "values"),
+    [
+        (torch.tensor([1 + 2j]).conj(), [1 - 2j]),
+        (torch.tensor([1 + 2j]).conj().imag, [-2]),
+        (torch._efficientzerotensor(2), [0, 0]),
+        (torch.ones(1, requires_grad=True), [1]),
+    ],
+)
+def test_a_tensors_flags_reach_its_array_and_its_pickle(frontend, tensor, values):
+    assert frontend.as_array(tensor).tolist() == values
+    assert pickle.loads(pickle.dumps(frontend.pack(tensor), protocol=5)).tolist() == values
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_dtype_has_an_array_or_none(frontend):
+    for dtype in {each for each in vars(torch).values() if isinstance(each, torch.dtype)}:
+        tensor = torch.empty(2, 4, dtype=dtype)
+        if tensor.is_quantized:
+            assert frontend.as_array(tensor) is None
+        else:
+            assert frontend.as_array(tensor[:, ::2]).nbytes == 4 * dtype.itemsize
+    assert frontend.as_array(BASE.to_sparse()) is None
+
+
 def test_what_is_no_tensor_has_no_array(frontend):
     assert frontend.as_array(3) is frontend.as_array(None) is None
     assert frontend.layout(3).dtype == "int"
@@ -103,6 +128,11 @@ def test_an_argument_is_converted_if_nothing_is_lost(frontend, given):
 def test_any_other_argument_is_refused(frontend, given, cause):
     with pytest.raises(ape.ApeError, match=cause):
         frontend.conform(given, torch.zeros(2))
+
+
+def test_a_graph_is_not_made_under_autocast():
+    with torch.autocast("cpu"), pytest.raises(ape.ApeError, match="inside the model's `forward`"):
+        ape.from_torch(nn.Linear(6, 2), (BASE,))
 
 
 def test_a_call_under_autocast_is_refused(frontend):

@@ -1,39 +1,66 @@
 """The model as PyTorch runs it."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
+from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from ape.frontends.torch.calling import TorchCalling
-from ape.frontends.torch.exporting import Export, copy_of
+from ape.frontends.torch.calls import drawing
+from ape.frontends.torch.copying import copy_of_module, copy_of_program
+from ape.frontends.torch.exporting import Export
+from ape.frontends.torch.tensors import strided_copy
 from ape.graph.frontend import Data
 from ape.graph.graph import Baseline
 
 
-def baseline_of(export: Export, calling: TorchCalling, overwrites_inputs: bool) -> Baseline:
-    device, where = ("cuda", "GPU") if torch.cuda.is_available() else ("cpu", "CPU")
-    prepare = partial(_prepare, export, calling, device, overwrites_inputs)
+def baseline_of(
+    export: Export,
+    calling: TorchCalling,
+    overwrites_inputs: bool,
+    random_state: torch.Tensor | None,
+) -> Baseline:
+    """`random_state` is the graph's, if it draws. A GPU would draw other numbers."""
+    on_gpu = torch.cuda.is_available() and random_state is None
+    device, where = ("cuda", "GPU") if on_gpu else ("cpu", "CPU")
+    prepare = partial(_prepare, export, calling, device, overwrites_inputs, random_state)
     return Baseline(f"eager PyTorch on the {where}", prepare)
 
 
 def _prepare(
-    export: Export, calling: TorchCalling, device: str, overwrites_inputs: bool
+    export: Export,
+    calling: TorchCalling,
+    device: str,
+    overwrites_inputs: bool,
+    random_state: torch.Tensor | None,
 ) -> Callable[[], Sequence[Data]]:
     if export.module is None:
-        model = move_to_device_pass(copy_of(export.program, share_tensors=False), device).module()
+        program = copy_of_program(export.program, share_tensors=False)
+        model = move_to_device_pass(program, device).module()
     else:
-        model = copy.deepcopy(export.module).to(device)
-    given = pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, (export.args, export.kwargs))
-    move = partial(torch.Tensor.to, device=device, copy=overwrites_inputs)
+        model = copy_of_module(export.module, device)
+    leaves, nesting = pytree.tree_flatten((export.args, export.kwargs))
+    movers = [_mover(leaf, device, overwrites_inputs) for leaf in leaves]
 
     def call() -> Sequence[Data]:
-        args, kwargs = pytree.tree_map_only(torch.Tensor, move, given)
+        args, kwargs = nesting.unflatten([move() for move in movers])
         with torch.no_grad():
             outputs = calling.outputs(model(*args, **kwargs))
         return [data.cpu() if isinstance(data, torch.Tensor) else data for data in outputs]
 
-    return call
+    return call if random_state is None else lambda: drawing(call)(random_state)[:-1]
+
+
+def _mover(sample: Data, device: str, copy: bool) -> Callable[[], Data]:
+    """A function that brings the sample from the host, with its strides."""
+    if not isinstance(sample, torch.Tensor):
+        return lambda: sample
+    if is_non_overlapping_and_dense_or_false(sample):
+        return partial(sample.cpu().to, device, copy=copy)
+    on_host = strided_copy(sample, "cpu")
+    if copy or device != "cpu":
+        return partial(strided_copy, on_host, device)
+    return lambda: on_host

@@ -1,13 +1,7 @@
 """Getting an `ExportedProgram` and its example inputs, or saying why there is none."""
 
 import contextlib
-import copy
-import io
 import logging
-import re
-import sys
-import traceback
-import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,22 +15,11 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from ape.errors import InputError, WrongTypeError, summarise
-from ape.frontends.torch import portable
 from ape.frontends.torch.calling import leaves_of
-
-# The first pattern that PyTorch's message has decides the hint.
-_HINTS = {
-    r"Cache": "A transformers model exports only with `use_cache=False`",
-    r"data-dependent|DataDependent": (
-        "Python can't branch on a tensor's contents in an exported model: use `torch.where`"
-    ),
-    r"not a known type|Unsupported input type": (
-        "Inputs and outputs must be tensors or numbers, or tuples, lists and dicts of them"
-    ),
-    r"\.numpy\(\)|data pointer": "An exported model can't pass its tensors to NumPy or to C",
-    r"": "Check that `model(*args, **kwargs)` runs, and then try `torch.export.export` on it",
-}
-_LIBRARIES = tuple(str(Path(file).parent) for file in (torch.__file__, __file__))
+from ape.frontends.torch.explaining import explained, quiet
+from ape.frontends.torch.math_mode import under_autocast
+from ape.frontends.torch.side_effects import contained
+from ape.frontends.torch.tensors import is_plain, strided_copy
 
 
 @dataclass(frozen=True)
@@ -60,46 +43,28 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
         )
     if not isinstance(kwargs, Mapping | None):
         raise WrongTypeError(f"`kwargs` must be a dict, not a {type(kwargs).__name__}")
+    if under_autocast():
+        raise InputError(
+            "the graph would leave out the `torch.autocast` that is active here; "
+            "use autocast inside the model's `forward`"
+        )
     if isinstance(model, ExportedProgram) and not args and not kwargs:
         args, kwargs = model.example_inputs or ((), {})
     # Export takes a tensor that is passed twice for one input, and the caller may change theirs.
-    args, kwargs = pytree.tree_map_only(
-        torch.Tensor, lambda tensor: tensor.detach().clone(), (tuple(args), dict(kwargs or {}))
-    )
+    args, kwargs = pytree.tree_map_only(torch.Tensor, _copy, (tuple(args), dict(kwargs or {})))
     if isinstance(model, ExportedProgram):
         _check_arguments(model, args, kwargs)
         return Export(model, args, kwargs)
-    with _explained(f"PyTorch can't export {type(model).__name__}"), torch.no_grad():
+    failure = f"PyTorch can't export {type(model).__name__}"
+    with explained(failure), torch.no_grad(), contained(model):
         return Export(torch.export.export(model, args, kwargs, strict=False), args, kwargs, model)
-
-
-def functional(program: ExportedProgram) -> ExportedProgram:
-    """A copy that overwrites nothing, and has no regions such as `torch.autocast`."""
-    with _explained("PyTorch can't remove the model's in-place ops"):
-        program = copy_of(program, share_tensors=True)
-        # An idle dropout returns its argument, but PyTorch's pass would take it for a copy.
-        for node in program.graph.nodes:
-            if portable.is_idle_dropout(node):
-                node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
-        program.graph_module.recompile()
-        return program.run_decompositions({})
-
-
-def copy_of(program: ExportedProgram, share_tensors: bool) -> ExportedProgram:
-    tensors = [*program.state_dict.values(), *program.constants.values()] if share_tensors else []
-    with _quiet():
-        twin = copy.deepcopy(program, {id(tensor): tensor for tensor in tensors})
-    placeholders = twin.graph.find_nodes(op="placeholder")
-    for spec, node in zip(twin.graph_signature.input_specs, placeholders, strict=True):
-        spec.arg.name = node.name  # copying renames one that is called `input`
-    return twin
 
 
 def load(path: Path) -> ExportedProgram:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is cut short, or is not a file from `torch.export.save`")
     try:
-        with path.open("rb") as file, _quiet(), _logged_errors() as logged:
+        with path.open("rb") as file, quiet(), _logged_errors() as logged:
             return torch.export.load(file)
     except Exception as error:
         raise InputError(
@@ -107,6 +72,10 @@ def load(path: Path) -> ExportedProgram:
             "If it needs another library's types or ops, write a graph file that imports that "
             "library and sets `model = torch.export.load(...)`"
         ) from error
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    return strided_copy(tensor, tensor.device) if is_plain(tensor) else tensor.detach().clone()
 
 
 def _check_arguments(program: ExportedProgram, args: Any, kwargs: Any) -> None:
@@ -124,36 +93,6 @@ def _check_arguments(program: ExportedProgram, args: Any, kwargs: Any) -> None:
     for node, leaf in zip(inputs, leaves, strict=True):
         if isinstance(leaf, torch.Tensor) and leaf.dtype != (dtype := node.meta["val"].dtype):
             raise WrongTypeError(f"{node.name} is {leaf.dtype}, but was exported as {dtype}")
-
-
-@contextlib.contextmanager
-def _explained(failure: str) -> Iterator[None]:
-    try:
-        with _quiet():
-            yield
-    except Exception as error:
-        text = f"{type(error).__name__}: {error}"
-        hint = next(hint for pattern, hint in _HINTS.items() if re.search(pattern, text))
-        raise InputError(f"{failure}: {summarise(error)}{_place(error)}\n{hint}") from error
-
-
-def _place(error: Exception) -> str:
-    """The last line of the model's own code that ran."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if frame.line and not frame.filename.startswith((*_LIBRARIES, contextlib.__file__))
-    ]
-    return "".join(f"\n    {at.filename}, line {at.lineno}: {at.line}" for at in frames[-1:])
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """A failed export prints all that it had traced, which would bury the reason."""
-    with contextlib.redirect_stderr(io.StringIO()) as printed, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r".*(LeafSpec|buffer is not writable|_flat_weights)")
-        yield
-    sys.stderr.write(printed.getvalue())
 
 
 @contextlib.contextmanager

@@ -12,11 +12,13 @@ from ape.frontends.memory import check_inputs_fit
 from ape.frontends.torch.baseline import baseline_of
 from ape.frontends.torch.calling import TorchCalling, leaves_of
 from ape.frontends.torch.comparing import epsilon_of
-from ape.frontends.torch.exporting import Export, functional
+from ape.frontends.torch.exporting import Export
 from ape.frontends.torch.frontend import TorchFrontend
+from ape.frontends.torch.functionalising import functional
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.mutation import pure_twins
+from ape.frontends.torch.tensors import is_plain, memory_of, resolved
 from ape.frontends.torch.translating import Ref, Translator
 from ape.graph.dag import Node, dag_of
 from ape.graph.graph import Graph
@@ -54,6 +56,7 @@ def graph_of(export: Export) -> Graph:
     fixed_outputs = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, Ref)}
     calling = TorchCalling(in_spec, out_spec, sources.fixed, fixed_outputs)
     overwrites_inputs = any(spec.kind is OutputKind.USER_INPUT_MUTATION for spec, _ in returned)
+    random_state = tensors[generator.value] if generator.value in updates else None
     return Graph(
         dag=dag_of(nodes),
         inputs=tuple(sources.inputs),
@@ -65,7 +68,7 @@ def graph_of(export: Export) -> Graph:
         updates=updates,
         name="model" if export.module is None else type(export.module).__name__,
         calling=calling,
-        baseline=baseline_of(export, calling, overwrites_inputs),
+        baseline=baseline_of(export, calling, overwrites_inputs, random_state),
     )
 
 
@@ -106,7 +109,7 @@ class _Sources:
 
     def _stored(self, path: str, tensor: torch.Tensor) -> Ref:
         _check_dense(path, tensor)
-        memory = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        memory = memory_of(tensor)
         if memory not in self._by_memory:
             self._by_memory[memory] = self.add(path, tensor)
         self.stored[path] = self._by_memory[memory]
@@ -116,13 +119,12 @@ class _Sources:
 def _check_dense(name: str, tensor: torch.Tensor) -> None:
     if tensor.is_meta:
         raise InputError(f"{name} is on the meta device, and ape times nodes on real data")
-    plain = type(tensor.detach()) is torch.Tensor and not (tensor.is_quantized or tensor.is_nested)
-    if not plain or tensor.layout is not torch.strided:
+    if not is_plain(tensor):
         raise InputError(f"{name} is not a plain dense tensor, and ape moves no other kind")
 
 
 def _on_host(tensor: torch.Tensor, copy: bool) -> torch.Tensor:
-    return tensor.detach().to("cpu", copy=copy).resolve_conj().resolve_neg()
+    return resolved(tensor.detach().to("cpu", copy=copy))
 
 
 def _needed_for(wanted: Iterable[str], nodes: Sequence[Node]) -> tuple[list[Node], set[str]]:

@@ -30,11 +30,16 @@ def pure_twins(graph: Graph) -> dict[Node, OpOverload] | None:
                 if (twin := _twin(node, op)) is None:
                     return None
                 twins[node] = twin
-        elif isinstance(op, torch._ops.HigherOrderOperator):
+        elif isinstance(op, torch._ops.HigherOrderOperator) or _is_about_vmap(op):
             return None
         group = frozenset([node]).union(*(sharers[source] for source in _viewed(node)))
         sharers.update(dict.fromkeys(group, group))
     return twins
+
+
+def _is_about_vmap(op: object) -> bool:
+    """Such calls change the thread's state, and PyTorch's pass replaces them with batched ops."""
+    return getattr(op, "__module__", None) == "torch._functorch.predispatch"
 
 
 def _is_read_after(position: int, node: Node, order: dict[Node, int]) -> bool:

@@ -80,3 +80,16 @@ def strides_needed(node: torch.fx.Node) -> tuple[int, ...] | None:
     if traced.storage_offset() or not is_non_overlapping_and_dense_or_false(traced):
         raise InputError(f"{op} may read outside this slice; call `.clone()` on the slice first")
     return tuple(traced.stride())
+
+
+def strides_for_drawing(node: torch.fx.Node) -> tuple[int, ...] | None:
+    """Draws fill memory in order, and a transfer may reorder a view that has gaps or repeats."""
+    first = node.args[0] if node.args else None
+    traced = first.meta.get("val") if isinstance(first, torch.fx.Node) else None
+    if not isinstance(traced, torch.Tensor) or "attention" in str(node.target):
+        return None
+    fixed = all(type(n) is int for n in (*traced.shape, *traced.stride()))
+    if not fixed or is_non_overlapping_and_dense_or_false(traced):
+        return None
+    like = torch.empty_strided(traced.shape, traced.stride(), device="meta")
+    return tuple(torch.empty_like(like).stride())

@@ -15,6 +15,9 @@ _UNDECLARED_VIEWS = {
     *("conj_physical", "einsum", "sum_to_size", "to_dense", "type_as"),
     *("_unsafe_view", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes"),
 }
+_ALWAYS_TRACKING = {
+    *("batch_norm_gather_stats", "batch_norm_gather_stats_with_counts", "batch_norm_update_stats"),
+}
 # An op that may draw random numbers draws none if one of these is false or zero.
 _RANDOM_SWITCHES = ("train", "training", "dropout", "dropout_p")
 
@@ -46,13 +49,18 @@ def viewed_parameter(op: OpOverload) -> str | None:
     """The parameter whose memory the results may share."""
     if any(result.alias_info for result in op._schema.returns):
         return next((each.name for each in op._schema.arguments if each.alias_info), None)
-    if name_of(op) in _UNDECLARED_VIEWS:
+    if hides_a_view(op):
         return next(str(each.name) for each in op._schema.arguments if "Tensor" in str(each.type))
     return None
 
 
+def hides_a_view(op: OpOverload) -> bool:
+    return name_of(op) in _UNDECLARED_VIEWS
+
+
 def overwritten_parameters(op: OpOverload, arguments: Arguments) -> list[str]:
     tracks = arguments.get("training") or arguments.get("use_input_stats")
+    tracks = tracks or name_of(op) in _ALWAYS_TRACKING
     if tracks and arguments.get("running_mean") is not None and "functional" not in name_of(op):
         return ["running_mean", "running_var"]
     return [

@@ -81,6 +81,10 @@ class Translator:
             return None
         if portable.is_identity(node):
             return next(iter(arguments.values()))
+        if overwritten := schemas.overwritten_parameters(op, arguments):
+            raise InputError(
+                f"{op} overwrites its `{overwritten[0]}`, and PyTorch has no form that doesn't"
+            )
         traced = node.meta.get("val")
         if op is aten._native_batch_norm_legit_no_training.default and _only_first_is_used(node):
             return [self._add_op(node, *portable.eager_batch_norm(arguments), traced[0])]
@@ -146,7 +150,7 @@ class Translator:
             output_dtypes=tuple(ref.dtype for ref in writes),
             several=several,
             random=random,
-            strides=portable.strides_needed(node),
+            strides=(portable.strides_for_drawing if random else portable.strides_needed)(node),
             aliases=aliases,
             module=_module_of(node),
             mode=self._mode,

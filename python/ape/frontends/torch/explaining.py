@@ -1,0 +1,64 @@
+"""Turning a failure inside PyTorch's export into a reason, a line and a hint."""
+
+import contextlib
+import io
+import re
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from ape.errors import InputError, summarise
+
+# The first pattern that PyTorch's message has decides the hint.
+_HINTS = {
+    r"Cache": "A transformers model exports only with `use_cache=False`",
+    r"data-dependent|DataDependent": (
+        "Python can't branch on a tensor's contents in an exported model: use `torch.where`"
+    ),
+    r"not a known type|Unsupported input type": (
+        "Inputs and outputs must be tensors or numbers, or tuples, lists and dicts of them"
+    ),
+    r"\.numpy\(\)|data pointer": "An exported model can't pass its tensors to NumPy or to C",
+    r"Constant .* is mutated": "Only a buffer can hold state: use `register_buffer`",
+    r"expected compiled_fn to be GraphModule": (
+        "The model writes to a parameter or buffer that overlaps another: give each its own memory"
+    ),
+    r"": "Check that `model(*args, **kwargs)` runs, and then try `torch.export.export` on it",
+}
+_LIBRARIES = tuple(str(Path(file).parent) for file in (torch.__file__, __file__))
+
+
+@contextlib.contextmanager
+def explained(failure: str) -> Iterator[None]:
+    try:
+        with quiet():
+            yield
+    except InputError as error:
+        raise InputError(f"{error}{_place(error)}") from None
+    except Exception as error:
+        text = f"{type(error).__name__}: {error}"
+        hint = next(hint for pattern, hint in _HINTS.items() if re.search(pattern, text))
+        raise InputError(f"{failure}: {summarise(error)}{_place(error)}\n{hint}") from error
+
+
+def _place(error: Exception) -> str:
+    """The last line of the model's own code that ran."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.line and not frame.filename.startswith((*_LIBRARIES, contextlib.__file__))
+    ]
+    return "".join(f"\n    {at.filename}, line {at.lineno}: {at.line}" for at in frames[-1:])
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """A failed export prints all that it had traced, which would bury the reason."""
+    with contextlib.redirect_stderr(io.StringIO()) as printed, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*(LeafSpec|buffer is not writable|_flat_weights)")
+        yield
+    sys.stderr.write(printed.getvalue())

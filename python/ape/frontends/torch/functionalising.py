@@ -1,0 +1,90 @@
+"""PyTorch's pass that removes writes, and what it must be told first.
+
+It trusts schemas, so it loses a write that an op doesn't declare, or that goes through a view that
+an op doesn't declare.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+
+from ape.frontends.torch import portable, schemas
+from ape.frontends.torch.copying import copy_of_program
+from ape.frontends.torch.explaining import explained
+from ape.frontends.torch.tensors import is_plain, memory_of
+
+aten = torch.ops.aten
+
+_DECLARED_TWINS = {
+    aten._unsafe_view.default: aten.view.default,
+    aten.unsafe_chunk.default: aten.chunk.default,
+    aten.unsafe_split.Tensor: aten.split.Tensor,
+    aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
+}
+
+
+def functional(program: ExportedProgram) -> ExportedProgram:
+    """A copy that overwrites nothing, and has no regions such as `torch.autocast`."""
+    with explained("PyTorch can't remove the model's in-place ops"):
+        program = copy_of_program(program, share_tensors=True)
+        _merge_tied(program)
+        modules = [m for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]
+        for module in modules:
+            _declare_views(module)
+        return program.run_decompositions(_decompositions(list(_ops_in(modules))))
+
+
+def _merge_tied(program: ExportedProgram) -> None:
+    """The pass fails if a tensor that is written has two names."""
+    signature, first = program.graph_signature, dict[object, fx.Node]()
+    state = {**program.state_dict, **program.constants}
+    updated = {spec.target for spec in signature.output_specs}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for spec, node in list(zip(signature.input_specs, placeholders, strict=True)):
+        tensor = state.get(spec.target)
+        if not isinstance(tensor, torch.Tensor) or not is_plain(tensor):
+            continue
+        kept = first.setdefault(memory_of(tensor), node)
+        if kept is not node and spec.target not in updated:
+            signature.replace_all_uses(node.name, kept.name)
+            signature.input_specs[:] = [each for each in signature.input_specs if each is not spec]
+            node.replace_all_uses_with(kept)
+            program.graph.erase_node(node)
+            program.state_dict.pop(spec.target, None)
+            program.constants.pop(spec.target, None)
+
+
+def _declare_views(module: fx.GraphModule) -> None:
+    for node in module.graph.nodes:
+        if portable.is_idle_dropout(node):
+            node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+        elif node.op == "call_function":
+            node.target = _DECLARED_TWINS.get(node.target, node.target)
+    module.recompile()
+
+
+def _ops_in(modules: Sequence[fx.GraphModule]) -> Iterator[tuple[OpOverload, schemas.Arguments]]:
+    for module in modules:
+        for node in module.graph.nodes:
+            if isinstance(node.target, OpOverload):
+                yield node.target, schemas.bind(node.target, node.args, node.kwargs)
+
+
+def _decompositions(
+    calls: Sequence[tuple[OpOverload, schemas.Arguments]],
+) -> dict[OpOverload, Callable[..., Any]]:
+    """The parts of such an op declare what it doesn't."""
+    writers = {op for op, arguments in calls if schemas.overwritten_parameters(op, arguments)}
+    viewers = {op for op, arguments in calls if writers and _may_hide_a_view(op, arguments)}
+    hiding = viewers | (writers & {aten.instance_norm.default})
+    table = torch.export.default_decompositions() if hiding else {}
+    return {op: table[op] for op in hiding if op in table}
+
+
+def _may_hide_a_view(op: OpOverload, arguments: schemas.Arguments) -> bool:
+    is_product = op is aten.einsum.default and len(arguments["tensors"]) > 1
+    return schemas.hides_a_view(op) and not is_product

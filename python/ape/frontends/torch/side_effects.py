@@ -1,0 +1,149 @@
+"""What `forward` does, while it is traced, that the trace doesn't record.
+
+Export swaps parameters and buffers for fakes. All else that the model touches is the user's own.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ape.errors import InputError
+from ape.frontends.torch.attributes import Change, Snapshot
+from ape.frontends.torch.tensors import bytes_of, is_plain
+
+# A cache that is replaced by one of these of itself holds what it did.
+_CONVERSIONS = {
+    *("to", "type", "type_as", "cpu", "cuda", "contiguous", "detach"),
+    *("bfloat16", "bool", "double", "float", "half", "int", "long"),
+}
+
+
+@contextlib.contextmanager
+def contained(model: torch.nn.Module) -> Iterator[None]:
+    """Export `model` within this. It is left as it was, and state that is lost is reported."""
+    snapshot, random_state, watcher = Snapshot(model), torch.get_rng_state(), _Watcher()
+    try:
+        # Export hides most changes before it returns, so they must be seen from within.
+        with (
+            model.register_forward_pre_hook(watcher.start, prepend=True),
+            model.register_forward_hook(watcher.stop),
+            watcher,
+        ):
+            yield
+        if not torch.equal(torch.get_rng_state(), random_state):
+            raise InputError(
+                "`forward` seeds the random generator, which export doesn't see: "
+                "seed it before making the graph"
+            )
+        for path in watcher.numbers:
+            warnings.warn(
+                f"`forward` changes `{path}`, and the graph doesn't: every call is as the first. "
+                "If results depend on it, keep it in a buffer",
+                stacklevel=1,
+            )
+    finally:
+        snapshot.restore()
+        watcher.restore()
+        torch.set_rng_state(random_state)
+
+
+class _Watcher(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.numbers: list[str] = []  # the paths of those that `forward` changed
+        self._depth = 0  # a model may call itself
+        self._saved: dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
+        self._read: set[int] = set()
+
+    def start(self, model: torch.nn.Module, *_: object) -> None:
+        if not self._depth:
+            self._snapshot = Snapshot(model)
+        self._depth += 1
+
+    def stop(self, model: torch.nn.Module, *_: object) -> None:
+        self._depth -= 1
+        if self._depth:
+            return
+        changes = list(self._snapshot.changes())
+        buffers = {id(buffer) for buffer in model.buffers()}
+        for change in changes:
+            if id(change.old) in self._read:
+                raise InputError(
+                    f"`forward` reads `{change.path}` and replaces it, and only a buffer can hold "
+                    "state: use `register_buffer`"
+                )
+            if change.is_buffer and id(change.old) in buffers:
+                raise InputError(
+                    f"`forward` replaces `{change.path}` while another buffer has its old tensor, "
+                    "which export would overwrite: use `copy_`, and give each its own memory"
+                )
+        self.numbers = _changed_numbers(changes)
+
+    def restore(self) -> None:
+        for _, span, saved in reversed(self._saved.values()):
+            if not torch.equal(span, saved):
+                with torch.inference_mode():  # in which any tensor may be written
+                    span.copy_(saved)
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if torch.compiler.is_dynamo_compiling() or not self._depth:
+            return function(*args, **(kwargs or {}))
+        if function == torch.Tensor.data.__set__:
+            raise InputError("export doesn't see an assignment to `.data`: use `copy_`")
+        real = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if _is_real(leaf)]
+        for tensor in real:
+            self._save(tensor)
+        result = function(*args, **(kwargs or {}))
+        if real and _reads_contents(function, result):
+            self._read.update(map(id, real))
+        return result
+
+    def _save(self, tensor: torch.Tensor) -> None:
+        if id(tensor) not in self._saved:
+            with _disable_current_modes(), torch._C.DisableTorchFunction():
+                span = bytes_of(tensor) if is_plain(tensor) else torch.empty(0)
+                self._saved[id(tensor)] = tensor, span, span.clone()
+
+
+def _is_real(leaf: object) -> bool:
+    """`vmap` and its kin wrap fakes in what looks like an ordinary tensor."""
+    return type(leaf) in (torch.Tensor, torch.nn.Parameter) and not (
+        torch._C._functorch.is_functorch_wrapped_tensor(leaf) or torch._is_functional_tensor(leaf)
+    )
+
+
+def _reads_contents(function: Callable[..., Any], result: object) -> bool:
+    name = getattr(function, "__name__", "")
+    if name in _CONVERSIONS or name.startswith("new_") or name.endswith("_like"):
+        return False
+    return any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(result))
+
+
+def _changed_numbers(changes: Sequence[Change]) -> list[str]:
+    return [
+        change.path
+        for change in changes
+        if isinstance(change.old, int | float)
+        and not isinstance(change.new, torch.Tensor)
+        and repr(change.new) != repr(change.old)
+        and not _is_length_of_cache(change, changes)
+    ]
+
+
+def _is_length_of_cache(number: Change, changes: Sequence[Change]) -> bool:
+    """A step of one is more likely a counter's."""
+    caches = [c.new for c in changes if c.module is number.module and torch.is_tensor(c.new)]
+    lengths = [length for cache in caches for length in cache.shape if type(length) is int]
+    return type(number.new) is int and number.new in lengths and number.new - 1 != number.old
