@@ -32,7 +32,7 @@ class Job:
     def work(self, args, outputs):
         return None
 
-    def steering(self, args):
+    def steering(self):
         return ()
 
     def cpu_call(self, runner):

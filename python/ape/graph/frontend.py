@@ -64,7 +64,7 @@ class Job(Protocol):
     def aliases(self) -> Mapping[int, int]:
         """For each output that may be a view, the position of the argument that it views."""
 
-    def steering(self, args: Sequence[Data]) -> Sequence[int]:
+    def steering(self) -> Sequence[int]:
         """The positions of the arguments whose contents decide how much work is done."""
 
     def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:

@@ -29,7 +29,7 @@ def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
     jobs = [task.job.signature for task in program.tasks]
     for task in program.tasks:  # a float may be a size too, as in `arange`
         if any(name in small for name in task.args):
-            jobs += [small[name] for i in task.job.steering(()) if (name := task.args[i]) in small]
+            jobs += [small[name] for i in task.job.steering() if (name := task.args[i]) in small]
     return msgspec.structs.replace(record, counts_digest=digest(counts), jobs_digest=digest(jobs))
 
 

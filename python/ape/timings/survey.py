@@ -129,6 +129,6 @@ def _signature(trial: Trial) -> str:
         [(layout.dtype, layout.shape, layout.strides) for layout in layouts],
         [block if layouts[i].shape else None for i, block in enumerate(sharing)],
         [frontend.has_nan(output) for output in trial.outputs],  # a failed Cholesky stops early
-        [frontend.digest(trial.args[position]) for position in job.steering(trial.args)],
+        [frontend.digest(trial.args[position]) for position in job.steering()],
     )
     return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()

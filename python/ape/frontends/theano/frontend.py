@@ -101,7 +101,7 @@ class TheanoJob:
         views = getattr(self.node.op, "view_map", {})
         return {output: args[0] for output, args in views.items()}
 
-    def steering(self, args: Sequence[Data]) -> Sequence[int]:
+    def steering(self) -> Sequence[int]:
         return signatures.steering(self.node)
 
     def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:

@@ -53,7 +53,7 @@ class TorchJob:
         facts = (self.description, self.args, self.kwargs, self.strides, self.mode)
         return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
 
-    def steering(self, args: Sequence[Data]) -> Sequence[int]:
+    def steering(self) -> Sequence[int]:
         oblivious = self.aliases or (
             isinstance(self.op, OpName) and torch.Tag.pointwise in self.op.find().tags
         )
