@@ -48,7 +48,7 @@ def test_signatures_are_equal_just_when_the_work_is():
 
 def test_indices_steer_but_floats_only_where_the_op_may_care():
     def steering(output):
-        return list(last_job(output).steering([]))
+        return list(last_job(output).steering())
 
     assert steering(x[x.argmax(0)]) == [1]
     assert steering(x @ x) == []
@@ -59,7 +59,7 @@ def test_indices_steer_but_floats_only_where_the_op_may_care():
 def test_a_sparse_matrixs_entries_steer_its_product():
     product = pytensor.sparse.dot(pytensor.sparse.csr_from_dense(x), x)
     graph = ape.from_theano([x], product, {x: (2, 2)}, rewrite=False)
-    assert 0 in program_of(graph).tasks[-1].job.steering([])
+    assert 0 in program_of(graph).tasks[-1].job.steering()
 
 
 def test_editing_any_method_of_a_users_op_changes_its_signature():

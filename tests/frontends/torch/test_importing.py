@@ -117,7 +117,7 @@ def test_numbers_stay_on_the_host_and_indices_steer():
     jobs = jobs_of(graph)
     assert jobs["item_1"].gpu_form().host_outputs == {0}
     assert jobs["add_1"].gpu_form().host_args == {1}
-    steering = {name: jobs[name].steering(()) for name in ("index_1", "add_1", "gt_1")}
+    steering = {name: jobs[name].steering() for name in ("index_1", "add_1", "gt_1")}
     assert steering == {"index_1": [1], "add_1": [1], "gt_1": []}
 
 
