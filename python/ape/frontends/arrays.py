@@ -112,7 +112,7 @@ class _Packed:
             and array.size
             and is_dense(array.shape, array.strides, array.itemsize)
         ):
-            memory = pickle.PickleBuffer(array.ravel("K").view(np.uint8))
+            memory = pickle.PickleBuffer(array.ravel("K").view(np.uint8).data)
             return np.ndarray, (array.shape, array.dtype.str, memory, 0, array.strides)
         if array.flags.forc:
             return _with_the_usual_dtype, (array,)
