@@ -52,17 +52,21 @@ def test_each_end_of_a_message_costs_more_after_other_work():
 
 
 @pytest.mark.parametrize(("count", "factor"), [(1, 0.5), (4, 1), (8, 3)])
-def test_an_inputs_upload_follows_the_calls_footprint(count, factor):
+def test_an_upload_follows_the_calls_footprint(count, factor):
     habits = UploadHabits(plain=SLOWER_PAST_4_MIB)  # the link was measured on 4 values
     graph, machines = summed(*[MIB] * count), ["cpu-gpu"] * count
     added = added_us(graph, ONE_GPU, machines, points=busy_points, uploads=habits)
     assert added == count * 1024 * (factor - 1)
 
 
-def test_a_value_that_was_just_made_is_not_cold():
-    habits, machines = UploadHabits(plain=SLOWER_PAST_4_MIB), ["cpu"] * 7 + ["cpu-gpu"]
-    graph = chain(MIB // 8, length=8)
-    assert added_us(graph, ONE_GPU, machines, points=busy_points, uploads=habits) == 0
+@pytest.mark.parametrize(("cpu", "host", "cold"), [(1, 20, 0), (60, 20, 2), (60, 500, 10)])
+def test_a_lone_eager_node_pays_for_each_of_its_first_launches(cpu, host, cold):
+    machines, cost = ["cpu", "cpu-gpu", "cpu"], costing(cpu, host=host, replayable=False)
+    with_launches, without = (
+        added_us(chain(SMALL), ONE_GPU, machines, cost, chill=CHILL, launch_seconds=seconds)
+        for seconds in (10 * US, 0)
+    )
+    assert with_launches == without.expected + cold * 30
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ Queueing a copy takes 4 µs straight after another, and ten times that after a l
 An upload reads its source from whichever cache holds the call's data, and may wake threads first.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import compress
 from operator import not_
@@ -18,6 +19,7 @@ from ape.scheduling.steps import Collect, Copy, Launch, Replay, Send, Step, Wait
 # Steps of one kind share their code, which the last of them has warmed. Each also has buffers and
 # driver records of its own, which have cooled for a whole call. This is the second's share.
 _OWN_SHARE = 1 / 3
+_MOST_COLD_LAUNCHES = 10  # a node's later launches run code that these have warmed
 
 
 class _Work(NamedTuple):
@@ -26,6 +28,7 @@ class _Work(NamedTuple):
     chill: Curve = ()
     device_seconds: float = 0.0
     waits: bool = False
+    launches: float = 0.0  # of an eager node
 
 
 def chills(prices: Prices, host: str, steps: Sequence[Step]) -> list[float]:
@@ -45,7 +48,11 @@ def _work(prices: Prices, host: str, step: Step) -> _Work:
             cost = prices.costs[machine][node]
             if machine == host:
                 return _Work(cost.seconds)
-            return _Work(cost.host_seconds, device_seconds=cost.seconds, waits=cost.waits)
+            overheads = prices.overheads[machine]
+            launches = cost.host_seconds / (overheads.launch_seconds or math.inf)
+            return _Work(
+                cost.host_seconds, Launch, overheads.chill, cost.seconds, cost.waits, launches
+            )
         case Replay(gpu):
             overheads = prices.overheads[gpu]
             device_seconds = sum(prices.replayed(each.node, gpu) for each in step.launches)
@@ -70,7 +77,9 @@ def _for_code(works: Sequence[_Work]) -> Iterator[float]:
     lengths = [work.seconds for work in works]
     whole = sum(lengths)
     for work, pause in zip(works, _pauses([work.kind for work in works], lengths), strict=True):
-        if curve := work.chill:
+        if work.kind is Launch:  # it was timed in a call of eager launches, with no such pause
+            yield min(work.launches, _MOST_COLD_LAUNCHES) * on_curve(work.chill, pause)
+        elif curve := work.chill:
             shared, own = on_curve(curve, pause + work.seconds), on_curve(curve, whole)
             # A step was timed after others like it, so that much cooling is in its time already.
             yield max(shared + _OWN_SHARE * (own - shared) - on_curve(curve, work.seconds), 0.0)
@@ -82,7 +91,7 @@ def _for_uploads(
     prices: Prices, ends: Ends, habits: UploadHabits, steps: Sequence[Step], works: Sequence[_Work]
 ) -> Iterator[tuple[int, float]]:
     """By index. Negative where the call is kinder to the caches than measuring the link was."""
-    nbytes, fed = prices.graph.nbytes, set(prices.graph.fed)
+    nbytes = prices.graph.nbytes
     uploads = {
         index: step.source.value
         for index, step in enumerate(steps)
@@ -100,8 +109,7 @@ def _for_uploads(
         if threaded[index]:
             curve, footprint = habits.threaded, by_all
             factor, waking = rested, on_curve(habits.waking, pauses[index])
-        if value in fed:  # any other has just been made
-            factor *= _ratio(curve, footprint, size * values_in_turn(size))
+        factor *= _ratio(curve, footprint, size * values_in_turn(size))
         reading = max(prices.copy(ends, size).host - prices.copy(ends, 0).host, 0.0)
         yield index, reading * (factor - 1) + waking
 

@@ -83,6 +83,7 @@ class _Host:
                     seconds = self._prices.costs[self._name][node].seconds
                     self._forecast.nodes[node] = self._spend(seconds, "cpu")
                 case Launch():
+                    self._spend(chill, "launches")
                     self._launch(step)
                 case Replay():
                     self._replay(step, chill)
