@@ -5,7 +5,7 @@ import warnings
 from ape.costs.profile import Profile
 from ape.errors import InputError
 from ape.scheduling.fingerprints import check_plan_is_for
-from ape.scheduling.plan import Execution, Plan
+from ape.scheduling.plan import Execution, Plan, planned_machine
 from ape.scheduling.planning import place
 from ape.units import format_seconds
 
@@ -34,11 +34,11 @@ def _check_machines(plan: Plan, execution: Execution, profile: Profile) -> None:
     if execution.cpu_runner != (runner := profile.record.cpu_runner):
         raise InputError(f"its CPU runner is {execution.cpu_runner!r}, not {runner!r}")
     for machine, planned in execution.machines.items():
-        hardware = profile.machine(machine).hardware
-        if planned.hardware != (name := hardware.get("name", "")):
-            raise InputError(f"its {machine} is {planned.hardware!r}, not {name!r}")
-        if planned.threads != (threads := int(hardware.get("threads") or 0) or None):
-            raise InputError(f"its {machine} has {planned.threads} threads, not {threads}")
+        own = planned_machine(profile.machine(machine))
+        if planned.hardware != own.hardware:
+            raise InputError(f"its {machine} is {planned.hardware!r}, not {own.hardware!r}")
+        if planned.threads != own.threads:
+            raise InputError(f"its {machine} has {planned.threads} threads, not {own.threads}")
     for move in plan.transfers:
         if (move.source, move.destination) not in profile.links:
             raise InputError(f"there is no link from {move.source!r} to {move.destination!r}")

@@ -14,7 +14,7 @@ from ape.scheduling import orders
 from ape.scheduling.fingerprints import digest, graph_fingerprint
 from ape.scheduling.lowering import lower
 from ape.scheduling.memory import most_possible, peak_nbytes
-from ape.scheduling.plan import FORMAT, VERSION, Execution, Plan, PlannedMachine, Stint, Transfer
+from ape.scheduling.plan import FORMAT, VERSION, Execution, Plan, Stint, Transfer, planned_machine
 from ape.scheduling.prices import Prices
 from ape.scheduling.simulator import Forecast, simulate
 from ape.scheduling.steps import Routine
@@ -155,11 +155,7 @@ class Planner:
     def _execution(self, chosen: Candidate) -> Execution:
         graph, costs, gpus = self.graph, self.prices.costs, set(self.cluster.gpus)
         on_gpus = {n: costs[m][n] for n, m in chosen.placement.items() if m in gpus}
-        machines = {}
-        for name, machine in self.profile.record.machines.items():
-            threads = machine.hardware.get("threads")
-            hardware = str(machine.hardware.get("name", ""))
-            machines[name] = PlannedMachine(hardware, machine.host, int(threads or 0) or None)
+        machines = {name: planned_machine(m) for name, m in self.profile.record.machines.items()}
         return Execution(
             seconds=chosen.forecast.seconds,
             limit=chosen.forecast.limit,

@@ -51,7 +51,6 @@ class _Ledger:
 
     def __init__(self, prices: Prices, hosts: set[str]) -> None:
         self._prices, self._hosts = prices, hosts
-        self._views = {v: base for node in prices.graph.nodes for v, base in node.views.items()}
         self._held: set[Slot] = set()
         self._owners: dict[Slot, Slot] = {}  # the slot whose memory each one uses
         self._users = Counter[Slot]()
@@ -96,7 +95,7 @@ class _Ledger:
             self._used_gpus.add(machine)
         cost = self._prices.costs[machine][step.node]
         for slot in step.outputs:
-            base = Slot(self._views.get(slot.value, ""), slot.machine)
+            base = Slot(self._prices.views.get(slot.value, ""), slot.machine)
             if base in step.args and not cost.copies:
                 if base in self._owners:
                     self._owners[slot] = self._owners[base]
@@ -116,7 +115,7 @@ class _Ledger:
         self._lasting[on_host.machine] += self._nbytes(on_host)
         if upward:
             self.hold(step.destination)
-        elif step.source.value in self._views:  # its gaps may have to be closed first
+        elif step.source.value in self._prices.views:  # its gaps may have to be closed first
             self._lasting[step.source.machine] += self._nbytes(step.source)
 
     def _take(self, slot: Slot, private: bool = False) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta
 
 from ape.costs import documents
-from ape.costs.records import Count, Record, ValueRecord
+from ape.costs.records import Count, MachineRecord, Record, ValueRecord
 from ape.errors import InputError
 from ape.files import PathLike, read_text, write_atomically
 from ape.scheduling.plan_checks import check_plan
@@ -48,6 +48,11 @@ class PlannedMachine(Record, frozen=True):
     hardware: str
     host: str | None = None  # of a GPU
     threads: Count | None = None  # of a CPU
+
+
+def planned_machine(machine: MachineRecord) -> PlannedMachine:
+    name, threads = machine.hardware.get("name", ""), machine.hardware.get("threads")
+    return PlannedMachine(str(name), machine.host, int(threads or 0) or None)
 
 
 class Execution(Record, frozen=True, kw_only=True):

@@ -1,11 +1,9 @@
 """A profile's figures, as the simulator asks for them."""
 
-from collections.abc import Iterator, Mapping
-from itertools import product
 from typing import NamedTuple
 
 from ape.costs.profile import Profile
-from ape.costs.records import Cost, MachineRecord, Overheads
+from ape.costs.records import Cost, Overheads
 from ape.graph.routes import Ends
 from ape.scheduling.steps import BULKY_COPY_NBYTES, Slot
 
@@ -27,8 +25,9 @@ class Prices:
             machine: {node.name: costs[node.signature] for node in record.graph.nodes}
             for machine, costs in record.costs.items()
         }
-        self.views = {value for node in record.graph.nodes for value in node.views}
-        self._gatherings = dict(self._with_gaps(record.machines))
+        self.views = {v: base for node in record.graph.nodes for v, base in node.views.items()}
+        self._makers = {value: node for node in record.graph.nodes for value in node.outputs}
+        self._machines = record.machines
         self._copies: dict[tuple[Ends, int], CopyPrice] = {}
 
     def replayed(self, node: str, gpu: str) -> float:
@@ -40,7 +39,13 @@ class Prices:
 
     def gathering(self, slot: Slot) -> float:
         """The host's time to close a view's gaps, before it moves from where it was made."""
-        return self._gatherings.get(slot, 0.0)
+        node, host = self._makers.get(slot.value), self._machines[slot.machine].host
+        if node is None or self.costs[slot.machine][node.name].copies:
+            return 0.0
+        times = self.costs[host or slot.machine][node.name].gather_seconds
+        seconds = dict(zip(node.outputs, times, strict=False)).get(slot.value, 0.0)
+        # A GPU does it with a kernel.
+        return self.overheads[slot.machine].launch_seconds if host and seconds else seconds
 
     def copy(self, ends: Ends, nbytes: int) -> CopyPrice:
         if (ends, nbytes) not in self._copies:
@@ -55,14 +60,6 @@ class Prices:
     def latency(self, gpu: str, host: str) -> float:
         """From queueing work on an idle GPU until the host has its result, less the work."""
         return max(self._unattended((gpu, host), 0) - self.overheads[gpu].download_seconds, 0.0)
-
-    def _with_gaps(self, machines: Mapping[str, MachineRecord]) -> Iterator[tuple[Slot, float]]:
-        for node, (name, machine) in product(self.graph.nodes, machines.items()):
-            times = self.costs[machine.host or name][node.name].gather_seconds
-            for value, seconds in zip(node.outputs, times, strict=False):
-                if seconds and not self.costs[name][node.name].copies:
-                    launch = self.overheads[name].launch_seconds  # a GPU does it with a kernel
-                    yield Slot(value, name), launch if machine.host else seconds
 
     def _unattended(self, ends: Ends, nbytes: int) -> float:
         link = self.links.get(ends)
