@@ -13,7 +13,7 @@ import torch
 from scoreboard import Scoreboard
 
 import apecore
-from ape.timings.kernel_cases import kernel_cases
+from ape.timings.bench.kernel_cases import kernel_cases
 from apecore.linalg import handles, products, solves, stacks
 
 OTHER_SHAPES = [

@@ -10,10 +10,10 @@ import sys
 import numpy as np
 
 import ape
-from ape.timings.campaign import Campaign
-from ape.timings.curves import exactly
-from ape.timings.links import measure_links, time_link
-from ape.workers.pool import start_workers
+from ape.timings.links.measuring import measure_links, time_link
+from ape.timings.links.sizes import exactly
+from ape.timings.session import Campaign
+from ape.workers.session import start_workers
 
 TARGETS = {"mpi": 0.10, "togpu": 0.05, "fromgpu": 0.05}
 HELD_OUT = 21

@@ -13,11 +13,11 @@ from pytensor.compile.mode import Mode
 from scoreboard import Scoreboard
 
 import ape
-from ape.costs.outline import outline_graph
 from ape.graph.graph import program_of
+from ape.graph.recording import outline_graph
 from ape.runtime.executor import Executor
 from ape.runtime.parts import parts_of
-from ape.timings.survey import trials_of
+from ape.timings.nodes.node_worker import trials_of
 
 PLACEMENTS, SMALL = 10, 8
 

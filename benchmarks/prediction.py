@@ -19,10 +19,10 @@ from workloads import WORKLOADS
 
 import ape
 from ape.runtime.running import unsplit_outputs
-from ape.timings.campaign import Campaign
 from ape.timings.profiling import measure_profile
-from ape.workers import allocation
-from ape.workers.pool import start_workers
+from ape.timings.session import Campaign
+from ape.workers.mpi import allocation
+from ape.workers.session import start_workers
 
 MEDIAN, MEDIAN_OVER_MPI, WORST, FLOOR_SECONDS = 0.05, 0.10, 0.15, 50e-6
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from scoreboard import Scoreboard
 
 import ape
-from ape.costs.profile_file import FORMAT, VERSION, ProfileRecord
+from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.records import Cost, GraphRecord, MachineRecord, NodeRecord, ValueRecord
 
 RUNS = 7

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import apecore
-from ape.timings.kernel_cases import kernel_cases
+from ape.timings.bench.kernel_cases import kernel_cases
 
 CASES = kernel_cases("float32")
 

@@ -19,9 +19,9 @@ import apecore
 from apecore.kernels.elementwise import Elementwise
 from apecore.kernels.expression import Expression, Step
 from apecore.streams import as_stream
+from apecore.timer.gpu_timer import rig_for
 from apecore.timer.graphs import CapturedCalls
 from apecore.timer.redirecting import current_everywhere
-from apecore.timer.rig import rig_for
 
 REPEATS, CUPTI_LAUNCHES = 5, 21
 REST_SECONDS, NVBENCH_CAP_SECONDS = 0.03, 0.5

@@ -26,8 +26,8 @@ from torch.utils._pytree import tree_leaves
 import ape
 import apecore
 from ape.graph.graph import program_of
-from ape.timings.stopwatches import gpu_work
-from ape.timings.survey import trials_of
+from ape.timings.nodes.node_worker import trials_of
+from ape.timings.nodes.timers import gpu_work
 from ape.units import format_bytes, format_seconds
 
 # transformers looks for an optional package of this name, and would find the benchmark beside us.

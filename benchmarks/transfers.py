@@ -14,7 +14,7 @@ from scoreboard import Scoreboard
 import apecore
 from ape.units import format_bytes
 from apecore.copying import STAGED_FROM_NBYTES
-from apecore.timer.rig import rig_for
+from apecore.timer.gpu_timer import rig_for
 
 DIRECTIONS = {
     "to_device": runtime.cudaMemcpyKind.cudaMemcpyHostToDevice,

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "ape.h"
-#include "crew.h"
+#include "thread_pool.h"
 
 namespace ape {
 namespace {
@@ -120,7 +120,7 @@ class Transfer {
 struct Stage {
   std::mutex busy;
   Ring ring;
-  Crew<Transfer> crew;
+  ThreadPool<Transfer> pool;
 };
 
 Stage& stage_of(int device) {
@@ -141,7 +141,7 @@ cudaError_t staged_copy(void* destination, const void* source, size_t nbytes, bo
   if (auto status = stage.ring.open()) return status;
   Transfer transfer(static_cast<char*>(destination), static_cast<const char*>(source), nbytes,
                     to_device, stage.ring);
-  return stage.crew.share(transfer, std::max(threads - 1, 0));
+  return stage.pool.share(transfer, std::max(threads - 1, 0));
 }
 
 }  // namespace ape

@@ -1,13 +1,13 @@
 """Profiles of real graphs with made-up costs, so that planning and running need no measuring."""
 
 import ape
+from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.links import Link, Point
-from ape.costs.outline import outline_graph
-from ape.costs.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.records import Cost, MachineRecord, Overheads
 from ape.graph.graph import program_of
-from ape.scheduling.fingerprints import with_digests
-from ape.timings.survey import Evaluated, survey
+from ape.graph.recording import outline_graph
+from ape.scheduling.compatibility import with_digests
+from ape.timings.nodes.node_worker import Evaluated, survey
 from ape.workers.hardware import describe_host, devices_of
 from tests.graphs import has_gpu_form
 

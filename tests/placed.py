@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from ape.costs.outline import outline_graph
 from ape.costs.records import ValueRecord
 from ape.graph.graph import program_of
+from ape.graph.recording import outline_graph
 from ape.runtime.executor import Executor
 from ape.runtime.parts import parts_of
 from apecore.native import cuda

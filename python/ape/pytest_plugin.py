@@ -16,7 +16,7 @@ from ape.errors import NoGpuFormError
 
 if TYPE_CHECKING:
     from ape.graph.graph import Graph
-    from ape.timings.survey import Trial
+    from ape.timings.nodes.node_worker import Trial
     from apecore import Timing
 
 T = TypeVar("T")
@@ -97,7 +97,7 @@ def node_benchmark(
 ) -> "Callable[..., Timing | None]":
     """With `@pytest.mark.ape_graph(graph, device=...)`, `node_benchmark()` records one node."""
     import apecore
-    from ape.timings.stopwatches import cpu_work, gpu_work
+    from ape.timings.nodes.timers import cpu_work, gpu_work
 
     graph, node, device = request.param
     trial = _trials(graph)[node]
@@ -141,7 +141,7 @@ def _nodes(graph: Any, device: str = "cpu") -> list[tuple["Graph", str, str]]:
 @functools.lru_cache(maxsize=1)
 def _trials(graph: "Graph") -> "dict[str, Trial]":
     from ape.graph.graph import program_of
-    from ape.timings.survey import trials_of
+    from ape.timings.nodes.node_worker import trials_of
 
     return trials_of(program_of(graph), "numpy")
 

@@ -12,8 +12,8 @@ import pytest
 from rich.console import Console
 
 import ape
-from ape.costs import json_text
-from ape.costs.cache import Cache
+from ape.costs.database import Cache
+from ape.costs.formats import json_text
 from ape.costs.records import Cost
 from ape.report.plan_table import render_plan
 from ape.report.profile_table import render_profile

@@ -5,7 +5,7 @@ import random
 from msgspec.structs import replace
 
 import ape
-from ape.costs import profile_file
+from ape.costs.formats import profile_file
 from ape.costs.links import Link, Point
 from ape.costs.records import Cost, GraphRecord, MachineRecord, NodeRecord, ValueRecord
 from ape.report.timeline import predicted_spans

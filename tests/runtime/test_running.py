@@ -9,7 +9,7 @@ import pytest
 
 import ape
 from ape.frontends.loading import example_names
-from ape.workers.remote import Rank
+from ape.workers.mpi.remote import Rank
 from tests.graphs import assert_all_match, by_pytensor
 from tests.made_up import plan_for
 from tests.random_graphs import random_graph

@@ -5,7 +5,7 @@ import pytest
 
 import ape
 from ape.scheduling.run_record import RunRecord
-from tests.scheduling.test_from_profiles import random_profile
+from tests.scheduling.schedulers.test_from_profiles import random_profile
 
 HERE = Path(__file__).parent
 

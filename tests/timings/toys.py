@@ -8,13 +8,13 @@ import numpy as np
 from ape.cluster.cluster import Cluster
 from ape.costs.profile import Profile
 from ape.errors import NoGpuFormError
-from ape.frontends.arrays import NumpyData
-from ape.graph.frontend import GpuForm
+from ape.frontends.numpy_arrays import NumpyData
 from ape.graph.graph import Graph
-from ape.timings.campaign import Campaign
+from ape.graph.protocols import GpuForm
 from ape.timings.profiling import measure_profile
-from ape.workers.calls import Worker
-from ape.workers.pool import Workers
+from ape.timings.session import Campaign
+from ape.workers.rpc.calls import Worker
+from ape.workers.session import Workers
 
 
 @dataclass(frozen=True)

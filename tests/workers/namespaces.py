@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ape.workers.launcher import find_launcher
+from ape.workers.mpi.launcher import find_launcher
 
 HUB = "10.77.0.1"
 SSH = """#!/bin/sh

@@ -17,7 +17,7 @@ def bench(
 ) -> None:
     """Measure a GPU's limits, and how near ape's kernels and transfers come to them."""
     from ape.report.bench_table import render_bench
-    from ape.timings.bench import run_bench
+    from ape.timings.bench.measuring import run_bench
 
     with output.progress_bars() as progress:
         result = run_bench(device, sweep, progress)

@@ -17,10 +17,10 @@ def links(
     from ape.costs.links import by_ends
     from ape.report.link_table import gpu_method_table, render_links
     from ape.report.text import plain
-    from ape.timings.campaign import Campaign
-    from ape.timings.gpu_transfers import measure_gpu_methods
-    from ape.timings.links import measure_links
-    from ape.workers.pool import start_workers
+    from ape.timings.links.gpu_methods import measure_gpu_methods
+    from ape.timings.links.measuring import measure_links
+    from ape.timings.session import Campaign
+    from ape.workers.session import start_workers
 
     with (
         start_workers(chosen_cluster(cluster, workers), timeout) as running,

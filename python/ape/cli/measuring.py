@@ -9,10 +9,10 @@ from ape.cli import output
 if TYPE_CHECKING:
     from ape.cluster.cluster import Cluster
     from ape.costs.profile import Profile
-    from ape.graph.frontend import Runner
     from ape.graph.graph import Graph
+    from ape.graph.protocols import Runner
 
-_SLOW_IMPORTS = ("ape.timings.campaign", "ape.timings.stopwatches")
+_SLOW_IMPORTS = ("ape.timings.session", "ape.timings.nodes.timers")
 
 
 def measure(
@@ -24,9 +24,9 @@ def measure(
     preload: tuple[str, ...] = (),
 ) -> tuple["Graph", "Profile"]:
     """`preload` names modules that the graph will need, as `loading.libraries_of` gives them."""
-    from ape.timings.campaign import Campaign
     from ape.timings.profiling import measure_profile
-    from ape.workers.pool import needs_mpi, start_workers
+    from ape.timings.session import Campaign
+    from ape.workers.session import needs_mpi, start_workers
 
     # A lone worker starts while the graph loads. Ranks wait: they could not be given the
     # environment variables that a graph file sets.

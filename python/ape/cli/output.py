@@ -16,7 +16,7 @@ from ape.errors import ApeError, WorkerError
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from ape.timings.turns import Progress
+    from ape.timings.stages import Progress
 
 P = ParamSpec("P")
 
@@ -52,7 +52,7 @@ def once_for_the_job(command: Callable[P, None]) -> Callable[P, None]:
 
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
-        from ape.workers import allocation
+        from ape.workers.mpi import allocation
 
         try:
             allocation.together(functools.partial(command, *args, **kwargs))
@@ -78,7 +78,7 @@ def complain(message: str) -> None:
 
 
 def print_json(data: object) -> None:
-    from ape.costs.documents import encode
+    from ape.costs.formats.documents import encode
 
     # JSON escapes only the first 32 control codes, and terminals obey 32 more.
     escaped = re.sub(rb"\xc2([\x80-\x9f])", lambda code: b"\\u%04x" % ord(code[1]), encode(data))

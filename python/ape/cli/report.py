@@ -73,7 +73,7 @@ def _given(
 
 
 def _cautions(plan: "Plan", profile: "Profile", path: Path | None) -> list[str]:
-    from ape.report.belonging import cautions_about
+    from ape.report.compatibility import cautions_about
 
     try:
         cautions = cautions_about(plan, profile)

@@ -34,7 +34,7 @@ def schedule(
     as_json: JsonOption = False,
 ) -> None:
     """Make a plan from a profile or a cost table. This needs no hardware."""
-    from ape.costs.either import load_costs
+    from ape.costs.formats.loading import load_costs
     from ape.report.plan_table import render_plan
 
     loaded, options = load_costs(costs), constraints(pin, memory, replay)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
-from ape.costs import documents, profile_file, saga, task_graph
+from ape.costs import task_graph
+from ape.costs.formats import documents, profile_file, saga
+from ape.costs.formats.profile_file import ProfileRecord
 from ape.costs.links import Link, by_ends, check_size
-from ape.costs.profile_file import ProfileRecord
 from ape.costs.records import Cost, MachineRecord, NodeRecord, ValueRecord
 from ape.errors import unknown
 from ape.files import PathLike, write_atomically

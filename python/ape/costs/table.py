@@ -9,12 +9,12 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
-from ape.costs import table_file
-from ape.costs.documents import reading
+from ape.costs.formats import table_file
+from ape.costs.formats.documents import reading
 from ape.costs.links import check_size
 from ape.errors import InputError, check_known, unknown, wrong_type
 from ape.files import PathLike, read_text
-from ape.graph.dag import Dag, toposort
+from ape.graph.dicts.dag import Dag, toposort
 from ape.graph.routes import Ends
 from ape.limits import MAX_TABLE_NUMBER
 

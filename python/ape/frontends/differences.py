@@ -5,7 +5,7 @@ import pickle
 import cloudpickle
 import numpy as np
 
-from ape.graph.frontend import Data
+from ape.graph.protocols import Data
 
 
 def difference(actual: Data, expected: Data) -> str | None:

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ape.errors import WrongTypeError
-from ape.graph.dag import Dag, Key, Node, Value, node_at, toposort
-from ape.graph.frontend import Data, Frontend, Job
+from ape.graph.dicts.dag import Dag, Key, Node, Value, node_at, toposort
 from ape.graph.naming import Namer
 from ape.graph.program import Program, Task
+from ape.graph.protocols import Data, Frontend, Job
 
 
 class Calling:

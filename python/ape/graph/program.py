@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ape.errors import NoGpuFormError
-from ape.graph.frontend import Data, Frontend, GpuForm, Job
+from ape.graph.protocols import Data, Frontend, GpuForm, Job
 
 
 @dataclass(frozen=True, slots=True)

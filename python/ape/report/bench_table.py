@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ape.report.text import plain
-from ape.timings.bench import ELEMENTS_PER_THREAD, SIDE, Bench, Rate
+from ape.timings.bench.measuring import ELEMENTS_PER_THREAD, SIDE, Bench, Rate
 from ape.units import format_seconds
 
 

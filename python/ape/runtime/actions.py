@@ -6,8 +6,18 @@ from typing import NamedTuple
 
 import apecore
 from ape.errors import ApeError, InputError, TooLargeError, WorkerError, summarise
-from ape.graph.frontend import Call, Data
-from ape.scheduling.steps import Collect, Copy, Detach, Launch, Replay, Send, Slot, Step, Wait
+from ape.graph.protocols import Call, Data
+from ape.scheduling.lowering.steps import (
+    Collect,
+    Copy,
+    Detach,
+    Launch,
+    Replay,
+    Send,
+    Slot,
+    Step,
+    Wait,
+)
 from apecore.errors import OutOfRangeError, SingularMatrixError
 
 

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 import apecore
 from ape.errors import NoGpuFormError
-from ape.graph.frontend import Call, Data, Frontend
+from ape.graph.protocols import Call, Data, Frontend
 from ape.runtime.actions import Action, Memory, StepError, blamed, freeing, launching
+from ape.runtime.cuda_graphs import Recorder, Stretch
 from ape.runtime.gpus import Gpu
 from ape.runtime.parts import Part
-from ape.runtime.replays import Recorder, Stretch
-from ape.scheduling.steps import (
+from ape.scheduling.lowering.steps import (
     Collect,
     Copy,
     Detach,
@@ -26,7 +26,7 @@ from ape.scheduling.steps import (
     Wait,
     reads,
 )
-from ape.workers.steadying import calm_blas
+from ape.workers.tuning import calm_blas
 from apecore.layout import is_dense
 from apecore.native import cuda
 from apecore.timer.redirecting import current_everywhere

@@ -7,19 +7,19 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from ape.cluster.cluster import Cluster
-from ape.costs.outline import outline_graph
 from ape.errors import InputError, WrongTypeError
-from ape.graph.frontend import Layout
 from ape.graph.graph import Calling, Graph, program_of
-from ape.runtime import fit
-from ape.runtime.calls import Caller
-from ape.runtime.crews import Crew, LocalCrew, RankCrew
+from ape.graph.protocols import Layout
+from ape.graph.recording import outline_graph
+from ape.runtime import compatibility
+from ape.runtime.backends import Crew, LocalCrew, RankCrew
+from ape.runtime.caller import Caller
 from ape.runtime.parts import parts_of
-from ape.scheduling.fingerprints import check_plan_is_for, with_digests
+from ape.scheduling.compatibility import check_plan_is_for, with_digests
 from ape.scheduling.plan import Plan
-from ape.workers import allocation
 from ape.workers.hardware import devices_of
-from ape.workers.pool import Workers, check_is_cluster, is_this_process, start_workers
+from ape.workers.mpi import allocation
+from ape.workers.session import Workers, check_is_cluster, is_this_process, start_workers
 
 
 def function(
@@ -106,8 +106,8 @@ def start(
     workers: Workers | None = None
     if allocation.directed.get():
         workers = held.enter_context(start_workers(cluster, timeout_seconds))
-    cluster = workers.cluster if workers else cluster or fit.cluster_for(execution)
-    fit.check_layout(execution, cluster)
+    cluster = workers.cluster if workers else cluster or compatibility.cluster_for(execution)
+    compatibility.check_layout(execution, cluster)
     gpus = devices_of(cluster, cluster.home).values()
     if on_device and not gpus:
         raise InputError(f"outputs can't be on a device, since {cluster.home} has no GPU")
@@ -126,7 +126,7 @@ def start(
                 "inside a running MPI job, a plan for several hosts needs every rank; use ape.run"
             )
         workers = held.enter_context(start_workers(cluster, timeout_seconds))
-    fit.check_hardware(execution, cluster, workers)
+    compatibility.check_hardware(execution, cluster, workers)
     threads = {name: machine.threads for name, machine in execution.machines.items()}
     crew: Crew
     if workers:

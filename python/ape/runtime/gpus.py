@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import apecore
-from ape.graph.frontend import Data, Frontend
+from ape.graph.protocols import Data, Frontend
 from ape.runtime.actions import Memory
-from ape.scheduling.steps import Copy, Slot
-from apecore.shuttles import Download, Upload
+from ape.scheduling.lowering.steps import Copy, Slot
+from apecore.staging import Download, Upload
 from apecore.transfers import copy_of
 
 # PyTorch keeps a workspace for good for each stream that it has seen, so streams are reused.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from ape.cluster.cluster import Cluster
 from ape.costs.records import GraphRecord
-from ape.graph.frontend import Frontend, Job, Runner
 from ape.graph.program import Program
-from ape.scheduling.lowering import lower
-from ape.scheduling.steps import Routine
+from ape.graph.protocols import Frontend, Job, Runner
+from ape.scheduling.lowering.routines import lower
+from ape.scheduling.lowering.steps import Routine
 from ape.workers.hardware import devices_of
 
 

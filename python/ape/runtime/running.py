@@ -13,13 +13,13 @@ from typing import Any
 import apecore
 from ape.cluster.cluster import Cluster
 from ape.errors import InputError, summarise
-from ape.graph.frontend import Data
 from ape.graph.graph import Graph, program_of
-from ape.runtime.calls import Caller
+from ape.graph.protocols import Data
+from ape.runtime.caller import Caller
 from ape.runtime.function import start
 from ape.scheduling.plan import Plan
 from ape.scheduling.run_record import FORMAT, VERSION, RunRecord
-from ape.workers.allocation import together
+from ape.workers.mpi.allocation import together
 
 _WARM_UP_SECONDS, _SAMPLING_SECONDS = 0.1, 0.4
 _FEWEST_CALLS, _MOST_CALLS = 5, 2000

@@ -8,8 +8,8 @@ import apecore
 from ape.runtime.actions import Action
 from ape.runtime.executor import Executor
 from ape.runtime.gpus import Gpu
+from ape.scheduling.lowering.steps import Collect, Copy, Detach, Launch, Replay, Send, Step, Wait
 from ape.scheduling.run_record import Span
-from ape.scheduling.steps import Collect, Copy, Detach, Launch, Replay, Send, Step, Wait
 
 
 class _Pair(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta
 
-from ape.costs import documents
+from ape.costs.formats import documents
 from ape.costs.records import Count, MachineRecord, Record, ValueRecord
 from ape.errors import InputError
 from ape.files import PathLike, read_text, write_atomically

@@ -8,10 +8,10 @@ from numbers import Integral, Real
 from ape.costs.profile import Profile
 from ape.costs.table import CostTable
 from ape.errors import InputError, WrongTypeError, check_known, unknown, wrong_type
-from ape.graph.dag import Dag, check_mapping, toposort
-from ape.scheduling import from_profiles, from_tables
-from ape.scheduling.candidates import Planner
+from ape.graph.dicts.dag import Dag, check_mapping, toposort
 from ape.scheduling.plan import Plan
+from ape.scheduling.schedulers import from_profiles, from_tables
+from ape.scheduling.schedulers.candidates import Planner
 from ape.units import parse_size
 
 METHODS = ("auto", "heft", "exact")

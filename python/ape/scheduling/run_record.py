@@ -3,7 +3,7 @@
 import statistics
 from typing import Literal, Self
 
-from ape.costs import documents
+from ape.costs.formats import documents
 from ape.costs.records import Record
 from ape.files import PathLike, read_text, write_atomically
 from ape.scheduling.plan import Plan, Time

@@ -9,25 +9,25 @@ from numbers import Integral
 from typing import get_args
 
 from ape.cluster.cluster import Cluster
-from ape.costs.cache import Shelf
+from ape.costs.database import Shelf
+from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.profile import Profile
-from ape.costs.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.records import Cost
 from ape.errors import ApeError, InputError
-from ape.graph.frontend import Runner
 from ape.graph.graph import Graph, program_of
-from ape.timings import sequence
-from ape.timings.campaign import CACHE_MODE, Campaign
-from ape.timings.findings import Findings
-from ape.timings.links import measure_links
-from ape.timings.nodes import measure_nodes
-from ape.timings.overheads import measure_overheads
-from ape.timings.stopwatches import CpuStopwatch, GpuStopwatch
-from ape.timings.survey import Begun, Timed
-from ape.timings.turns import Progress, Step, Turn
-from ape.workers.allocation import together
-from ape.workers.pool import start_workers
-from ape.workers.remote import JobLostError
+from ape.graph.protocols import Runner
+from ape.timings.context import sequence
+from ape.timings.links.measuring import measure_links
+from ape.timings.nodes.node_worker import Begun, Timed
+from ape.timings.nodes.supervising import measure_nodes
+from ape.timings.nodes.timers import CpuStopwatch, GpuStopwatch
+from ape.timings.overheads.measuring import measure_overheads
+from ape.timings.profile_builder import Findings
+from ape.timings.session import CACHE_MODE, Campaign
+from ape.timings.stages import Progress, Step, Turn
+from ape.workers.mpi.allocation import together
+from ape.workers.mpi.remote import JobLostError
+from ape.workers.session import start_workers
 
 MIN_SAMPLES = 3
 

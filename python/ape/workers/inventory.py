@@ -5,10 +5,10 @@ import msgspec
 import apecore
 from ape.costs.records import MachineRecord
 from ape.errors import WorkerError
-from ape.workers import mpi
 from ape.workers.hardware import describe_host, devices_of, local_cluster
-from ape.workers.launcher import find_launcher
-from ape.workers.process import LocalWorker
+from ape.workers.mpi import mpi_library
+from ape.workers.mpi.launcher import find_launcher
+from ape.workers.rpc.process import LocalWorker
 from apecore.devices import build_description
 from apecore.libraries import missing_libraries
 
@@ -34,7 +34,7 @@ def _find_mpi() -> tuple[dict[str, str], str | None]:
     found = {}
     try:
         with LocalWorker() as worker:  # a broken MPI library can crash the process that loads it
-            found["library"] = worker.call(mpi.library_version)
+            found["library"] = worker.call(mpi_library.library_version)
         launcher = find_launcher()
     except WorkerError as error:
         return found, str(error)

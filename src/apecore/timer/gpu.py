@@ -8,8 +8,8 @@ from apecore.devices import check_context, synchronize
 from apecore.native import cuda
 from apecore.streams import LEGACY, Stream, current_stream
 from apecore.timer import conditions
+from apecore.timer.gpu_timer import Rig, rig_for
 from apecore.timer.redirecting import current_everywhere
-from apecore.timer.rig import Rig, rig_for
 from apecore.timer.stopping import Rule, collect
 from apecore.timer.subject import Behaviour, Subject
 from apecore.timer.timing import Timing

@@ -7,8 +7,8 @@ from time import perf_counter
 
 from apecore.devices import synchronize
 from apecore.streams import Stream
+from apecore.timer.gpu_timer import Rig
 from apecore.timer.graphs import CapturedCalls
-from apecore.timer.rig import Rig
 
 _BATCH_SECONDS = 1e-3
 _MOST_CALLS_IN_A_BATCH = 12  # a stream's queue is finite, and filling it behind a gate would block

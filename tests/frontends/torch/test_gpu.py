@@ -6,13 +6,13 @@ import ape
 import apecore
 from ape.errors import NoGpuFormError
 from ape.graph.graph import program_of
-from ape.timings.stopwatches import GpuStopwatch
-from ape.timings.survey import trials_of
+from ape.timings.nodes.node_worker import trials_of
+from ape.timings.nodes.timers import GpuStopwatch
 from apecore.timer.graphs import CapturedCalls
 from apecore.timer.redirecting import current_everywhere
 from tests.frontends.torch import models
 from tests.frontends.torch.models import Function, nn, torch
-from tests.frontends.torch.test_frontend import TENSORS
+from tests.frontends.torch.test_arrays import TENSORS
 
 pytestmark = [
     pytest.mark.gpu,

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import blas
 
-from ape.graph.frontend import Call, Data
+from ape.graph.protocols import Call, Data
 
 _THREADED_FROM = 9_000  # multiplications; NumPy does fewer on one thread, and with less ado
 _THREADED_FROM_IN_A_STACK = 1 << 18

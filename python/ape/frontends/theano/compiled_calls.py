@@ -8,7 +8,7 @@ from typing import Any
 from ape.errors import InputError
 from ape.frontends.theano import numpy_calls
 from ape.frontends.theano.library import Apply, Library, family, is_a, library_of
-from ape.graph.frontend import Call, Data
+from ape.graph.protocols import Call, Data
 
 
 def compiler(library: Library) -> str:

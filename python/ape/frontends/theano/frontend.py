@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ape.frontends.arrays import NumpyData
+from ape.frontends.numpy_arrays import NumpyData
 from ape.frontends.theano import compiled_calls, host_side, numpy_calls, signatures
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.gpu import custom, forms
 from ape.frontends.theano.library import Apply, family, library_named, library_of
 from ape.frontends.theano.walking import applied, make_picklable, stand_in
 from ape.frontends.theano.work import work_of
-from ape.graph.dag import Node
-from ape.graph.frontend import Call, Data, GpuForm, Runner, Work
+from ape.graph.dicts.dag import Node
+from ape.graph.protocols import Call, Data, GpuForm, Runner, Work
 
 _LONGEST_DESCRIPTION = 120
 _SAME_IN_EVERY_VERSION = {

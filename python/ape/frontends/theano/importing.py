@@ -11,7 +11,7 @@ from ape.frontends.theano.library import Variable, is_a, library_of
 from ape.frontends.theano.rewriting import rewritten
 from ape.frontends.theano.samples import ByInput, find_input, sample_inputs
 from ape.frontends.theano.walking import copy_graph, leaves, list_of_nodes, node_of
-from ape.graph.dag import dag_of
+from ape.graph.dicts.dag import dag_of
 from ape.graph.graph import Baseline, Graph
 from ape.graph.naming import Namer
 

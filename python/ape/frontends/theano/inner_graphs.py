@@ -9,8 +9,8 @@ from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.library import Apply, Op, Variable, inner_graph, is_a, library_of
 from ape.frontends.theano.rewriting import rewritten
 from ape.frontends.theano.walking import applied, leaves, list_of_nodes, node_of, stand_in
-from ape.graph.dag import Node, Value
-from ape.graph.frontend import Call, Data
+from ape.graph.dicts.dag import Node, Value
+from ape.graph.protocols import Call, Data
 
 Prepare = Callable[[Apply], Call]
 

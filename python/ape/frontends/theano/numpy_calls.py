@@ -10,7 +10,7 @@ from ape.frontends.theano import blas_calls, inner_graphs, numpy_elemwise
 from ape.frontends.theano.library import Apply, Variable, family, is_a, library_of
 from ape.frontends.theano.scalar_graphs import broadcaster
 from ape.frontends.theano.walking import applied
-from ape.graph.frontend import Call, Data
+from ape.graph.protocols import Call, Data
 
 
 def prepare(node: Apply) -> Call:

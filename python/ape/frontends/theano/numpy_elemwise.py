@@ -17,7 +17,7 @@ from ape.frontends.theano.scalar_graphs import (
     flatten_elemwise,
     scalar_name,
 )
-from ape.graph.frontend import Call, Data
+from ape.graph.protocols import Call, Data
 
 
 def _log1mexp(x: Data) -> Data:

@@ -10,7 +10,7 @@ import numpy as np
 from ape.errors import InputError, summarise
 from ape.frontends.memory import check_inputs_fit
 from ape.frontends.theano.library import Variable, is_a
-from ape.graph.frontend import Data
+from ape.graph.protocols import Data
 
 Shape = tuple[int, ...]
 ByInput = Mapping[Variable | str, Any]

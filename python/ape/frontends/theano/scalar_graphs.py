@@ -7,7 +7,7 @@ import numpy as np
 
 from ape.frontends.theano.library import Apply, Op, Variable, family, is_a, is_builtin
 from ape.frontends.theano.walking import leaves, list_of_nodes
-from ape.graph.frontend import Data
+from ape.graph.protocols import Data
 
 _RENAMED_SINCE_THEANO = {
     "Inv": "Reciprocal",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ape.frontends.theano.library import Apply, Op, Variable, inner_graph, is_a, library_of
-from ape.graph.dag import Node
+from ape.graph.dicts.dag import Node
 
 
 def list_of_nodes(inputs: Iterable[Variable], outputs: Sequence[Variable]) -> list[Apply]:

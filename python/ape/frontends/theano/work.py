@@ -7,7 +7,7 @@ import numpy as np
 
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.library import Apply, family
-from ape.graph.frontend import Data, Work
+from ape.graph.protocols import Data, Work
 
 # For each element of the first output, given the length n of the first argument's last axis.
 _FLOPS_PER_ELEMENT: dict[str | None, Callable[[int], float]] = {

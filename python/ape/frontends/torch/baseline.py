@@ -13,8 +13,8 @@ from ape.frontends.torch.calls import drawing
 from ape.frontends.torch.copying import copy_of_module, copy_of_program
 from ape.frontends.torch.exporting import Export
 from ape.frontends.torch.tensors import strided_copy
-from ape.graph.frontend import Data
 from ape.graph.graph import Baseline
+from ape.graph.protocols import Data
 
 
 def baseline_of(

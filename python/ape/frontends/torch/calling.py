@@ -8,8 +8,8 @@ from typing import Any
 from torch.utils import _pytree as pytree
 
 from ape.errors import InputError, WrongTypeError
-from ape.graph.frontend import Data
 from ape.graph.graph import Calling
+from ape.graph.protocols import Data
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 
 from ape.errors import InputError, NoGpuFormError, summarise
 from ape.frontends.torch.tensors import resolved
-from ape.graph.frontend import Call, Data
+from ape.graph.protocols import Call, Data
 
 
 @dataclass(frozen=True)

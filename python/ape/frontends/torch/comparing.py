@@ -3,7 +3,7 @@
 import torch
 
 from ape.frontends.torch.tensors import dtype_name
-from ape.graph.frontend import Data
+from ape.graph.protocols import Data
 
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
 

@@ -8,7 +8,7 @@ import torch
 
 from ape.errors import NoGpuFormError, summarise
 from ape.frontends.torch.tensors import span_of
-from ape.graph.frontend import Data
+from ape.graph.protocols import Data
 from apecore.collector import collector_paused
 
 NO_CUDA = f"PyTorch {torch.__version__} can't use CUDA here; install a build for this driver"

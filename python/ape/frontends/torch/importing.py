@@ -9,18 +9,18 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from ape.errors import InputError
 from ape.frontends.memory import check_inputs_fit
+from ape.frontends.torch.arrays import TorchFrontend
 from ape.frontends.torch.baseline import baseline_of
 from ape.frontends.torch.calling import TorchCalling, leaves_of
 from ape.frontends.torch.comparing import epsilon_of
 from ape.frontends.torch.exporting import Export
-from ape.frontends.torch.frontend import TorchFrontend
 from ape.frontends.torch.functionalising import functional
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.mutation import pure_twins
 from ape.frontends.torch.tensors import is_plain, memory_of, resolved
 from ape.frontends.torch.translating import Ref, Translator
-from ape.graph.dag import Node, dag_of
+from ape.graph.dicts.dag import Node, dag_of
 from ape.graph.graph import Graph
 from ape.graph.naming import Namer
 

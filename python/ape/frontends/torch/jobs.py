@@ -12,7 +12,7 @@ from ape.frontends.torch import calls, work
 from ape.frontends.torch.calls import OpName
 from ape.frontends.torch.gpu import NO_CUDA
 from ape.frontends.torch.math_mode import MathMode
-from ape.graph.frontend import Call, Data, GpuForm, Runner, Work
+from ape.graph.protocols import Call, Data, GpuForm, Runner, Work
 
 # Integers and masks steer any op that isn't elementwise. These are steered by floats too.
 _STEERED_BY_ALL = {

@@ -15,7 +15,7 @@ from ape.frontends.torch import portable, schemas
 from ape.frontends.torch.calls import OpName, Slot, substituted
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
-from ape.graph.dag import Node
+from ape.graph.dicts.dag import Node
 from ape.graph.naming import Namer
 
 aten = torch.ops.aten

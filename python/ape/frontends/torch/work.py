@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 from ape.frontends.torch import schemas
 from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.tensors import dtype_name
-from ape.graph.frontend import Data, Work
+from ape.graph.protocols import Data, Work
 
 # The position of the argument whose last axis is summed over.
 _PRODUCTS = {"addmm": 1, "baddbmm": 1, "bmm": 0, "linear": 0, "matmul": 0, "mm": 0}

@@ -9,7 +9,7 @@ from ape.frontends.theano.gpu.expressions import check_dtype, expression_of
 from ape.frontends.theano.gpu.forms import form_of, from_position, host_scalars
 from ape.frontends.theano.library import Apply
 from ape.frontends.theano.scalar_graphs import broadcaster, flatten_elemwise, scalar_name
-from ape.graph.frontend import Call, Data, GpuForm
+from ape.graph.protocols import Call, Data, GpuForm
 from apecore.kernels.combining import COMBINERS
 from apecore.kernels.elementwise import MOST_OPERANDS, Elementwise, converted
 from apecore.kernels.expression import Expression

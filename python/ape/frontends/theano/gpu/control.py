@@ -19,9 +19,9 @@ from ape.frontends.theano.numpy_calls import core_node
 from ape.frontends.theano.rewriting import rewritten
 from ape.frontends.theano.scalar_graphs import broadcaster
 from ape.frontends.theano.walking import leaves, list_of_nodes, node_of
-from ape.graph.dag import Node, dag_of, nodes_of
-from ape.graph.frontend import Call, Data, GpuForm
-from ape.graph.gpu import GpuJob, on_gpu
+from ape.graph.dicts.dag import Node, dag_of, nodes_of
+from ape.graph.dicts.gpu_rewrite import GpuJob, on_gpu
+from ape.graph.protocols import Call, Data, GpuForm
 from apecore.kernels.elementwise import write
 from apecore.transfers import copy_of
 

@@ -8,7 +8,7 @@ from ape.errors import InputError, WrongTypeError
 from ape.frontends.theano.host_side import is_array
 from ape.frontends.theano.library import Apply, Op, inner_graph, is_a
 from ape.frontends.theano.walking import list_of_nodes
-from ape.graph.frontend import Data, GpuForm
+from ape.graph.protocols import Data, GpuForm
 from apecore.arrays import pointer_on
 
 REGISTERED: dict[Any, Callable[..., Any]] = {}

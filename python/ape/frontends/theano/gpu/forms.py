@@ -8,7 +8,7 @@ from ape.frontends.theano import host_side, numpy_calls
 from ape.frontends.theano.gpu.custom import custom_form
 from ape.frontends.theano.gpu.expressions import check_dtype
 from ape.frontends.theano.library import Apply, Op, Variable, family, is_builtin
-from ape.graph.frontend import GpuForm
+from ape.graph.protocols import GpuForm
 
 Builder = Callable[[Apply], GpuForm]
 

@@ -6,7 +6,7 @@ from ape.errors import NoGpuFormError
 from ape.frontends.theano.gpu.forms import form_of, from_position, host_scalars
 from ape.frontends.theano.host_side import is_array
 from ape.frontends.theano.library import Apply, family, library_of
-from ape.graph.frontend import Data, GpuForm
+from ape.graph.protocols import Data, GpuForm
 from apecore.kernels.elementwise import write
 from apecore.kernels.indexing import gather, scatter
 from apecore.kernels.searching import nonzero

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ape.errors import NoGpuFormError
 from ape.frontends.theano.gpu.forms import form_of
 from ape.frontends.theano.library import Apply, family
-from ape.graph.frontend import Data, GpuForm
+from ape.graph.protocols import Data, GpuForm
 from apecore.kernels.elementwise import converted
 from apecore.kernels.expression import arithmetic_dtype
 from apecore.linalg import factors, products, solves

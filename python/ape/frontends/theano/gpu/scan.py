@@ -10,7 +10,7 @@ from ape.frontends.theano.gpu.control import inner_call
 from ape.frontends.theano.gpu.forms import form_of
 from ape.frontends.theano.inner_graphs import body_of
 from ape.frontends.theano.library import Apply, library_of
-from ape.graph.frontend import Data, GpuForm
+from ape.graph.protocols import Data, GpuForm
 from apecore.kernels.creation import joined, zeros
 from apecore.kernels.elementwise import write
 from apecore.transfers import copy_of

@@ -7,7 +7,7 @@ import numpy as np
 from ape.errors import NoGpuFormError
 from ape.frontends.theano.gpu.forms import form_of, from_position, host_scalars
 from ape.frontends.theano.library import Apply
-from ape.graph.frontend import Data, GpuForm
+from ape.graph.protocols import Data, GpuForm
 from apecore.arrays import shuffled
 from apecore.kernels import creation
 from apecore.kernels.elementwise import write

@@ -1,0 +1,110 @@
+"""Refusing a saved profile whose parts disagree."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from ape.costs.records import GraphRecord, MachineRecord, NodeRecord
+from ape.errors import InputError, check_known
+from ape.limits import MAX_MACHINES, MAX_NODES, check_limit
+
+if TYPE_CHECKING:
+    from ape.costs.formats.profile_file import ProfileRecord
+
+_TYPES_OF_ENDS = {"mpi": ("cpu", "cpu"), "togpu": ("cpu", "gpu"), "fromgpu": ("gpu", "cpu")}
+
+
+def check_profile(record: "ProfileRecord") -> None:
+    check_limit(len(record.graph.nodes), MAX_NODES, "nodes")
+    check_limit(len(record.machines), MAX_MACHINES, "machines")
+    _check_graph(record.graph)
+    _check_machines(record.machines, record.home)
+    _check_costs(record)
+    _check_links(record)
+
+
+def _check_graph(graph: GraphRecord) -> None:
+    made = {value for node in graph.nodes for value in node.outputs}
+    ready = graph.values.keys() - made
+    for field in ("inputs", "seeded", "updates"):
+        check_known(getattr(graph, field), ready, f"`graph.{field}`", "input")
+    names = set()
+    for node in graph.nodes:
+        if node.name in names:
+            raise InputError(f"two nodes are named {node.name!r}")
+        names.add(node.name)
+        for value in node.inputs:
+            if value not in ready:
+                raise InputError(f"node {node.name!r} needs {value!r}, which nothing earlier makes")
+        for value in node.outputs:
+            if value in ready:
+                raise InputError(f"value {value!r} is made twice")
+            ready.add(value)
+        if node.views or node.gpu_host_inputs or node.gpu_host_outputs:
+            _check_ends(node)
+    check_known(graph.outputs, ready, "`graph.outputs`", "value")
+    check_known(graph.resident, ready, "`graph.resident`", "value")
+    check_known(graph.updates.values(), ready, "`graph.updates`", "value")
+
+
+def _check_ends(node: NodeRecord) -> None:
+    check_known(node.views, node.outputs, f"`views` of node {node.name!r}", "output")
+    check_known(node.views.values(), node.inputs, f"`views` of node {node.name!r}", "input")
+    for side, values, positions in (
+        ("inputs", node.inputs, node.gpu_host_inputs),
+        ("outputs", node.outputs, node.gpu_host_outputs),
+    ):
+        if (last := max(positions, default=-1)) >= len(values):
+            raise InputError(
+                f"node {node.name!r} has {len(values)} {side}, "
+                f"so `gpu_host_{side}` can't have position {last}"
+            )
+
+
+def _check_machines(machines: dict[str, MachineRecord], home: str) -> None:
+    check_known([home], machines, "`home`", "machine")
+    if machines[home].type != "cpu":
+        raise InputError(f"the home must be a CPU machine, and {home!r} is a GPU")
+    for name, machine in machines.items():
+        others = [other for other in (machine.host, machine.same_as) if other is not None]
+        check_known(others, machines, f"machine {name!r}", "machine")
+        host_type = None if machine.host is None else machines[machine.host].type
+        if host_type != ("cpu" if machine.type == "gpu" else None):
+            raise InputError(f"machine {name!r}: a GPU needs a CPU as its host, and a CPU has none")
+        if machine.same_as is not None:
+            twin = machines[machine.same_as]
+            if twin.same_as is not None or twin.type != machine.type:
+                raise InputError(
+                    f"machine {name!r} is the same as {machine.same_as!r}, "
+                    f"which is not a measured {machine.type.upper()}"
+                )
+
+
+def _check_costs(record: "ProfileRecord") -> None:
+    check_known(record.costs, record.machines, "`costs`", "machine")
+    check_known(record.overheads, record.machines, "`overheads`", "machine")
+    nodes = {node.signature: node.name for node in record.graph.nodes}
+    for machine in record.machines:
+        costs = record.costs.get(machine, {})
+        for signature, node in nodes.items():
+            if signature not in costs:
+                raise InputError(f"node {node!r} has no cost on {machine!r}")
+
+
+def _check_links(record: "ProfileRecord") -> None:
+    listed = Counter((link.source, link.destination) for link in record.links)
+    measured = {(link.source, link.destination) for link in record.links if link.same_as is None}
+    for link in record.links:
+        ends = (link.source, link.destination)
+        name = f"the link from {link.source!r} to {link.destination!r}"
+        check_known(ends, record.machines, name, "machine")
+        source, destination = (record.machines[end] for end in ends)
+        if listed[ends] > 1:
+            raise InputError(f"it has {name} twice")
+        if link.same_as is not None and link.same_as not in measured:
+            raise InputError(f"{name} is the same as {link.same_as}, which was not measured")
+        if link.source == link.destination:
+            raise InputError(f"{name} must join two machines")
+        if (source.type, destination.type) != _TYPES_OF_ENDS[link.type]:
+            raise InputError(f"{name} can't have the type {link.type!r}")
+        if link.type != "mpi" and (source.host or destination.host) not in ends:
+            raise InputError(f"{name}: a GPU can be linked only to its own host")

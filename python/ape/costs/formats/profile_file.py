@@ -1,0 +1,55 @@
+"""The profile's file format: versioned JSON that holds no code."""
+
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from ape.costs.formats import documents
+from ape.costs.formats.converting import convert
+from ape.costs.formats.profile_checks import check_profile
+from ape.costs.links import Link
+from ape.costs.records import Cost, Count, GraphRecord, MachineRecord, Overheads, Record
+from ape.errors import InputError
+from ape.files import PathLike, read_text
+
+FORMAT = "ape-profile"
+VERSION = 1
+
+_HARDWARE_COUNTS = ("cores", "threads", "memory_nbytes")
+
+
+class ProfileRecord(Record, frozen=True, kw_only=True):
+    format: str
+    version: int
+    created: str  # ISO 8601, UTC
+    cpu_runner: Literal["numpy", "compiled"]
+    cache_mode: Literal["hot", "cold"]
+    home: str  # the CPU machine on which inputs start and outputs end
+    notes: tuple[str, ...] = ()
+    graph: GraphRecord
+    machines: dict[str, MachineRecord]
+    costs: dict[str, dict[str, Cost]]  # by machine, then by signature
+    links: tuple[Link, ...]
+    overheads: dict[str, Overheads] = msgspec.field(default_factory=dict)  # by machine
+
+
+def read(path: PathLike) -> ProfileRecord:
+    return parse(read_text(path), path)
+
+
+def parse(text: str, path: PathLike) -> ProfileRecord:
+    record = documents.decode(text, path, ProfileRecord, FORMAT, VERSION, check_profile)
+    with documents.reading(path, "profile"):
+        machines = {name: _with_counts(name, each) for name, each in record.machines.items()}
+    return replace(record, machines=machines)
+
+
+def _with_counts(name: str, machine: MachineRecord) -> MachineRecord:
+    """`hardware` may hold text or numbers, but these are computed with."""
+    given = {key: machine.hardware[key] for key in _HARDWARE_COUNTS if key in machine.hardware}
+    try:
+        counts = convert(given, dict[str, Count])
+    except InputError as error:
+        raise InputError(f"machines[{name!r}].hardware{error}") from None
+    return replace(machine, hardware=machine.hardware | counts)

@@ -1,0 +1,102 @@
+"""The two JSON forms of a cost table: ape's, and SAGA's."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+
+from ape.costs.formats import json_text
+from ape.costs.formats.converting import convert
+from ape.costs.formats.documents import noun_of
+from ape.errors import InputError
+from ape.graph.routes import Ends
+from ape.limits import MAX_MACHINES, MAX_NODES, MAX_TABLE_TIMES, check_limit
+
+Amount = Annotated[float, msgspec.Meta(ge=0)]
+Compute = dict[str, dict[str, float | None]]
+Edges = list[tuple[str, str, float]]
+Parts = tuple[list[str], Compute, Edges, dict[Ends, float] | None]
+
+
+class _Table(msgspec.Struct):
+    machines: list[str]
+    compute: Compute
+    edges: Edges
+
+
+class SagaTask(msgspec.Struct):
+    name: str
+    cost: Amount
+
+
+class SagaDependency(msgspec.Struct):
+    source: str
+    target: str
+    size: float
+
+
+class SagaMachine(msgspec.Struct):
+    name: str
+    speed: Annotated[float, msgspec.Meta(gt=0)]
+
+
+class SagaLink(msgspec.Struct):
+    """It works both ways."""
+
+    source: str
+    target: str
+    speed: Amount
+
+
+class SagaGraph(msgspec.Struct):
+    tasks: list[SagaTask]
+    dependencies: list[SagaDependency]
+
+
+class SagaNetwork(msgspec.Struct):
+    nodes: list[SagaMachine]
+    edges: list[SagaLink]
+
+
+class Saga(msgspec.Struct):
+    task_graph: SagaGraph
+    network: SagaNetwork
+
+
+def parse(text: str) -> Parts:
+    """The arguments of a `CostTable`."""
+    document = json_text.parse(text, infinite=True)
+    if noun := noun_of(document):
+        raise InputError(f"it is a {noun}")
+    if isinstance(document, dict) and "task_graph" in document:
+        return _from_saga(convert(document, Saga))
+    table = convert(document, _Table)
+    return table.machines, table.compute, table.edges, None
+
+
+def check_extent(nodes: int, machines: int) -> None:
+    check_limit(nodes, MAX_NODES, "nodes")
+    check_limit(machines, MAX_MACHINES, "machines")
+    check_limit(nodes * machines, MAX_TABLE_TIMES, "times (nodes × machines)")
+
+
+def _from_saga(saga: Saga) -> Parts:
+    graph, network = saga.task_graph, saga.network
+    check_extent(len(graph.tasks), len(network.nodes))
+    _check_distinct(f"task {task.name!r}" for task in graph.tasks)
+    _check_distinct(f"the link from {link.source!r} to {link.target!r}" for link in network.edges)
+    compute: Compute = {
+        task.name: {machine.name: task.cost / machine.speed for machine in network.nodes}
+        for task in graph.tasks
+    }
+    edges = [(edge.source, edge.target, edge.size) for edge in graph.dependencies]
+    speeds = {(link.target, link.source): link.speed for link in network.edges}
+    speeds |= {(link.source, link.target): link.speed for link in network.edges}
+    return [machine.name for machine in network.nodes], compute, edges, speeds
+
+
+def _check_distinct(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{name} is listed twice")

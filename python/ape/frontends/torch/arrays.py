@@ -1,0 +1,150 @@
+"""PyTorch behind the `Frontend` protocol."""
+
+import hashlib
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+import apecore
+from ape.errors import InputError, WrongTypeError, summarise
+from ape.frontends.torch import comparing, gpu, tensors
+from ape.frontends.torch.jobs import TorchJob
+from ape.frontends.torch.math_mode import MathMode, under_autocast
+from ape.frontends.torch.tensors import dtype_name
+from ape.graph.dicts.dag import Node
+from ape.graph.protocols import Data, Layout, Runner
+
+
+@dataclass(frozen=True)
+class TorchFrontend:
+    """Data are tensors that need no gradient, Python's numbers, and None."""
+
+    mode: MathMode
+    epsilon: float  # of the coarsest arithmetic in the graph
+    gpu_library_nbytes = gpu.LIBRARY_NBYTES
+
+    def job(self, node: Node) -> TorchJob:
+        job: TorchJob = node.fn
+        return job
+
+    def versions(self, runner: Runner) -> dict[str, str]:
+        if runner == "compiled":
+            raise InputError("a PyTorch model runs PyTorch's own kernels, and can't be `compiled`")
+        release, _, build = str(torch.__version__).partition("+")
+        others = {"build": build, "cuda": torch.version.cuda}
+        return {"torch": release} | {name: str(value) for name, value in others.items() if value}
+
+    def layout(self, data: Data) -> Layout:
+        if not isinstance(data, torch.Tensor):
+            return Layout(type(data).__name__, (), (), len(pickle.dumps(data)))
+        steps = zip(data.shape, data.stride(), strict=True)
+        strides = tuple(stride * data.itemsize if n > 1 else 0 for n, stride in steps)
+        return Layout(dtype_name(data.dtype), tuple(data.shape), strides, data.nbytes)
+
+    def digest(self, data: Data) -> str:
+        if not isinstance(data, torch.Tensor):
+            return repr(data)
+        return hashlib.sha256(np.ascontiguousarray(tensors.as_array(data)).data).hexdigest()
+
+    def storage(self, data: Data) -> int:
+        is_tensor = isinstance(data, torch.Tensor)
+        return (data.untyped_storage().data_ptr() if is_tensor else 0) or id(data)
+
+    def has_nan(self, data: Data) -> bool:
+        if not isinstance(data, torch.Tensor) or not comparing.epsilon_of(data.dtype):
+            return False
+        # A sum allocates nothing, but infinities can make it NaN too, and float8 has none.
+        return bool((data.itemsize == 1 or data.sum().isnan()) and data.isnan().any())
+
+    def difference(self, actual: Data, expected: Data) -> str | None:
+        return comparing.difference(actual, expected, self.epsilon)
+
+    def pack(self, data: Data) -> object:
+        return tensors.Packed(data) if isinstance(data, torch.Tensor) else data
+
+    def to_gpu(self, data: Data) -> Data:
+        return gpu.to_gpu(data)
+
+    def mirror_on_gpu(self, data: Data) -> Data:
+        return gpu.mirror(data)
+
+    def to_host(self, data: Data) -> Data:
+        return data.cpu()
+
+    def conform(self, data: Any, sample: Data) -> Data:
+        if under_autocast():
+            raise InputError(
+                "it was given under `torch.autocast`, which would change the dtypes that were "
+                "profiled; use autocast inside the model's `forward`"
+            )
+        if type(data) is not torch.Tensor or data.requires_grad:
+            data = _as_tensor(data, sample.dtype)
+        if data.layout is not torch.strided or not (data.is_cpu or data.is_cuda):
+            raise WrongTypeError("it must be a dense tensor, on a CPU or a CUDA GPU")
+        if data.shape != sample.shape:
+            shapes = tuple(data.shape), tuple(sample.shape)
+            raise InputError(f"it has shape {shapes[0]}, but was profiled with {shapes[1]}")
+        if data.dtype is not sample.dtype:
+            data = _widened(data, sample.dtype)
+        data = tensors.resolved(data)
+        if data.is_cuda:
+            torch.cuda.synchronize(data.device)  # any stream may be writing it
+        return data
+
+    def as_array(self, data: Data) -> Any:
+        if not isinstance(data, torch.Tensor) or data.layout is not torch.strided:
+            return None
+        return None if data.is_quantized or data.is_nested else tensors.as_array(data)
+
+    def from_array(self, array: Any, dtype: str) -> Data:
+        return tensors.from_array(array, getattr(torch, dtype))
+
+    def private_gpu_memory(self) -> gpu.PrivateMemory:
+        return gpu.PrivateMemory()
+
+    def gpu_peak_nbytes(self, call: Callable[[], object]) -> int:
+        return gpu.peak_nbytes(call)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The math mode goes wherever the front end does."""
+        return _arriving, (self.mode, self.epsilon)
+
+
+def _arriving(mode: MathMode, epsilon: float) -> TorchFrontend:
+    mode.adopt()
+    return TorchFrontend(mode, epsilon)
+
+
+def _as_tensor(data: Any, dtype: torch.dtype) -> torch.Tensor:
+    """Python's own numbers have no width to keep."""
+    if isinstance(data, torch.Tensor):
+        return data.detach()
+    if isinstance(data, np.ma.MaskedArray):
+        raise WrongTypeError("it is a masked array, whose mask would be ignored")
+    try:
+        if hasattr(data, "__cuda_array_interface__"):
+            array = apecore.as_device_array(data)
+            with apecore.use_device(array.device):
+                apecore.synchronize()
+            return tensors.from_array(array, getattr(torch, array.dtype.name))
+        tensor = torch.from_numpy(np.array(data))
+    except (TypeError, ValueError, AttributeError) as error:
+        raise WrongTypeError(f"it is not a tensor ({summarise(error)})") from None
+    if not hasattr(data, "dtype") and not tensor.is_complex():
+        narrowed = tensor.to(dtype)
+        if dtype.is_floating_point or torch.equal(narrowed.to(tensor.dtype), tensor):
+            return narrowed
+    return tensor
+
+
+def _widened(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """bfloat16 holds no NumPy type's values, and float32 is the least that holds its own."""
+    given, wanted = dtype_name(tensor.dtype), dtype_name(dtype)
+    source = "float32" if given == "bfloat16" else given
+    if not (hasattr(np, source) and hasattr(np, wanted) and np.can_cast(source, wanted)):
+        raise WrongTypeError(f"it is {given}, which can't safely become {wanted}")
+    return tensor.to(dtype)

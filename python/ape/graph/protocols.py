@@ -1,0 +1,137 @@
+"""What ape asks of a graph library. Nothing outside `frontends/` knows which one it is."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from ape.graph.dicts.dag import Node
+
+Data = Any  # what a value holds in a run: an array, a scalar, a random generator, ...
+Call = Callable[..., Sequence[Data]]  # a job's arguments in, its outputs out
+Runner = Literal["numpy", "compiled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """How data lies in memory. What is not an array has its type's name for a dtype."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    nbytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class GpuForm:
+    """A job's GPU call. It takes and gives device arrays, except at the positions listed."""
+
+    call: Call
+    host_args: frozenset[int] = frozenset()
+    host_outputs: frozenset[int] = frozenset()
+    replayable: bool = True  # False if it may take memory that `private_gpu_memory` can't see
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """The least that a job must do: bytes read and written, and operations in a matrix unit."""
+
+    nbytes: int
+    flops: float = 0.0
+    dtype: str = ""
+
+
+class Job(Protocol):
+    """One node's work, cut loose from its graph so that it can be sent to a worker."""
+
+    @property
+    def label(self) -> str:
+        """A word for the op, the same in every version of the library: `Dot`."""
+
+    @property
+    def description(self) -> str:
+        """The op as its library prints it."""
+
+    @property
+    def module(self) -> str:
+        """The part of the user's model that it comes from, if that has parts: `layer3.0.conv1`."""
+
+    @property
+    def signature(self) -> str:
+        """Equal for two jobs only if they compute the same thing; the same in every process."""
+
+    @property
+    def aliases(self) -> Mapping[int, int]:
+        """For each output that may be a view, the position of the argument that it views."""
+
+    def steering(self) -> Sequence[int]:
+        """The positions of the arguments whose contents decide how much work is done."""
+
+    def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:
+        """None if no one figure describes it, as for a loop."""
+
+    def cpu_call(self, runner: Runner) -> Call:
+        """The call that is timed and run. It leaves its arguments unchanged."""
+
+    def gpu_form(self) -> GpuForm:
+        """Raises `NoGpuFormError` with the reason if there is none. Needs no GPU."""
+
+
+class Frontend(Protocol):
+    """A graph library. A front end can be pickled."""
+
+    @property
+    def gpu_library_nbytes(self) -> int:
+        """The GPU memory that the library keeps for itself once it has run anything there."""
+
+    def job(self, node: Node) -> Job: ...
+
+    def versions(self, runner: Runner) -> dict[str, str]:
+        """The versions of the libraries that do the work, the graph's own library first."""
+
+    def layout(self, data: Data) -> Layout: ...
+
+    def digest(self, data: Data) -> str:
+        """A hash of the contents."""
+
+    def storage(self, data: Data) -> int:
+        """A number that views of the same memory share."""
+
+    def has_nan(self, data: Data) -> bool: ...
+
+    def difference(self, actual: Data, expected: Data) -> str | None:
+        """How two results differ by more than rounding, if they do."""
+
+    def pack(self, data: Data) -> object:
+        """An object that unpickles as `data`, strides included."""
+
+    def to_gpu(self, data: Data) -> Data:
+        """A copy on the current GPU."""
+
+    def mirror_on_gpu(self, data: Data) -> Data:
+        """A copy on the current GPU with the very strides of `data`, gaps included."""
+
+    def to_host(self, data: Data) -> Data:
+        """A copy of what is on a GPU."""
+
+    def conform(self, data: object, sample: Data) -> Data:
+        """A caller's argument, on the host or a GPU, as data with the sample's dtype and shape.
+
+        Raises `InputError` or `WrongTypeError` if it has others, and can't safely be converted.
+        """
+
+    def as_array(self, data: Data) -> Any:
+        """The same memory as a NumPy array or an `apecore.DeviceArray`; None if it is no array.
+
+        A dtype that NumPy lacks becomes an integer of its size.
+        """
+
+    def from_array(self, array: Any, dtype: str) -> Data:
+        """The reverse. `dtype` is that of the data's `Layout`. The result keeps `array` alive."""
+
+    def private_gpu_memory(self) -> AbstractContextManager[object]:
+        """A context that can be entered many times. While it lives, the memory that jobs allocate
+        within it is reused only within it, as a CUDA graph needs."""
+
+    def gpu_peak_nbytes(self, call: Callable[[], object]) -> int:
+        """The most GPU memory that the call holds at once, with its results."""

@@ -1,0 +1,86 @@
+"""Feeding a crew: checking each call's inputs, and keeping the state between calls."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import apecore
+from ape.costs.records import GraphRecord
+from ape.errors import ApeError, WrongTypeError
+from ape.graph.graph import Graph, program_of
+from ape.graph.protocols import Data
+from ape.runtime.backends import Crew
+
+
+class Caller:
+    """Calls with flat lists in and out, whatever the graph's own library takes and gives."""
+
+    def __init__(
+        self, graph: Graph, record: GraphRecord, crew: Crew, output_gpu: int | None = None
+    ) -> None:
+        self.crew = crew
+        self._name, self._frontend, self._output_gpu = graph.name, graph.frontend, output_gpu
+        self._samples, staying = program_of(graph).samples, record.staying
+        self._inputs, self._fed, self._updated = record.inputs, record.fed, list(record.updates)
+        self._varying = [name for name in record.inputs if name not in staying]
+        self._on_host = {
+            n for n, needed in zip(self._fed, crew.needs_on_host, strict=True) if needed
+        }
+        self._resident = {name: self._samples[name] for name in staying}
+        crew.keep(self._resident)
+        self.reset()
+
+    def outputs(self, inputs: Sequence[Any]) -> list[Data]:
+        results = self.crew.call(self.fed(inputs))
+        if count := len(self._updated):
+            results, state = results[:-count], results[-count:]
+            self._advance(state, results)
+        return results if self._output_gpu is None else list(map(self._on_gpu, results))
+
+    def reset(self) -> None:
+        self._state = {name: self._samples[name] for name in self._updated}
+
+    def fed(self, inputs: Sequence[Any]) -> list[Data]:
+        """What the crew takes for these inputs. Resident ones that have changed are moved."""
+        names = self._varying if len(inputs) == len(self._varying) else self._inputs
+        if len(inputs) != len(names):
+            raise WrongTypeError(
+                f"{self._name} takes {len(names)} inputs ({', '.join(names)}), not {len(inputs)}"
+            )
+        fed, changed = dict(self._state), {}
+        for name, given in zip(names, inputs, strict=True):
+            if name not in self._resident:
+                data = self._conformed(name, given)
+                fed[name] = self._at_home(data) if name in self._on_host else data
+            elif given is not self._resident[name]:
+                changed[name], fed[name] = given, self._at_home(self._conformed(name, given))
+        if changed:  # only now, so that a refused call changes nothing
+            self.crew.keep({name: fed[name] for name in changed})
+            self._resident |= changed
+        return [fed[name] for name in self._fed]
+
+    def _advance(self, state: Sequence[Data], outputs: Sequence[Data]) -> None:
+        """The outputs are the user's to overwrite, so the state shares no memory with them."""
+        storage = self._frontend.storage
+        given_away = set(map(storage, outputs))
+        self._state = {
+            name: copy.deepcopy(data) if storage(data) in given_away else data
+            for name, data in zip(self._updated, map(self._at_home, state), strict=True)
+        }
+
+    def _conformed(self, name: str, given: object) -> Data:
+        try:
+            return self._frontend.conform(given, self._samples[name])
+        except ApeError as error:
+            raise type(error)(f"input {name}: {error}") from None
+
+    def _at_home(self, data: Data) -> Data:
+        on_gpu = isinstance(self._frontend.as_array(data), apecore.DeviceArray)
+        return self._frontend.to_host(data) if on_gpu else data
+
+    def _on_gpu(self, data: Data) -> Data:
+        assert self._output_gpu is not None
+        if isinstance(self._frontend.as_array(data), apecore.DeviceArray | None):
+            return data
+        with apecore.use_device(self._output_gpu):
+            return self._frontend.to_gpu(data)

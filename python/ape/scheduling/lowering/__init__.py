@@ -1,0 +1,1 @@
+"""Turning a placement into the steps that each host takes."""

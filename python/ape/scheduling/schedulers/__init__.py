@@ -1,0 +1,1 @@
+"""Choosing a placement and an order."""

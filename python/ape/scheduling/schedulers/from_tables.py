@@ -1,0 +1,68 @@
+"""Plans for a cost table, under the textbook model."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from ape.costs.table import CostTable
+from ape.errors import InputError
+from ape.scheduling.plan import FORMAT, VERSION, Plan, Stint, Transfer
+from ape.scheduling.schedulers import annealing, exact, heft
+from ape.scheduling.schedulers.problem import Problem, Schedule
+
+
+def schedule(
+    costs: CostTable, method: str, pins: Mapping[str, str], seed: int, limit_seconds: float
+) -> Plan:
+    problem, bound = Problem(costs, pins), None
+    found = heft.heft(problem) if method == "heft" else annealing.improved(problem, seed)
+    if method == "exact":
+        found, bound = exact.solve(problem, found, limit_seconds, seed)
+    if found.makespan == math.inf:
+        raise InputError(
+            f"{method} found no feasible plan, since some machines have no link between them"
+            + ("" if method == "exact" else "; the exact method may")
+        )
+    return _plan(costs, problem, found, method, bound)
+
+
+def place(costs: CostTable, placement: Mapping[str, str], order: Sequence[str] | None) -> Plan:
+    problem = Problem(costs)
+    for source, target in costs.edges:
+        if costs.transfer_time(0, placement[source], placement[target]) == math.inf:
+            raise InputError(
+                f"no link takes what {source!r} makes on {placement[source]!r} "
+                f"to {target!r} on {placement[target]!r}"
+            )
+    machines = [costs.machines.index(placement[node]) for node in costs.nodes]
+    if order is None:
+        found = heft.earliest_finish(problem, heft.by_upward_rank(problem), [[m] for m in machines])
+    else:
+        number = {node: index for index, node in enumerate(costs.nodes)}
+        found = problem.in_this_order([number[node] for node in order], machines)
+    return _plan(costs, problem, found, "given", None)
+
+
+def _plan(
+    costs: CostTable, problem: Problem, found: Schedule, method: str, bound: float | None
+) -> Plan:
+    nodes, hosts = costs.nodes, [costs.machines[machine] for machine in found.machines]
+    order: dict[str, list[Stint]] = {machine: [] for machine in costs.machines}
+    transfers = []
+    for task in found.order:
+        order[hosts[task]].append(Stint(nodes[task], found.starts[task], found.ends[task]))
+        for parent, size in problem.parents[task]:
+            if hosts[parent] != hosts[task]:
+                ends, start = (hosts[parent], hosts[task]), found.ends[parent]
+                end = start + size * problem.paces[found.machines[task]][found.machines[parent]]
+                transfers.append(Transfer(nodes[parent], nodes[task], *ends, start, end))
+    alone = {name: sum(row[m] for row in problem.times) for m, name in enumerate(costs.machines)}
+    return Plan(
+        format=FORMAT,
+        version=VERSION,
+        method=method,
+        costs_fingerprint=costs.fingerprint,
+        order={machine: tuple(stints) for machine, stints in order.items()},
+        transfers=tuple(sorted(transfers, key=lambda transfer: transfer.start)),
+        alternatives={name: time for name, time in alone.items() if time < math.inf},
+        bound=bound,
+    )

@@ -1,0 +1,1 @@
+"""Predicting the time and memory of those steps from a profile's costs."""

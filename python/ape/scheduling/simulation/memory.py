@@ -1,0 +1,146 @@
+"""The most memory that each machine has in use during a call."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from ape.scheduling.lowering.steps import (
+    Collect,
+    Copy,
+    Detach,
+    Free,
+    Launch,
+    Replay,
+    Routine,
+    Slot,
+    Step,
+    Wait,
+)
+from ape.scheduling.simulation.cost_model import Prices
+
+
+def peak_nbytes(prices: Prices, routines: Mapping[str, Routine]) -> dict[str, int]:
+    ledger = _Ledger(prices, hosts=set(routines))
+    for value in prices.graph.leaves:
+        ledger.hold(Slot(value, prices.home))
+    for routine in routines.values():
+        for slot in routine.resident:
+            ledger.hold(slot)
+        ledger.follow(routine.steps)
+    return {machine: ledger.peak(machine) for machine in prices.overheads}
+
+
+def most_possible(prices: Prices) -> int:
+    """No plan needs more on any machine: every value at once, with its transfers' buffers."""
+    values = sum(gpu_block_nbytes(value.nbytes) for value in prices.graph.values.values())
+    workspaces = (cost.workspace_nbytes for own in prices.costs.values() for cost in own.values())
+    library = max(overheads.library_nbytes for overheads in prices.overheads.values())
+    return (len(prices.overheads) + 2) * values + 2 * max(workspaces, default=0) + library
+
+
+def gpu_block_nbytes(nbytes: int) -> int:
+    """What an allocation takes from the pool, which has eight sizes for each doubling."""
+    step = min(max(1 << max(nbytes.bit_length() - 4, 0), 512), 2 << 20)
+    return -(-nbytes // step) * step
+
+
+class _Ledger:
+    """Memory is held for good, in use for a while, or in the private pool that replays share.
+
+    That pool keeps every block, so it needs as many of each size as are ever in use at once.
+    """
+
+    def __init__(self, prices: Prices, hosts: set[str]) -> None:
+        self._prices, self._hosts = prices, hosts
+        self._held: set[Slot] = set()
+        self._owners: dict[Slot, Slot] = {}  # the slot whose memory each one uses
+        self._users = Counter[Slot]()
+        self._private: set[Slot] = set()
+        self._used_gpus: set[str] = set()
+        self._lasting, self._now, self._most = Counter[str](), Counter[str](), Counter[str]()
+        self._blocks, self._most_blocks = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
+        self._workspaces = Counter[str]()  # the largest in any replay
+
+    def hold(self, slot: Slot) -> None:
+        if slot not in self._held:
+            self._held.add(slot)
+            self._lasting[slot.machine] += self._nbytes(slot)
+
+    def follow(self, steps: Iterable[Step], replaying: bool = False) -> None:
+        for step in steps:
+            match step:
+                case Launch():
+                    self._launch(step, replaying)
+                case Replay():
+                    self.follow(step.steps, replaying=True)
+                    for slot in step.outputs:
+                        self._users[self._owners.get(slot, slot)] += 1  # the replay keeps it
+                case Copy():
+                    self._copy(step)
+                case Wait(_, slot) | Collect(_, slot):
+                    self._take(slot)
+                case Detach(slot):
+                    self._lasting[slot.machine] += self._nbytes(slot)
+                case Free(slot):
+                    self._release(slot)
+
+    def peak(self, machine: str) -> int:
+        pool = sum(size * n for (gpu, size), n in self._most_blocks.items() if gpu == machine)
+        library = self._prices.overheads[machine].library_nbytes * (machine in self._used_gpus)
+        replays = pool + self._workspaces[machine]
+        return self._lasting[machine] + self._most[machine] + replays + library
+
+    def _launch(self, step: Launch, replaying: bool) -> None:
+        machine = step.machine
+        if machine not in self._hosts:
+            self._used_gpus.add(machine)
+        cost = self._prices.costs[machine][step.node]
+        for slot in step.outputs:
+            base = Slot(self._prices.views.get(slot.value, ""), slot.machine)
+            if base in step.args and not cost.copies:
+                if base in self._owners:
+                    self._owners[slot] = self._owners[base]
+                    self._users[self._owners[slot]] += 1
+            else:
+                self._take(slot, private=replaying and slot.machine == machine)
+        workspace = cost.workspace_nbytes
+        if replaying:
+            self._workspaces[machine] = max(self._workspaces[machine], workspace)
+        else:
+            self._most[machine] = max(self._most[machine], self._now[machine] + workspace)
+
+    def _copy(self, step: Copy) -> None:
+        """Each copy has a pinned buffer of its own, and each upload a device array."""
+        upward = step.source.machine in self._hosts
+        on_host = step.source if upward else step.destination
+        self._lasting[on_host.machine] += self._nbytes(on_host)
+        if upward:
+            self.hold(step.destination)
+        elif step.source.value in self._prices.views:  # its gaps may have to be closed first
+            self._lasting[step.source.machine] += self._nbytes(step.source)
+
+    def _take(self, slot: Slot, private: bool = False) -> None:
+        self._owners[slot] = slot
+        self._users[slot] += 1
+        machine, nbytes = slot.machine, self._nbytes(slot)
+        if private:
+            self._private.add(slot)
+            block = machine, nbytes
+            self._blocks[block] += 1
+            self._most_blocks[block] = max(self._most_blocks[block], self._blocks[block])
+        else:
+            self._now[machine] += nbytes
+            self._most[machine] = max(self._most[machine], self._now[machine])
+
+    def _release(self, slot: Slot) -> None:
+        if (owner := self._owners.get(slot)) is None:
+            return
+        self._users[owner] -= 1
+        if not self._users[owner]:
+            if owner in self._private:
+                self._blocks[owner.machine, self._nbytes(owner)] -= 1
+            else:
+                self._now[owner.machine] -= self._nbytes(owner)
+
+    def _nbytes(self, slot: Slot) -> int:
+        nbytes = self._prices.graph.nbytes(slot.value)
+        return nbytes if slot.machine in self._hosts else gpu_block_nbytes(nbytes)

@@ -1,0 +1,62 @@
+"""What the current GPU can do at best, measured on it, and which of those limits bounds a job."""
+
+import functools
+
+import numpy as np
+
+import apecore
+from ape.costs.records import Bound
+from ape.graph.protocols import Work
+from apecore.kernels.creation import zeros
+from apecore.kernels.elementwise import write
+from apecore.linalg.products import matmul
+from apecore.timer import conditions
+
+LARGEST_COPY_NBYTES = 512 << 20  # read and written together; far beyond any cache
+
+_SMALLEST_COPY_NBYTES = 1 << 10
+_GEMM_SIZE = 4096
+_LAUNCH_BOUND_WITHIN = 1.5  # times the time of a kernel that does next to nothing
+
+
+def least_seconds(work: Work) -> tuple[Bound, float]:
+    """Memory's limit is a copy of as many bytes, so a job that fits a cache is held to that."""
+    device = apecore.current_stream().device
+    moving = copy_seconds(device, work.nbytes)
+    if work.dtype in ("float32", "float64"):
+        computing = work.flops / flops_per_second(device, work.dtype)
+        if computing > moving:
+            return "compute", computing
+    return "launch" if moving < _LAUNCH_BOUND_WITHIN * copy_seconds(device, 0) else "memory", moving
+
+
+def copy_seconds(device: int, nbytes: int) -> float:
+    """The time of a copy that reads and writes `nbytes` in all, from the sizes on either side."""
+    if nbytes >= LARGEST_COPY_NBYTES:
+        return _measured_copy(device, LARGEST_COPY_NBYTES) * nbytes / LARGEST_COPY_NBYTES
+    below = max(1 << max(nbytes.bit_length() - 1, 0), _SMALLEST_COPY_NBYTES)
+    sizes = [below, 2 * below]
+    return float(np.interp(nbytes, sizes, [_measured_copy(device, size) for size in sizes]))
+
+
+@functools.cache
+def flops_per_second(device: int, dtype: str) -> float:
+    """Of a large matrix product. Its inputs are random, because zeros draw less power."""
+    matrix = np.random.default_rng(0).standard_normal((_GEMM_SIZE, _GEMM_SIZE), np.float32)
+    with apecore.use_device(device):
+        operand = apecore.to_device(matrix.astype(dtype))
+        seconds = apecore.measure(lambda: matmul(operand, operand), max_seconds=0.03).seconds
+        conditions.rest()
+    return 2 * _GEMM_SIZE**3 / seconds
+
+
+@functools.cache
+def _measured_copy(device: int, nbytes: int) -> float:
+    """The better of the driver's copy and a kernel."""
+    with apecore.use_device(device):
+        source, target = (zeros((nbytes // 8,), np.dtype(np.float32)) for _ in range(2))
+        ways = (
+            lambda: write(target, source),
+            lambda: target.copy_to_device(source, apecore.current_stream()),
+        )
+        return min(apecore.measure(way).seconds for way in ways)

@@ -1,0 +1,1 @@
+"""Timing each step among the steps that surround it in a call."""

@@ -1,0 +1,1 @@
+"""Timing transfers, by their size."""

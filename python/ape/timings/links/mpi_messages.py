@@ -1,0 +1,140 @@
+"""Timing one direction of an MPI link, with the runtime's own messages. This runs in its ranks.
+
+Their clocks can't be compared, so the sender times an array going out and an empty message coming
+back, and takes off half the round trip of two empty messages.
+"""
+
+import statistics
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from time import perf_counter
+from typing import cast
+
+import numpy as np
+import psutil
+from msgspec.structs import replace
+
+import apecore
+from ape.costs.links import Point
+from ape.costs.records import Curve
+from ape.errors import WorkerError
+from ape.frontends.numpy_arrays import NumpyData
+from ape.graph.protocols import Frontend
+from ape.runtime.executor import for_sending
+from ape.scheduling.lowering.steps import BULKY_MESSAGE_NBYTES
+from ape.timings.links.sizes import Sizes, point_of
+from ape.timings.overheads.cold_cache import chill_curve
+from ape.workers.mpi import mpi_library
+from ape.workers.mpi.communicator import Post
+from ape.workers.tuning import memory_kept
+from apecore.timer.cpu import RULE
+from apecore.timer.stopping import collect
+
+METHOD = "round trip of a new array with an empty reply, less the reply"
+
+_BATCH_NBYTES = 256 << 10  # smaller messages are timed several in a row
+_LONGEST_BATCH = 16
+_FRONTEND = cast(Frontend, NumpyData())
+
+
+def send_to(peer: int, sizes: Sizes) -> Iterator[Point]:
+    with memory_kept():
+        reply_seconds = _round_trips(peer, 0).seconds / 2
+        yield from sizes(partial(_one_way, peer, reply_seconds))
+    mpi_library.world().send(None, peer)
+
+
+def answer(peer: int) -> None:
+    """The receiver's side of `send_to`."""
+    world, post = mpi_library.world(), Post()
+    with memory_kept():
+        while (nbytes := world.recv(source=peer, tag=0)) is not None:
+            world.send(fits := _fits(nbytes), peer)
+            if fits:
+                arrived = None
+                while count := world.recv(source=peer, tag=0):
+                    world.send(None, peer)
+                    for _ in range(count):
+                        del arrived
+                        arrived = post.receive("", peer)
+                        post.send("", None, peer, bulky=False)
+                    post.flush()
+                world.send(_checksum(arrived), peer)
+
+
+def message_chill() -> Curve:
+    """For either end of a message. The rank sends to itself, which takes both ends' code."""
+    rank, post, data = mpi_library.world().rank, Post(), _pattern(8)
+
+    def trip() -> float:
+        start = perf_counter()
+        post.send("", for_sending(_FRONTEND, data), rank, bulky=False)
+        post.receive("", rank)
+        post.flush()
+        return (perf_counter() - start) / 2
+
+    with memory_kept():
+        return chill_curve(trip)
+
+
+def _one_way(peer: int, reply_seconds: float, nbytes: int) -> Point:
+    trips = _round_trips(peer, nbytes)
+    # The data can't have been quicker than the empty reply, even if that was timed in a bad moment.
+    samples = tuple(max(trip - reply_seconds, trip / 2) for trip in trips.samples)
+    timing = apecore.Timing(samples=samples, host_seconds=0, method=METHOD, warnings=trips.warnings)
+    is_small = nbytes < BULKY_MESSAGE_NBYTES
+    return replace(point_of(nbytes, timing), host_seconds=trips.host_seconds if is_small else None)
+
+
+def _round_trips(peer: int, nbytes: int) -> apecore.Timing:
+    world, post = mpi_library.world(), Post()
+    if not _fits(nbytes):
+        raise MemoryError
+    world.send(nbytes, peer)
+    if not world.recv(source=peer, tag=0):
+        raise MemoryError
+    count = min(max(_BATCH_NBYTES // (nbytes or 1), 1), _LONGEST_BATCH)
+    values = [_pattern(nbytes) if nbytes else None for _ in range(count)]
+    bulky, sending = nbytes >= BULKY_MESSAGE_NBYTES, []
+
+    def sample() -> float:
+        for data in values:  # as if just computed; else the receiver's cache still has a copy
+            if data is not None:
+                np.invert(data, out=data)
+        world.send(count, peer)
+        world.recv(source=peer, tag=0)  # the receiver is ready
+        start = perf_counter()
+        for data in values:
+            begun = perf_counter()
+            post.send("", data if data is None else for_sending(_FRONTEND, data), peer, bulky)
+            sending.append(perf_counter() - begun)
+            post.receive("", peer)
+        seconds = perf_counter() - start
+        post.flush()
+        return seconds / count
+
+    samples, warnings = collect(sample, RULE.allowing(5, 0.1))
+    world.send(0, peer)
+    if world.recv(source=peer, tag=0) != _checksum(values[-1]):
+        raise WorkerError(
+            f"a message of {nbytes:,} bytes arrived with other contents than were sent"
+        )
+    host = statistics.median(sending)
+    return apecore.Timing(
+        samples=samples, host_seconds=host, method=METHOD, warnings=tuple(warnings)
+    )
+
+
+def _fits(nbytes: int) -> bool:
+    """Both ends may be on this host."""
+    return 2.5 * nbytes < psutil.virtual_memory().available
+
+
+def _pattern(nbytes: int) -> np.ndarray:
+    """Noise, so that neither a misplaced chunk nor a link that compresses goes unnoticed."""
+    return np.random.SFC64(nbytes).random_raw(nbytes // 8 + 1).view(np.uint8)[:nbytes]
+
+
+def _checksum(data: np.ndarray | None) -> int:
+    return 0 if data is None else zlib.crc32(data.data)

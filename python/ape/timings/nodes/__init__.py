@@ -1,0 +1,1 @@
+"""Timing each distinct node on its own."""

@@ -1,0 +1,134 @@
+"""The worker's part of profiling: evaluate a graph once, and time each node on the way."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ape.costs.records import Cost
+from ape.errors import ApeError, InputError, TooLargeError, summarise
+from ape.graph.program import Program, Task
+from ape.graph.protocols import Call, Data, Frontend, Layout, Runner
+from ape.units import format_shape
+from ape.workers.tuning import calm_blas
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A node, with the data that really reaches it and the results that the CPU gave."""
+
+    task: Task
+    cpu_call: Call
+    args: Sequence[Data]
+    outputs: Sequence[Data]
+    frontend: Frontend
+
+
+@dataclass(frozen=True)
+class Begun:
+    """If the worker dies now, this node is to blame."""
+
+    node: str
+    stage: Literal["evaluating", "timing"]
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    node: str
+    signature: str
+    layouts: tuple[Layout, ...]  # of its outputs
+
+
+@dataclass(frozen=True)
+class Timed:
+    signature: str
+    cost: Cost
+
+
+def survey(
+    program: Program,
+    runner: Runner,
+    time: Callable[[Trial], Cost],
+    known: frozenset[str],
+    lost: frozenset[str],
+) -> Iterator[Begun | Evaluated | Timed]:
+    """Signatures in `known` are not timed again. Nodes in `lost` are not even evaluated."""
+    calm_blas()
+    frontend = program.frontend
+    data = dict(program.samples)
+    seeds = {name: frozenset([name]) for name in program.seeded}  # those that each value rests on
+    uses = Counter(name for task in program.tasks for name in task.args)
+    timed = set(known)
+    for task in program.tasks:
+        if task.name in lost:
+            continue
+        yield Begun(task.name, "evaluating")
+        guesses = frozenset[str]().union(*(seeds.get(name, ()) for name in task.args))
+        trial = _evaluate(task, [data[name] for name in task.args], frontend, runner, guesses)
+        signature = _signature(trial)
+        yield Evaluated(task.name, signature, tuple(map(frontend.layout, trial.outputs)))
+        if signature not in timed:
+            timed.add(signature)
+            yield Begun(task.name, "timing")
+            yield Timed(signature, time(trial))
+        data.update(zip(task.outputs, trial.outputs, strict=True))
+        seeds.update(dict.fromkeys(task.outputs, guesses))
+        uses.subtract(task.args)
+        for name in {*task.args, *task.outputs}:
+            if not uses[name]:
+                del data[name]
+
+
+def trials_of(program: Program, runner: Runner) -> dict[str, Trial]:
+    """Every node's trial, all in memory at once and untimed. Equal nodes share one."""
+    kept: list[Trial] = []
+
+    def keep(trial: Trial) -> Cost:
+        kept.append(trial)
+        return Cost(reason="not timed")
+
+    events = list(survey(program, runner, keep, frozenset(), frozenset()))
+    signatures = {event.node: event.signature for event in events if isinstance(event, Evaluated)}
+    by_signature = {signatures[trial.task.name]: trial for trial in kept}
+    return {node: by_signature[signature] for node, signature in signatures.items()}
+
+
+def _evaluate(
+    task: Task, args: list[Data], frontend: Frontend, runner: Runner, guesses: frozenset[str]
+) -> Trial:
+    def place() -> str:
+        shapes = ", ".join(format_shape(frontend.layout(arg).shape) for arg in args)
+        return f"node {task.name} ({task.job.description}, on shapes {shapes})"
+
+    advice = f"ape made up {', '.join(sorted(guesses))} from shapes alone: give `input_values`"
+    try:
+        call = task.job.cpu_call(runner)
+        outputs = call(*args)
+    except MemoryError as error:
+        raise TooLargeError(f"{place()} ran out of memory: {error}") from None
+    except ApeError as error:
+        raise InputError(f"{place()} failed: {error}") from None
+    except Exception as error:
+        cure = f"{advice}, or check the shapes" if guesses else "Check the graph's inputs"
+        raise InputError(f"{place()} failed: {summarise(error).rstrip('.')}. {cure}") from None
+    if guesses and any(map(frontend.has_nan, outputs)) and not any(map(frontend.has_nan, args)):
+        raise InputError(f"{place()} gave NaN, which would make its time untypical. {advice}")
+    return Trial(task, call, args, outputs, frontend)
+
+
+def _signature(trial: Trial) -> str:
+    """What two nodes must agree in to share a measurement."""
+    frontend, job = trial.frontend, trial.task.job
+    # x @ x.T reads half the memory of x @ y.T, and BLAS has a quicker routine for it.
+    storage = [frontend.storage(arg) for arg in trial.args]
+    sharing = [storage.index(block) for block in storage]
+    layouts = [frontend.layout(data) for data in (*trial.args, *trial.outputs)]
+    facts = (
+        job.signature,
+        [(layout.dtype, layout.shape, layout.strides) for layout in layouts],
+        [block if layouts[i].shape else None for i, block in enumerate(sharing)],
+        [frontend.has_nan(output) for output in trial.outputs],  # a failed Cholesky stops early
+        [frontend.digest(trial.args[position]) for position in job.steering()],
+    )
+    return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()

@@ -1,0 +1,1 @@
+"""The timing functions of the original APE (2012)."""

@@ -1,0 +1,131 @@
+"""What the runtime's GPU steps cost, measured on steps that do next to nothing, in a worker."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from time import perf_counter
+from types import SimpleNamespace
+from typing import cast
+
+import numpy as np
+
+import apecore
+from ape.costs.records import Overheads
+from ape.frontends.numpy_arrays import NumpyData
+from ape.graph.protocols import Frontend, GpuForm, Job
+from ape.runtime.actions import Action
+from ape.runtime.executor import Executor
+from ape.runtime.parts import Part
+from ape.scheduling.lowering.steps import Collect, Copy, Launch, Replay, Routine, Slot, Step
+from ape.timings.overheads.cold_cache import chill_curve
+from ape.timings.overheads.uploads import upload_habits
+from apecore.kernels.elementwise import converted
+from apecore.staging import Download, Upload
+from apecore.timer.graphs import CapturedCalls
+
+_IN_A_ROW = 8
+_KERNELS_IN_A_GRAPH = 65
+_TRIPS = 200
+_TINY = np.ones(2, np.float32)
+
+
+def gpu_overheads(device: int, library_nbytes: int) -> Overheads:
+    with apecore.use_device(device), contextlib.closing(_round_trip(device)) as trip:
+        guard = apecore.measure(partial(NumpyData().digest, _TINY), device="cpu").seconds
+        rows = [_host_times(trip) for _ in range(_TRIPS)]
+        outside, _, replay, _, collect = map(statistics.median, zip(*rows, strict=True))
+        return Overheads(
+            call_seconds=outside,
+            replay_host_seconds=max(replay - guard, 0.0),
+            guard_seconds=guard,
+            collect_seconds=collect,
+            chill=chill_curve(lambda: statistics.fmean(_host_times(trip)[1:])),
+            uploads=upload_habits(),
+            library_nbytes=library_nbytes,
+            **_device_times(),
+        )
+
+
+def _round_trip(device: int) -> Executor:
+    """An upload, a replay of one kernel, a download, and its collection."""
+    x, x_there, y_there, y = Slot("x", ""), Slot("x", "gpu"), Slot("y", "gpu"), Slot("y", "")
+    replay = Replay("gpu", (Launch("y", "gpu", (x_there,), (y_there,)),), (x_there,), (y_there,))
+    steps: list[Step] = [Copy(x, x_there), replay, Copy(y_there, y), Collect(y_there, y)]
+    job = SimpleNamespace(gpu_form=lambda: GpuForm(lambda array: [_kernel(array)]))
+    part = Part(
+        host="",
+        routine=Routine(steps, frozenset()),
+        jobs={"y": cast(Job, job)},
+        devices={"gpu": device},
+        frontend=cast(Frontend, NumpyData()),
+        runner="numpy",
+        fed=["x"],
+        results=["y"],
+    )
+    return Executor(part)
+
+
+def _kernel(array: apecore.DeviceArray) -> object:
+    return converted(array, "float64")
+
+
+def _host_times(trip: Executor) -> list[float]:
+    """The time of a call apart from its steps, and then that of each step."""
+    times = [0.0]
+
+    def watch(actions: Sequence[Action]) -> Iterator[Action]:
+        entered = perf_counter()
+        for action in actions:
+            if isinstance(action.step, Collect):
+                apecore.synchronize()
+            start = perf_counter()
+            yield action
+            times.append(perf_counter() - start)
+        times[0] = entered - perf_counter()
+
+    begun = perf_counter()
+    trip.call([_TINY], watch)
+    times[0] += perf_counter() - begun
+    return times
+
+
+def _device_times() -> dict[str, float]:
+    with apecore.Stream() as stream:
+        upload, download = Upload(stream), Download(stream)
+        array = upload.start(_TINY)
+        kernel, up, down = (
+            partial(_kernel, array),
+            partial(upload.start, _TINY),
+            partial(download.start, array),
+        )
+        alone = apecore.measure(kernel, stream=stream)
+        short, long = (CapturedCalls(kernel, count, stream) for count in (1, _KERNELS_IN_A_GRAPH))
+        queued = partial(_queued_seconds, stream)
+        graph, uploading, downloading = queued(short.replay), queued(up), queued(down)
+        each = (queued(long.replay) - graph) / (_KERNELS_IN_A_GRAPH - 1)
+        times = {
+            "launch_seconds": alone.host_seconds,
+            "launch_gap_seconds": queued(kernel) - alone.seconds,
+            "replay_gap_seconds": each - alone.seconds,
+            "replay_seconds": graph - each,
+            "upload_seconds": uploading,
+            "download_seconds": downloading,
+            "upload_switch_seconds": (queued(up, short.replay) - graph - uploading) / 2,
+            "download_switch_seconds": (queued(down, short.replay) - graph - downloading) / 2,
+        }
+    return {name: max(seconds, 0.0) for name, seconds in times.items()}
+
+
+def _queued_seconds(stream: apecore.Stream, *calls: Callable[[], object]) -> float:
+    """The GPU's time for these in turn, when the host is well ahead of it."""
+
+    def repeated(count: int) -> float:
+        def work() -> None:
+            for call in calls * count:
+                call()
+
+        # With a set-up, the timer launches the calls themselves, and doesn't capture them.
+        return apecore.measure(work, stream=stream, setup=lambda: None, max_seconds=0.03).seconds
+
+    return max(repeated(1 + _IN_A_ROW) - repeated(1), 0.0) / _IN_A_ROW

@@ -1,0 +1,91 @@
+"""What the runtime itself costs on each machine."""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+import numpy as np
+from msgspec.structs import replace
+
+import apecore
+from ape.costs.records import Overheads
+from ape.errors import WorkerError
+from ape.frontends.numpy_arrays import NumpyData
+from ape.graph.graph import Graph
+from ape.graph.protocols import Frontend
+from ape.graph.recording import outline_graph
+from ape.runtime.backends import LocalCrew
+from ape.runtime.caller import Caller
+from ape.runtime.parts import Part
+from ape.scheduling.lowering.steps import Routine
+from ape.timings.links.mpi_messages import message_chill
+from ape.timings.overheads.gpu import gpu_overheads
+from ape.timings.session import Campaign
+from ape.timings.stages import Step, Turn
+from ape.workers.mpi.remote import JobLostError, Rank
+
+_INPUTS = 16
+_COPIED_NBYTES = 8 << 20
+
+
+def measure_overheads(campaign: Campaign, frontend: Frontend) -> dict[str, Overheads]:
+    """By machine. One whose worker fails here has none, which a plan then says."""
+    cluster, found = campaign.cluster, {}
+
+    def work(name: str, step: Step) -> None:
+        shelf = campaign.shelf(Overheads, name)
+        rank = campaign.workers.ranks.get(name) if len(cluster.cpus) > 1 else None
+        key = rank.hello.versions["MPI"] if rank else ""
+        try:
+            if key not in shelf.recalled:
+                found[name] = _measured(campaign, name, frontend, rank)
+                shelf.keep(key, found[name])
+            else:
+                found[name] = shelf.recalled[key]
+        except JobLostError:
+            raise
+        except WorkerError as error:
+            campaign.doubts.append(f"The overheads of {name} could not be measured: {error}")
+            campaign.workers.of(name).renew()
+
+    firsts = {name: cluster.group_of(name)[0] for name in cluster.machines}
+    measured = dict.fromkeys(firsts.values())
+    campaign.run(Turn(name, campaign.needs(name), partial(work, name)) for name in measured)
+    return {name: found[first] for name, first in firsts.items() if first in found}
+
+
+def _measured(campaign: Campaign, name: str, frontend: Frontend, rank: Rank | None) -> Overheads:
+    machine, worker = campaign.cluster.machines[name], campaign.workers.of(name)
+    if machine.type == "gpu":
+        return worker.call(gpu_overheads, machine.device, frontend.gpu_library_nbytes)
+    return replace(worker.call(_on_cpu), chill=rank.call(message_chill) if rank else ())
+
+
+def _on_cpu() -> Overheads:
+    none, many = _empty_call_seconds(0), _empty_call_seconds(_INPUTS)
+    return Overheads(
+        call_seconds=none,
+        input_seconds=max(many - none, 0.0) / _INPUTS,
+        seconds_per_byte=_host_seconds(np.ones(_COPIED_NBYTES, np.uint8).copy) / _COPIED_NBYTES,
+    )
+
+
+def _empty_call_seconds(count: int) -> float:
+    names, frontend = tuple(map(str, range(count))), cast(Frontend, NumpyData())
+    samples, labels = dict.fromkeys(names, np.zeros(1)), {name: name for name in names}
+    graph = Graph(
+        dag={}, inputs=names, outputs=(), samples=samples, labels=labels, frontend=frontend
+    )
+    fed = [graph.names[name] for name in names]
+    routine = Routine([], frozenset())
+    part = Part(
+        host="", routine=routine, jobs={}, devices={}, frontend=frontend, runner="numpy", fed=fed
+    )
+    with contextlib.closing(LocalCrew(part, None)) as crew:
+        caller = Caller(graph, outline_graph(graph), crew)
+        return _host_seconds(partial(caller.outputs, list(samples.values())))
+
+
+def _host_seconds(call: Callable[[], object]) -> float:
+    return apecore.measure(call, device="cpu", max_seconds=0.03).seconds

@@ -1,0 +1,124 @@
+"""What all the measurements of one run share: the workers, their hardware, and the cache."""
+
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from msgspec.structs import replace
+
+from ape.cluster.cluster import Cluster
+from ape.costs.database import Cache, R, Shelf
+from ape.costs.records import MachineRecord
+from ape.errors import ApeError, WorkerError
+from ape.graph.protocols import Frontend, Runner
+from ape.timings.context import sequence
+from ape.timings.stages import Progress, Turn, take_turns
+from ape.workers.hardware import describe_host, devices_of
+from ape.workers.session import Workers
+from apecore.kernels.compiler import cache_folder
+
+CACHE_MODE: Final = "hot"
+
+_IDENTITY = ("hostname", "uuid")  # what identical machines differ in
+_MEMORY_TOLERANCE = 0.02  # identical hosts' kernels reserve slightly different amounts
+
+
+class Campaign:
+    """Making one asks each worker what it has. `machines` holds the answers."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        frontend: Frontend | None = None,
+        runner: Runner = "numpy",
+        *,
+        fresh: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        self.workers, self.cluster, self.runner = workers, workers.cluster, runner
+        self.cache = Cache(cache_folder() / "measurements", fresh=fresh)
+        self._progress = progress
+        self.machines = self._describe(frontend)
+        self.doubts = list(_differences(self.cluster, self.machines))
+
+    def needs(self, *machines: str) -> frozenset[str]:
+        """The hosts and GPUs that measuring these machines occupies."""
+        uuids = (self.machines[name].hardware.get("uuid") for name in machines)
+        return frozenset([*map(self.workers.hostname, machines), *map(str, filter(None, uuids))])
+
+    def run(self, turns: Iterable[Turn]) -> None:
+        take_turns(turns, self._progress, self.workers.note_activity)
+
+    def shelf(self, kind: type[R], name: str) -> Shelf[R]:
+        """What is cached for a machine. A GPU's launch times depend on its host as well."""
+        machines = (self.machines[each] for each in (name, self.cluster.host_of(name)))
+        described = [(each.hardware, each.versions, each.environment) for each in machines]
+        return self.cache.shelf(kind, described, self.runner, CACHE_MODE, sequence.METHOD)
+
+    def notes(self) -> tuple[str, ...]:
+        unkept = [f"Nothing was cached: {self.cache.trouble}."] if self.cache.trouble else []
+        return (*self.workers.notes, *self.doubts, *unkept)
+
+    def _describe(self, frontend: Frontend | None) -> dict[str, MachineRecord]:
+        cluster, host = self.cluster, self.cluster.home
+        found: dict[str, MachineRecord] = {}
+        try:
+            waits = {}
+            for host in cluster.cpus:
+                gpus = devices_of(cluster, host)
+                waits[host] = self.workers.of(host).begin(_look, host, gpus, frontend, self.runner)
+            for host, wait in waits.items():
+                found |= wait()
+                if frontend:
+                    _check_library(frontend.versions("numpy"), found[host].versions)
+        except ApeError as error:
+            error.args = (f"machine {host!r}: {error}",)
+            raise
+        firsts = {name: cluster.group_of(name)[0] for name in cluster.machines}
+        return {
+            name: replace(found[name], same_as=None if first == name else first)
+            for name, first in firsts.items()
+        }
+
+
+def _look(
+    host: str, gpus: dict[str, int], frontend: Frontend | None, runner: Runner
+) -> dict[str, MachineRecord]:
+    """In a worker."""
+    return describe_host(host, gpus, frontend.versions(runner) if frontend else {})
+
+
+def _check_library(ours: dict[str, str], theirs: dict[str, str]) -> None:
+    """A front end lists the graph's own library first. Its pickles don't cross versions."""
+    library, version = next(iter(ours.items()))
+    if theirs.get(library) != version:
+        raise WorkerError(
+            f"it has {library} {theirs.get(library)}, but the graph was made with {version}; "
+            "install the same version there, or set that machine's `python`"
+        )
+
+
+def _differences(cluster: Cluster, machines: dict[str, MachineRecord]) -> Iterator[str]:
+    for first, *others in cluster.groups:
+        usual = _traits(machines[first])
+        for other in others:
+            traits = _traits(machines[other])
+            if differing := [
+                f"{key}: {traits.get(key)}, not {usual.get(key)}"
+                for key in usual | traits
+                if not _alike(key, traits.get(key), usual.get(key))
+            ]:
+                yield (
+                    f"{other} was given the times of {first}, which is in its group, but differs "
+                    f"from it ({'; '.join(differing)}). Take it out of the group to measure it."
+                )
+
+
+def _traits(machine: MachineRecord) -> dict[str, object]:
+    hardware = {key: value for key, value in machine.hardware.items() if key not in _IDENTITY}
+    return {**hardware, **machine.versions, **machine.environment}
+
+
+def _alike(key: str, one: object, other: object) -> bool:
+    if key == "memory_nbytes" and isinstance(one, int) and isinstance(other, int):
+        return abs(one - other) <= _MEMORY_TOLERANCE * other
+    return one == other

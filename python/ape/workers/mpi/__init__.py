@@ -1,0 +1,1 @@
+"""Starting or joining an MPI job, and moving values between its ranks."""

@@ -1,0 +1,66 @@
+"""Moving values between MPI ranks. Links are timed with these very calls."""
+
+import pickle
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ape.workers.mpi import mpi_library
+
+_VALUES, _CONTENTS = 1, 2  # tags
+_CHUNK_NBYTES = 1 << 30  # Open MPI refuses a message over 2 GiB
+_SPIN_SECONDS, _NAP_SHARE, _LONGEST_NAP_SECONDS = 2e-3, 0.01, 1e-3
+
+
+class Post:
+    """A value may be received in another order than it was sent, unless it is bulky."""
+
+    def __init__(self) -> None:
+        self._world = mpi_library.world()
+        self._sending: list[Any] = []
+        self._early: dict[tuple[int, str], object] = {}
+
+    def send(self, name: str, value: object, rank: int, bulky: bool) -> None:
+        """A bulky value has arrived when this returns. Any other is only on its way."""
+        if not bulky:
+            self._sending.append(self._world.isend((name, value, None), rank, _VALUES))
+            return
+        buffers: list[pickle.PickleBuffer] = []
+        body = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        contents = [buffer.raw() for buffer in buffers]
+        _wait_for(self._world.issend((name, body, list(map(len, contents))), rank, _VALUES).Test)
+        for data in contents:
+            for start in range(0, len(data), _CHUNK_NBYTES):
+                self._world.Send(data[start : start + _CHUNK_NBYTES], rank, _CONTENTS)
+
+    def receive(self, name: str, rank: int) -> Any:
+        while (rank, name) not in self._early:
+            _wait_for(partial(self._world.Iprobe, rank, _VALUES))
+            arrived, value, sizes = self._world.recv(None, rank, _VALUES)
+            if sizes is not None:
+                value = pickle.loads(value, buffers=[self._contents(n, rank) for n in sizes])
+            self._early[rank, arrived] = value
+        return self._early.pop((rank, name))
+
+    def flush(self) -> None:
+        """Wait until all that was sent has left."""
+        for request in self._sending:
+            request.Wait()
+        self._sending.clear()
+
+    def _contents(self, nbytes: int, rank: int) -> memoryview:
+        data = np.empty(nbytes, np.uint8).data
+        for start in range(0, nbytes, _CHUNK_NBYTES):
+            self._world.Recv(data[start : start + _CHUNK_NBYTES], rank, _CONTENTS)
+        return data
+
+
+def _wait_for(is_done: Callable[[], bool]) -> None:
+    """MPI would spin, and slow a neighbour. Naps make a long wait only a little longer."""
+    start = time.perf_counter()
+    while not is_done():
+        if (waited := time.perf_counter() - start) > _SPIN_SECONDS:
+            time.sleep(min(_NAP_SHARE * waited, _LONGEST_NAP_SECONDS))

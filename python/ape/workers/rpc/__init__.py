@@ -1,0 +1,1 @@
+"""Calling functions in other processes."""
