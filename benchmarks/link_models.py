@@ -12,7 +12,7 @@ import numpy as np
 import ape
 from ape.timings.links.measuring import measure_links, time_link
 from ape.timings.links.sizes import exactly
-from ape.timings.session import Campaign
+from ape.timings.session import ProfilingSession
 from ape.workers.session import start_workers
 
 TARGETS = {"mpi": 0.10, "togpu": 0.05, "fromgpu": 0.05}
@@ -28,7 +28,7 @@ def held_out_sizes(link):
     return sorted({int(nbytes) for nbytes in drawn} - fitted)
 
 
-def errors(campaign, link):
+def errors(session, link):
     """Relative errors at each held-out size, in the order of HEADINGS.
 
     A host's speed changes between fitting and checking. So the fitted sizes are measured again
@@ -37,8 +37,7 @@ def errors(campaign, link):
     fitted, sizes = [point.nbytes for point in link.points], held_out_sizes(link)
     everything = exactly(sorted(fitted + sizes))
     now = {
-        p.nbytes: p.seconds
-        for p in time_link(campaign, (link.source, link.destination), everything)
+        p.nbytes: p.seconds for p in time_link(session, (link.source, link.destination), everything)
     }
 
     def off(guesses, at):
@@ -57,16 +56,16 @@ def main(path=None):
     cluster = ape.Cluster.load(path) if path else ape.local_cluster(workers=2)
     missed = []
     with start_workers(cluster) as workers:
-        campaign = Campaign(workers, fresh=True)
-        print(*dict.fromkeys(m.hardware["name"] for m in campaign.machines.values()), sep=", ")
+        session = ProfilingSession(workers, fresh=True)
+        print(*dict.fromkeys(m.hardware["name"] for m in session.machines.values()), sep=", ")
         print("\nMedian errors\n\n| link | points |", *(f"{heading} |" for heading in HEADINGS))
         print("| --- " * (2 + len(HEADINGS)) + "|")
-        for link in measure_links(campaign):
+        for link in measure_links(session):
             name = f"{link.source} → {link.destination}"
             if link.reason:
                 missed.append(f"{name}: {link.reason}")
             elif link.points:
-                medians = [np.median(each) for each in errors(campaign, link)]
+                medians = [np.median(each) for each in errors(session, link)]
                 print(f"| {name} | {len(link.points)} |", *(f"{x:.1%} |" for x in medians))
                 if medians[0] > TARGETS[link.type]:
                     missed.append(f"{name}: a median error of at most {TARGETS[link.type]:.0%}")

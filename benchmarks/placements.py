@@ -14,7 +14,7 @@ from scoreboard import Scoreboard
 
 import ape
 from ape.graph.graph import program_of
-from ape.graph.recording import outline_graph
+from ape.graph.recording import record_graph
 from ape.runtime.executor import Executor
 from ape.runtime.parts import parts_of
 from ape.timings.nodes.node_worker import trials_of
@@ -39,7 +39,7 @@ def pytensors_outputs(path, graph):
 
 def run_placed(graph, placement, cluster):
     program = program_of(graph)
-    [part] = parts_of(program, outline_graph(graph), cluster, placement)
+    [part] = parts_of(program, record_graph(graph), cluster, placement)
     executor = Executor(part)
     executor.keep(program.samples)
     return executor.call([program.samples[name] for name in part.fed])[: len(graph.outputs)]
@@ -51,7 +51,7 @@ def matching_placements(path, graph, rng):
         share = rng.uniform(0.2, 0.9)
         placement = {
             task.name: "local-gpu" if rng.random() < share and task.gpu_form_if_any() else "local"
-            for task in program_of(graph).tasks
+            for task in program_of(graph).nodes
         }
         pairs = zip(run_placed(graph, placement, cluster), expected, strict=True)
         matches += not any(graph.frontend.difference(*pair) for pair in pairs)

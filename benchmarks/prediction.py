@@ -20,7 +20,7 @@ from workloads import WORKLOADS
 import ape
 from ape.runtime.running import unsplit_outputs
 from ape.timings.profiling import measure_profile
-from ape.timings.session import Campaign
+from ape.timings.session import ProfilingSession
 from ape.workers.mpi import allocation
 from ape.workers.session import start_workers
 
@@ -73,7 +73,9 @@ def main(options, folder):
             allocation.directed.set(workers.ranks[cluster.home].roster)
         for graph in graphs(options.graphs or list(WORKLOADS), options.work):
             path, cells = folder / f"{graph.name}.profile.json", []
-            ape.Profile(measure_profile(Campaign(workers, graph.frontend), graph)).save(path)
+            ape.Profile(measure_profile(ProfilingSession(workers, graph.frontend), graph)).save(
+                path
+            )
             profile = ape.Profile.load(path)
             results = {}  # a small graph has few plans, and none is run twice
             for number, (kind, plan) in enumerate(plans(profile, options.random)):

@@ -19,7 +19,7 @@ import apecore
 from apecore.kernels.elementwise import Elementwise
 from apecore.kernels.expression import Expression, Step
 from apecore.streams import as_stream
-from apecore.timer.gpu_timer import rig_for
+from apecore.timer.gpu_timer import timer_for
 from apecore.timer.graphs import CapturedCalls
 from apecore.timer.redirecting import current_everywhere
 
@@ -84,25 +84,25 @@ def kernels():
 
 def cupti_seconds(fn):
     """The median record under each pattern of launches, because the pattern changes the time."""
-    rig, stream = rig_for(0), apecore.current_stream()
+    timer, stream = timer_for(0), apecore.current_stream()
 
     def in_a_row():
-        rig.gated(lambda: [fn() is None for _ in range(CUPTI_LAUNCHES)], stream)
+        timer.gated(lambda: [fn() is None for _ in range(CUPTI_LAUNCHES)], stream)
 
     def alone(cold):
         for _ in range(CUPTI_LAUNCHES):
             if cold:
-                rig.flush_cache(stream)
-            rig.gated(fn, stream)
+                timer.flush_cache(stream)
+            timer.gated(fn, stream)
 
-    with current_everywhere(rig.stream):
+    with current_everywhere(timer.stream):
         fn()
-        graph = CapturedCalls(fn, CUPTI_LAUNCHES, rig.stream)
+        graph = CapturedCalls(fn, CUPTI_LAUNCHES, timer.stream)
     patterns = {"replay": in_a_row, "events": lambda: alone(False), "cold": lambda: alone(True)}
     patterns["in a graph"] = graph.replay
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         fn()
-        rig.flush_cache(stream)
+        timer.flush_cache(stream)
         for pattern in patterns.values():
             walled(pattern)
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())

@@ -35,7 +35,7 @@ def has_gpu_form(task):
 def random_placement(rng, graph, cluster):
     return {
         task.name: str(rng.choice(list(cluster.machines) if has_gpu_form(task) else cluster.cpus))
-        for task in program_of(graph).tasks
+        for task in program_of(graph).nodes
     }
 
 

@@ -5,7 +5,7 @@ from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.links import Link, Point
 from ape.costs.records import Cost, MachineRecord, Overheads
 from ape.graph.graph import program_of
-from ape.graph.recording import outline_graph
+from ape.graph.recording import record_graph
 from ape.scheduling.compatibility import with_digests
 from ape.timings.nodes.node_worker import Evaluated, survey
 from ape.workers.hardware import describe_host, devices_of
@@ -35,7 +35,7 @@ def profile_of(
     graph, cluster, cost=usual_cost, overheads=None, real_hardware=False, points=usual_points
 ):
     program, layouts = program_of(graph), {}
-    tasks = {task.name: task for task in program.tasks}
+    tasks = {task.name: task for task in program.nodes}
     for event in survey(program, "numpy", lambda _: None, frozenset(), frozenset()):
         if isinstance(event, Evaluated):
             layouts.update(zip(tasks[event.node].outputs, event.layouts, strict=True))
@@ -54,7 +54,7 @@ def profile_of(
         cpu_runner="numpy",
         cache_mode="hot",
         home=cluster.home,
-        graph=with_digests(outline_graph(graph, layouts, lambda node: node), graph),
+        graph=with_digests(record_graph(graph, layouts, lambda node: node), graph),
         machines=machines,
         costs={
             name: {node: cost(task, machine.type) for node, task in tasks.items()}

@@ -8,7 +8,7 @@ import msgspec
 
 from ape.costs.records import ValueRecord
 from ape.graph.graph import program_of
-from ape.graph.recording import outline_graph
+from ape.graph.recording import record_graph
 from ape.runtime.executor import Executor
 from ape.runtime.parts import parts_of
 from apecore.native import cuda
@@ -47,7 +47,7 @@ class Mail:
 
 def sized_outline(graph, rng=None):
     """`rng` makes up the values' sizes, so that any of them may be bulky."""
-    record = outline_graph(graph)
+    record = record_graph(graph)
     if rng is None:
         return record
     names = [*record.values, *(value for node in record.nodes for value in node.outputs)]

@@ -16,7 +16,7 @@ from ape.errors import NoGpuFormError
 
 if TYPE_CHECKING:
     from ape.graph.graph import Graph
-    from ape.timings.nodes.node_worker import Trial
+    from ape.timings.nodes.node_worker import EvaluatedNode
     from apecore import Timing
 
 T = TypeVar("T")
@@ -139,7 +139,7 @@ def _nodes(graph: Any, device: str = "cpu") -> list[tuple["Graph", str, str]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _trials(graph: "Graph") -> "dict[str, Trial]":
+def _trials(graph: "Graph") -> "dict[str, EvaluatedNode]":
     from ape.graph.graph import program_of
     from ape.timings.nodes.node_worker import trials_of
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from apecore import layout
 from apecore.errors import ArgumentError, UnsupportedTypeError, check_choice
 from apecore.layout import Ints
-from apecore.pool import CURRENT, Memory
+from apecore.pool import CURRENT, Allocation
 from apecore.streams import Stream, as_stream
 
 
@@ -24,7 +24,7 @@ class DeviceArray:
     __slots__ = ("__weakref__", "_memory", "dtype", "nbytes", "pointer", "shape", "strides")
 
     def __init__(
-        self, memory: Memory, pointer: int, shape: Ints, strides: Ints, dtype: np.dtype
+        self, memory: Allocation, pointer: int, shape: Ints, strides: Ints, dtype: np.dtype
     ) -> None:
         self._memory = memory
         self.pointer = pointer
@@ -144,7 +144,7 @@ def device_array_like(array: Any, stream: object = None) -> DeviceArray:
 def allocate(shape: Ints, strides: Ints, dtype: np.dtype, stream: Stream) -> DeviceArray:
     """`strides` must be dense."""
     nbytes = math.prod(shape) * dtype.itemsize
-    memory = CURRENT.pool.take(nbytes, stream) if nbytes else Memory(0, stream)
+    memory = CURRENT.pool.take(nbytes, stream) if nbytes else Allocation(0, stream)
     return DeviceArray(memory, memory.pointer, shape, strides, dtype)
 
 

@@ -13,7 +13,7 @@ from apecore.devices import describe_device, device_count, use_device
 from apecore.errors import CudaError, SharingError
 from apecore.layout import Ints
 from apecore.native import cuda, release
-from apecore.pool import Memory, PooledMemory
+from apecore.pool import Allocation, PooledAllocation
 from apecore.streams import current_stream
 
 
@@ -45,7 +45,7 @@ class IpcHandle:
             raise SharingError(f"the array is on {self.gpu_uuid}, which this process can't see")
         with use_device(uuids.index(self.gpu_uuid)):
             mapping = _Mapping(self.exported) if self.exported else None
-            memory = Memory(mapping.pointer if mapping else 0, current_stream(), mapping)
+            memory = Allocation(mapping.pointer if mapping else 0, current_stream(), mapping)
         pointer = memory.pointer + self.offset
         return DeviceArray(memory, pointer, self.shape, self.strides, self.dtype)
 
@@ -72,7 +72,7 @@ class _Mapping:
 
 def handle_for(array: DeviceArray) -> IpcHandle:
     memory = array._memory
-    if array.nbytes and not isinstance(memory, PooledMemory):
+    if array.nbytes and not isinstance(memory, PooledAllocation):
         raise SharingError("only ape's own memory can be exported; to_device(array) makes a copy")
     with use_device(array.device):
         cuda.device_synchronize()  # the other process can't wait for this one's streams

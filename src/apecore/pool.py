@@ -12,7 +12,7 @@ _SMALLEST_NBYTES = 512
 _SIZES_PER_DOUBLING_LOG2 = 3
 
 
-class Memory:
+class Allocation:
     """Device memory, and the stream that last used it. `owner` keeps borrowed memory alive."""
 
     __slots__ = ("device", "exported", "owner", "pointer", "stream", "writable")
@@ -55,9 +55,9 @@ class Pool:
         self._idle: dict[tuple[int, int], list[tuple[int, Stream]]] = defaultdict(list)
         self._lock = threading.RLock()  # the collector may give a block back at any moment
 
-    def take(self, nbytes: int, stream: Stream) -> "PooledMemory":
+    def take(self, nbytes: int, stream: Stream) -> "PooledAllocation":
         size = block_size(nbytes)
-        return PooledMemory(self, size, *self._block(nbytes, size, stream))
+        return PooledAllocation(self, size, *self._block(nbytes, size, stream))
 
     def _block(self, nbytes: int, size: int, stream: Stream) -> tuple[int, Stream]:
         with self._lock:
@@ -110,11 +110,11 @@ class Pool:
         )
 
 
-class PooledMemory(Memory):
+class PooledAllocation(Allocation):
     __slots__ = ("_pool", "_size")
 
     def __init__(self, pool: Pool, size: int, pointer: int, stream: Stream) -> None:
-        Memory.__init__(self, pointer, stream)
+        Allocation.__init__(self, pointer, stream)
         self._pool, self._size = pool, size
 
     def __del__(self) -> None:

@@ -9,7 +9,7 @@ from apecore.arrays import DeviceArray, as_dtype, pointer_on
 from apecore.devices import check_context, use_device
 from apecore.errors import SharingError, UnsupportedTypeError
 from apecore.native import cuda
-from apecore.pool import Memory
+from apecore.pool import Allocation
 from apecore.streams import Event, Stream, as_stream, current_stream, default_stream, is_entered
 
 DLPACK_CUDA = 2
@@ -55,7 +55,7 @@ def from_dlpack(array: Any) -> DeviceArray:
         raise SharingError(f"NumPy has no dtype for this {bits}-bit type (DLPack code {code})")
     dtype = np.dtype(f"{kind}{bits // 8}")
     strides = steps and tuple(step * dtype.itemsize for step in steps)
-    return _borrow(_BorrowedMemory(pointer, stream, owner), shape, strides, dtype)
+    return _borrow(_BorrowedAllocation(pointer, stream, owner), shape, strides, dtype)
 
 
 def array_interface(array: DeviceArray) -> dict[str, Any]:
@@ -101,13 +101,13 @@ def to_dlpack(
     return cuda.dlpack_export(array, array.pointer, device, kind, array.shape, steps)
 
 
-def _note_export(memory: Memory) -> None:
+def _note_export(memory: Allocation) -> None:
     """A consumer may use any stream, unless `with stream:` has said which one is in use."""
     if not is_entered(memory.stream):
         memory.exported = True
 
 
-class _BorrowedMemory(Memory):
+class _BorrowedAllocation(Allocation):
     """Once ape lets go, the owner's allocator may hand this memory out on a stream of its own."""
 
     __slots__ = ("_used",)
@@ -161,7 +161,7 @@ def _from_interface(array: Any) -> DeviceArray:
             cuda.device_synchronize()  # PyCUDA names no stream even with work pending
         else:
             stream.wait(Event(timing=False).record(interface["stream"]))
-    memory = _BorrowedMemory(pointer, stream, array)
+    memory = _BorrowedAllocation(pointer, stream, array)
     memory.writable = not read_only
     structured = interface["typestr"][1] == "V" and "descr" in interface
     dtype = as_dtype(interface["descr"] if structured else interface["typestr"])
@@ -169,7 +169,7 @@ def _from_interface(array: Any) -> DeviceArray:
 
 
 def _borrow(
-    memory: Memory, shape: layout.Ints, strides: layout.Ints | None, dtype: np.dtype
+    memory: Allocation, shape: layout.Ints, strides: layout.Ints | None, dtype: np.dtype
 ) -> DeviceArray:
     strides = tuple(map(int, strides)) if strides else layout.dense_strides(shape, dtype.itemsize)
     return DeviceArray(memory, memory.pointer, shape, strides, dtype)

@@ -12,14 +12,14 @@ from ape.costs.records import Cost
 
 
 def seconds_on(folder, *conditions, **options):
-    recalled = Cache(folder, **options).shelf(Cost, *conditions).recalled
+    recalled = Cache(folder, **options).table(Cost, *conditions).recalled
     return {key: cost.seconds for key, cost in recalled.items()}
 
 
 def fill(folder, *conditions, **seconds):
-    shelf = Cache(folder).shelf(Cost, *conditions)
+    table = Cache(folder).table(Cost, *conditions)
     for key, value in seconds.items():
-        shelf.keep(key, Cost(seconds=value))
+        table.keep(key, Cost(seconds=value))
 
 
 def test_results_come_back_only_under_the_same_conditions(tmp_path):
@@ -32,7 +32,7 @@ def test_results_come_back_only_under_the_same_conditions(tmp_path):
 def test_a_result_knows_its_age(tmp_path, monkeypatch):
     fill(tmp_path, a=1.0)
     monkeypatch.setattr(time, "time", lambda later=time.time() + 3600: later)  # noqa: B008
-    assert Cache(tmp_path).shelf(Cost).recalled["a"].age_seconds == pytest.approx(3600, abs=60)
+    assert Cache(tmp_path).table(Cost).recalled["a"].age_seconds == pytest.approx(3600, abs=60)
 
 
 def test_the_newest_result_wins_and_the_file_does_not_grow_for_ever(tmp_path):
@@ -62,7 +62,7 @@ def test_damage_costs_only_what_it_touches_and_is_repaired(tmp_path, damage, lef
 def test_a_cache_that_cannot_be_written_says_why(tmp_path):
     (tmp_path / "file").touch()
     cache = Cache(tmp_path / "file" / "cache")
-    cache.shelf(Cost).keep("a", Cost(seconds=1.0))
+    cache.table(Cost).keep("a", Cost(seconds=1.0))
     assert "can't be written" in cache.trouble
 
 
@@ -70,10 +70,10 @@ def test_two_processes_share_it(tmp_path):
     code = """if True:
         import pathlib, sys
         from ape.costs.database import Cache, Cost
-        shelf = Cache(pathlib.Path(sys.argv[1])).shelf(Cost)
+        table = Cache(pathlib.Path(sys.argv[1])).table(Cost)
         print(flush=True), input()
         for i in range(1000):
-            shelf.keep(f"{sys.argv[2]}{i}", Cost(seconds=float(i)))
+            table.keep(f"{sys.argv[2]}{i}", Cost(seconds=float(i)))
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     writers = [subprocess.Popen([sys.executable, "-c", code, tmp_path, n], **pipes) for n in "ab"]
@@ -90,7 +90,7 @@ def test_two_processes_share_it(tmp_path):
 
 def test_a_version_1_cache_is_read(tmp_path):
     cache = Cache(shutil.copytree(Path(__file__).with_name("cache_v1"), tmp_path / "cache"))
-    cost = cache.shelf(Cost, {"cpu": "sample"}).recalled["dot"]
+    cost = cache.table(Cost, {"cpu": "sample"}).recalled["dot"]
     assert (cost.seconds, cost.samples, cost.warnings) == (0.002, 9, ("noisy",))
-    point = cache.shelf(Point, "a", "b").recalled["1024"]
+    point = cache.table(Point, "a", "b").recalled["1024"]
     assert (point.nbytes, point.seconds) == (1024, 0.001)

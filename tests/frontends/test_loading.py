@@ -60,7 +60,7 @@ def test_an_op_from_a_neighbouring_module_travels_to_a_process_that_lacks_it(tmp
     )
     source = "from neighbouring_ops import Twice\n" + GRAPH.replace("x.sum()", "Twice()(x)")
     (tmp_path / "graph.py").write_text(source)
-    [task] = program_of(ape.load_graph(tmp_path / "graph.py")).tasks
+    [task] = program_of(ape.load_graph(tmp_path / "graph.py")).nodes
     script = (
         "import pickle, sys; job = pickle.load(sys.stdin.buffer);"
         "pickle.dump((job.cpu_call('numpy')(4), job.signature), sys.stdout.buffer)"

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from ape.frontends.numpy_arrays import NumpyData
+from ape.frontends.numpy_arrays import NumpyArrays
 
 BLOCK = np.arange(24.0).reshape(2, 3, 4)
 ARRAYS = {
@@ -23,7 +23,7 @@ ARRAYS = {
 @pytest.mark.parametrize("out_of_band", [False, True])
 @pytest.mark.parametrize("name", ARRAYS)
 def test_a_packed_array_arrives_as_it_was(name, out_of_band):
-    data, array, buffers = NumpyData(), ARRAYS[name], []
+    data, array, buffers = NumpyArrays(), ARRAYS[name], []
     body = pickle.dumps(
         data.pack(array), 5, buffer_callback=buffers.append if out_of_band else None
     )
@@ -39,5 +39,5 @@ def test_one_large_element_does_not_excuse_errors_in_all_the_others(rng):
     expected = np.float32([1e6, np.inf, np.nan, *rng.normal(0, 30, 999)])
     rounded, wrong = expected * np.float32(1 + 1e-5), expected.copy()
     wrong[3:] *= -1
-    assert NumpyData().difference(rounded, expected) is None
-    assert "overall" in NumpyData().difference(wrong, expected)
+    assert NumpyArrays().difference(rounded, expected) is None
+    assert "overall" in NumpyArrays().difference(wrong, expected)

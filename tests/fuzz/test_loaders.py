@@ -113,7 +113,7 @@ def test_a_damaged_cache_never_recalls_a_wrong_time(tmp_path):
     recalled = set()
     for text in damaged(file.read_text(), mistype):
         file.write_text(text, "utf-8")
-        costs = cache.shelf(Cost, {"cpu": "sample"}).recalled
+        costs = cache.table(Cost, {"cpu": "sample"}).recalled
         recalled |= {(key, cost.seconds, cost.samples) for key, cost in costs.items()}
     assert recalled == {("dot", 0.5, 3), ("dot", 0.002, 9)}  # the sample measured it twice
 

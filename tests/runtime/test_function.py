@@ -56,8 +56,8 @@ def test_results_are_right_and_stay_so_after_later_calls(machine, size, rng, rep
         results = [f(x, np.asfortranarray(w) if i % 2 else w) for i, (x, w) in enumerate(calls)]
     for outputs, inputs in zip(results, calls, strict=True):
         assert_all_match(outputs, layer_outputs(*inputs))
-    stretches = 1 if size == 4 else 2  # a bulky download starts as soon as it can
-    assert len(replays) == (6 * stretches if machine == GPU else 0)
+    segments = 1 if size == 4 else 2  # a bulky download starts as soon as it can
+    assert len(replays) == (6 * segments if machine == GPU else 0)
 
 
 @pytest.mark.device

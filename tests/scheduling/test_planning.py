@@ -56,8 +56,10 @@ def random_table(rng, size):
 def validate(table, plan):
     stints = {s.node: (machine, s) for machine, own in plan.order.items() for s in own}
     assert stints.keys() == set(table.nodes)
-    for machine, stint in stints.values():
-        assert stint.end - stint.start == pytest.approx(table.compute_time(stint.node, machine))
+    for machine, scheduled in stints.values():
+        assert scheduled.end - scheduled.start == pytest.approx(
+            table.compute_time(scheduled.node, machine)
+        )
     for own in plan.order.values():
         assert all(a.end <= b.start for a, b in itertools.pairwise(own))
     crossing = 0
@@ -78,7 +80,7 @@ def test_the_papers_example():
 
 def test_heft_fills_a_gap():
     table = ape.CostTable(**SMALL | {"compute": SMALL["compute"] | {"q": {"a": 99, "b": 1}}})
-    assert [stint.node for stint in ape.schedule(table, "heft").order["b"]] == ["r", "q"]
+    assert [scheduled.node for scheduled in ape.schedule(table, "heft").order["b"]] == ["r", "q"]
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -88,7 +90,9 @@ def test_every_schedule_is_valid_and_none_is_worse_than_the_last(seed):
     for plan in plans:
         validate(table, plan)
         validate(table, ape.place(table, plan.placement))
-        order = {machine: [stint.node for stint in own] for machine, own in plan.order.items()}
+        order = {
+            machine: [scheduled.node for scheduled in own] for machine, own in plan.order.items()
+        }
         assert ape.place(table, plan.placement, order).makespan <= plan.makespan + 1e-9
     assert (
         exact.makespan <= auto.makespan <= min([heft.makespan, *auto.alternatives.values()]) + 1e-9

@@ -5,28 +5,28 @@ from itertools import permutations
 import pytest
 
 from ape.errors import WorkerError
-from ape.timings.stages import Turn, take_turns
+from ape.timings.stages import Stage, run_stages
 
 
 def test_turns_that_share_nothing_run_at_once():
     meeting = threading.Barrier(3, timeout=30)
     met = []
-    take_turns(Turn(host, frozenset(host), lambda _: met.append(meeting.wait())) for host in "abc")
+    run_stages(Stage(host, frozenset(host), lambda _: met.append(meeting.wait())) for host in "abc")
     assert sorted(met) == [0, 1, 2]
 
 
 def test_turns_that_share_anything_never_overlap():
     spans = {}
 
-    def turn(ends):
+    def stage(ends):
         def work(_):
             start = time.monotonic()
             time.sleep(0.01)
             spans[ends] = start, time.monotonic()
 
-        return Turn("".join(ends), frozenset(ends), work)
+        return Stage("".join(ends), frozenset(ends), work)
 
-    take_turns(map(turn, permutations("abcd", 2)))
+    run_stages(map(stage, permutations("abcd", 2)))
     assert len(spans) == 12
     for one, other in permutations(spans, 2):
         if set(one) & set(other):
@@ -40,7 +40,10 @@ def test_an_error_says_where_and_does_not_wait_for_the_others():
         step("Dot_1", 0, 1)
         raise WorkerError("it broke")
 
-    turns = [Turn("a", frozenset("a"), lambda _: release.wait()), Turn("b", frozenset("b"), fail)]
+    stages = [
+        Stage("a", frozenset("a"), lambda _: release.wait()),
+        Stage("b", frozenset("b"), fail),
+    ]
     with pytest.raises(WorkerError, match="while measuring Dot_1 on b: it broke"):
-        take_turns(turns)
+        run_stages(stages)
     release.set()

@@ -8,11 +8,11 @@ import numpy as np
 from ape.cluster.cluster import Cluster
 from ape.costs.profile import Profile
 from ape.errors import NoGpuFormError
-from ape.frontends.numpy_arrays import NumpyData
+from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.graph import Graph
 from ape.graph.protocols import GpuForm
 from ape.timings.profiling import measure_profile
-from ape.timings.session import Campaign
+from ape.timings.session import ProfilingSession
 from ape.workers.rpc.calls import Worker
 from ape.workers.session import Workers
 
@@ -32,7 +32,7 @@ class Job:
     def work(self, args, outputs):
         return None
 
-    def steering(self):
+    def value_dependent_args(self):
         return ()
 
     def cpu_call(self, runner):
@@ -45,7 +45,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Frontend(NumpyData):
+class Frontend(NumpyArrays):
     version: str = "1"
 
     def job(self, node):
@@ -78,13 +78,11 @@ class InProcess(Worker):
     renew = _channel = _abandon = _hung = _died = lambda *_: None
 
 
-def campaign(cluster=None, frontend=None, **options):
+def session(cluster=None, frontend=None, **options):
     cluster = cluster or Cluster({"local": {}})
     workers = Workers(cluster, dict.fromkeys(cluster.cpus, InProcess()))
-    return Campaign(workers, frontend, **options)
+    return ProfilingSession(workers, frontend, **options)
 
 
 def profile_here(graph, cluster=None, min_samples=3, **options):
-    return Profile(
-        measure_profile(campaign(cluster, graph.frontend, **options), graph, min_samples)
-    )
+    return Profile(measure_profile(session(cluster, graph.frontend, **options), graph, min_samples))

@@ -19,23 +19,23 @@ def links(
     from ape.report.text import plain
     from ape.timings.links.gpu_methods import measure_gpu_methods
     from ape.timings.links.measuring import measure_links
-    from ape.timings.session import Campaign
+    from ape.timings.session import ProfilingSession
     from ape.workers.session import start_workers
 
     with (
         start_workers(chosen_cluster(cluster, workers), timeout) as running,
         output.progress_bars() as progress,
     ):
-        campaign = Campaign(running, fresh=fresh, progress=progress)
-        measured = list(by_ends(measure_links(campaign)).values())
-        methods = measure_gpu_methods(campaign)
-    notes = list(campaign.notes())
+        session = ProfilingSession(running, fresh=fresh, progress=progress)
+        measured = list(by_ends(measure_links(session)).values())
+        methods = measure_gpu_methods(session)
+    notes = list(session.notes())
     if not measured:
         notes.append("There are no links to measure; --cluster or --workers adds machines.")
     if as_json:
         output.print_json(
             {
-                "machines": campaign.machines,
+                "machines": session.machines,
                 "links": measured,
                 "gpu_methods": methods,
                 "notes": notes,

@@ -25,7 +25,7 @@ def measure(
 ) -> tuple["Graph", "Profile"]:
     """`preload` names modules that the graph will need, as `loading.libraries_of` gives them."""
     from ape.timings.profiling import measure_profile
-    from ape.timings.session import Campaign
+    from ape.timings.session import ProfilingSession
     from ape.workers.session import needs_mpi, start_workers
 
     # A lone worker starts while the graph loads. Ranks wait: they could not be given the
@@ -34,5 +34,7 @@ def measure(
     with start_workers(cluster, timeout, preload=(*preload, *_SLOW_IMPORTS)) as workers:
         graph = early or load()
         with output.progress_bars() as progress:
-            campaign = Campaign(workers, graph.frontend, runner, fresh=fresh, progress=progress)
-            return graph, ape.Profile(measure_profile(campaign, graph))
+            session = ProfilingSession(
+                workers, graph.frontend, runner, fresh=fresh, progress=progress
+            )
+            return graph, ape.Profile(measure_profile(session, graph))

@@ -31,14 +31,14 @@ class Cache:
         self.fresh = fresh
         self.trouble: str | None = None  # why results could not be kept
 
-    def shelf(self, kind: type[R], *conditions: object) -> "Shelf[R]":
+    def table(self, kind: type[R], *conditions: object) -> "CacheTable[R]":
         """The results of one kind that were measured under exactly these conditions."""
         key = msgspec.json.encode((_FORMAT, kind.__name__, conditions), order="sorted")
-        return Shelf(self, self.folder / hashlib.sha256(key).hexdigest()[:32], kind)
+        return CacheTable(self, self.folder / hashlib.sha256(key).hexdigest()[:32], kind)
 
 
-class Shelf(Generic[R]):
-    """`recalled` has what was there when the shelf was opened, each result with its age."""
+class CacheTable(Generic[R]):
+    """`recalled` has what was there when the table was opened, each result with its age."""
 
     def __init__(self, cache: Cache, path: Path, kind: type[R]) -> None:
         self._cache, self._path = cache, path

@@ -24,10 +24,10 @@ def moving_average(window: int) -> TensorVariable:
 
 outputs = [true_range, on_balance_volume, moving_average(FAST) > moving_average(SLOW)]
 
-prices = 100 + rng.normal(0, 0.05, BARS).cumsum()
+cost_model = 100 + rng.normal(0, 0.05, BARS).cumsum()
 input_values = {
-    high: prices + rng.random(BARS),
-    low: prices - rng.random(BARS),
-    close: prices,
+    high: cost_model + rng.random(BARS),
+    low: cost_model - rng.random(BARS),
+    close: cost_model,
     volume: rng.integers(1, 10_000, BARS),
 }

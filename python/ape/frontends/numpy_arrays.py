@@ -20,7 +20,7 @@ from apecore.transfers import mirror
 _NUMBERS = "biufc"  # kinds of dtype
 
 
-class NumpyData:
+class NumpyArrays:
     """What is not an array (a random generator, a sparse matrix) is known by its pickle."""
 
     gpu_library_nbytes = WORKSPACE_NBYTES

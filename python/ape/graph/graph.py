@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ape.errors import WrongTypeError
-from ape.graph.dicts.dag import Dag, Key, Node, Value, node_at, toposort
+from ape.graph.dicts.dag import Dag, DagNode, Key, Value, node_at, toposort
 from ape.graph.naming import Namer
-from ape.graph.program import Program, Task
+from ape.graph.program import Program, ProgramNode
 from ape.graph.protocols import Data, Frontend, Job
 
 
@@ -70,7 +70,7 @@ class Graph:
         return self._named[1]
 
     @cached_property
-    def _jobs(self) -> dict[Key, tuple[Node, Job]]:
+    def _jobs(self) -> dict[Key, tuple[DagNode, Job]]:
         nodes = {key: node_at(self.dag, key) for key in toposort(self.dag)}
         return {key: (node, self.frontend.job(node)) for key, node in nodes.items()}
 
@@ -94,7 +94,7 @@ class Graph:
         tasks = []
         for name, key in self.keys.items():
             node, job = self._jobs[key]
-            tasks.append(Task(name, job, named(node.args), named(node.outputs)))
+            tasks.append(ProgramNode(name, job, named(node.args), named(node.outputs)))
         samples = {self.names[value]: data for value, data in self.samples.items()}
         return Program(tuple(tasks), samples, frozenset(named(self.seeded)), self.frontend)
 

@@ -9,7 +9,7 @@ from ape.graph.protocols import Data, Frontend, GpuForm, Job
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class ProgramNode:
     name: str
     job: Job
     args: tuple[str, ...]
@@ -25,11 +25,11 @@ class Task:
 
 @dataclass(frozen=True)
 class Program:
-    tasks: tuple[Task, ...]  # in topological order
+    nodes: tuple[ProgramNode, ...]  # in topological order
     samples: Mapping[str, Data]
     seeded: frozenset[str]
     frontend: Frontend
 
     def __reduce__(self) -> tuple[Any, ...]:
         packed = {name: self.frontend.pack(data) for name, data in self.samples.items()}
-        return Program, (self.tasks, packed, self.seeded, self.frontend)
+        return Program, (self.nodes, packed, self.seeded, self.frontend)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from ape.graph.dicts.dag import Node
+from ape.graph.dicts.dag import DagNode
 
 Data = Any  # what a value holds in a run: an array, a scalar, a random generator, ...
 Call = Callable[..., Sequence[Data]]  # a job's arguments in, its outputs out
@@ -64,7 +64,7 @@ class Job(Protocol):
     def aliases(self) -> Mapping[int, int]:
         """For each output that may be a view, the position of the argument that it views."""
 
-    def steering(self) -> Sequence[int]:
+    def value_dependent_args(self) -> Sequence[int]:
         """The positions of the arguments whose contents decide how much work is done."""
 
     def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:
@@ -84,7 +84,7 @@ class Frontend(Protocol):
     def gpu_library_nbytes(self) -> int:
         """The GPU memory that the library keeps for itself once it has run anything there."""
 
-    def job(self, node: Node) -> Job: ...
+    def job(self, node: DagNode) -> Job: ...
 
     def versions(self, runner: Runner) -> dict[str, str]:
         """The versions of the libraries that do the work, the graph's own library first."""

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 
 from ape.costs.records import GraphRecord, NodeRecord, ValueRecord
 from ape.graph.graph import Graph, program_of
-from ape.graph.program import Task
+from ape.graph.program import ProgramNode
 from ape.graph.protocols import Layout
 
 
-def outline_graph(
+def record_graph(
     graph: Graph,
     layouts: Mapping[str, Layout] | None = None,
     signature: Callable[[str], str] = lambda node: "",
@@ -28,11 +28,11 @@ def outline_graph(
             name: ValueRecord(layout.dtype, layout.shape, layout.nbytes)
             for name, layout in {**given, **(layouts or {})}.items()
         },
-        nodes=tuple(outline(task, signature(task.name)) for task in program.tasks),
+        nodes=tuple(outline(task, signature(task.name)) for task in program.nodes),
     )
 
 
-def outline(task: Task, signature: str = "") -> NodeRecord:
+def outline(task: ProgramNode, signature: str = "") -> NodeRecord:
     form = task.gpu_form_if_any()
     host_args = tuple(sorted(form.host_args)) if form else ()
     host_outputs = tuple(sorted(form.host_outputs)) if form else ()

@@ -38,11 +38,11 @@ def plan_html(plan: Plan) -> str:
     ]
     rows = [
         [
-            *(_text(stint[key]) for key in ("node", "machine")),
-            *(time(stint[key]) for key in ("start", "end")),
-            _bar(stint["start"], stint["end"], plan.makespan),
+            *(_text(scheduled[key]) for key in ("node", "machine")),
+            *(time(scheduled[key]) for key in ("start", "end")),
+            _bar(scheduled["start"], scheduled["end"], plan.makespan),
         ]
-        for stint in stints[:_ROWS_SHOWN]
+        for scheduled in stints[:_ROWS_SHOWN]
     ]
     html = _table("<br>".join(facts), ["node", "machine", "start", "end", ""], rows, len(stints))
     moves = [

@@ -26,7 +26,7 @@ def render_plan(plan: Plan) -> Iterator[RenderableType]:
     yield plain(f"makespan {time(plan.makespan)}, by {plan.method}", "bold")
     yield from render_choices(plan)
     stints = [(s.node, name, s.start, s.end) for name, own in plan.order.items() for s in own]
-    yield _table(("node", "machine"), sorted(stints, key=lambda stint: stint[2:]), time)
+    yield _table(("node", "machine"), sorted(stints, key=lambda scheduled: scheduled[2:]), time)
     yield from render_transfers(plan)
 
 
@@ -72,7 +72,7 @@ def _machines(plan: Plan, execution: Execution) -> Table:
         table.add_column(heading, justify="right")
     table.add_column("")
     for name, stints in plan.order.items():
-        busy = format_seconds(sum(stint.end - stint.start for stint in stints))
+        busy = format_seconds(sum(scheduled.end - scheduled.start for scheduled in stints))
         manner = "replayed as CUDA graphs" if execution.replay else "launched eagerly"
         note = manner if stints and execution.machines[name].host else ""
         peak = format_bytes(execution.peak_nbytes.get(name, 0))

@@ -13,9 +13,9 @@ def link_name(source: str, destination: str) -> str:
 
 def predicted_spans(plan: Plan) -> list[Span]:
     stints = [
-        Span(stint.node, machine, "node", stint.start, stint.end, (stint.node,))
+        Span(scheduled.node, machine, "node", scheduled.start, scheduled.end, (scheduled.node,))
         for machine, own in plan.order.items()
-        for stint in own
+        for scheduled in own
     ]
     return stints + [_span_of(transfer) for transfer in plan.transfers]
 

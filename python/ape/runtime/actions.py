@@ -8,15 +8,15 @@ import apecore
 from ape.errors import ApeError, InputError, TooLargeError, WorkerError, summarise
 from ape.graph.protocols import Call, Data
 from ape.scheduling.lowering.steps import (
-    Collect,
     Copy,
     Detach,
     Launch,
+    Recv,
     Replay,
     Send,
     Slot,
     Step,
-    Wait,
+    WaitCopy,
 )
 from apecore.errors import OutOfRangeError, SingularMatrixError
 
@@ -26,7 +26,7 @@ class Action(NamedTuple):
     step: Step
 
 
-class Memory:
+class ValueTable:
     """Each slot has a place in `values`, so that an action needs no look-up by name."""
 
     def __init__(self) -> None:
@@ -43,7 +43,9 @@ class Memory:
         return [self.place(slot) for slot in slots]
 
 
-def launching(call: Call, step: Launch, memory: Memory, frees: Sequence[int]) -> Callable[[], None]:
+def launching(
+    call: Call, step: Launch, memory: ValueTable, frees: Sequence[int]
+) -> Callable[[], None]:
     values, args, outputs = memory.values, memory.places(step.args), memory.places(step.outputs)
     fetch = itemgetter(*args) if len(args) > 1 else lambda _: [values[i] for i in args]
 
@@ -56,7 +58,9 @@ def launching(call: Call, step: Launch, memory: Memory, frees: Sequence[int]) ->
     return launch
 
 
-def freeing(take: Callable[[], None], memory: Memory, frees: Sequence[int]) -> Callable[[], None]:
+def freeing(
+    take: Callable[[], None], memory: ValueTable, frees: Sequence[int]
+) -> Callable[[], None]:
     values = memory.values
 
     def take_and_free() -> None:
@@ -110,7 +114,7 @@ def _doing(step: Step) -> str:
             return f"node {step.node} failed on {step.machine}"
         case Replay():
             return f"the nodes from {step.launches[0].node} on failed on {step.machine}"
-        case Copy() | Collect() | Send() | Wait():
+        case Copy() | WaitCopy() | Send() | Recv():
             return f"{step.source.value} could not be moved to {step.destination.machine}"
         case Detach():
             return f"{step.slot.value} could not be copied"

@@ -15,8 +15,8 @@ from ape.runtime.tracing import Tracer
 from ape.scheduling.lowering.steps import Launch
 from ape.scheduling.run_record import Span
 from ape.workers.mpi import mpi_library
-from ape.workers.mpi.communicator import Post
-from ape.workers.mpi.remote import JobLostError, Rank, SilenceError
+from ape.workers.mpi.communicator import Communicator
+from ape.workers.mpi.remote import Rank, RankLostError, SilenceError
 from ape.workers.rpc.calls import for_another_process
 from ape.workers.threads import thread_limit
 from ape.workers.tuning import memory_kept
@@ -24,7 +24,7 @@ from ape.workers.tuning import memory_kept
 _MOST_SLOW_CALLS = 5  # more calls than this are timed at once only if they are quick
 
 
-class Crew(Protocol):
+class Backend(Protocol):
     needs_on_host: list[bool]  # for each value that a call is fed
 
     @property
@@ -43,7 +43,7 @@ class Crew(Protocol):
     def close(self) -> None: ...
 
 
-class LocalCrew:
+class LocalBackend:
     lost = False
 
     def __init__(self, part: Part, threads: int | None, *, on_device: bool = False) -> None:
@@ -71,7 +71,7 @@ class LocalCrew:
         self._held.close()
 
 
-class RankCrew:
+class MpiBackend:
     """Inputs go to the home rank, and outputs come back, outside MPI and outside the clock."""
 
     _tickets = itertools.count()
@@ -117,7 +117,7 @@ class RankCrew:
         """The ranks get `patience` times their timeout."""
         roster, seconds = self._ranks[0].roster, patience * self._ranks[0].timeout_seconds
         if roster.broken:
-            raise JobLostError("the workers were lost or interrupted earlier; make a new function")
+            raise RankLostError("the workers were lost or interrupted earlier; make a new function")
         try:
             waits = [
                 rank.begin(_serve, self._ticket, method, own, seconds=seconds)
@@ -158,19 +158,19 @@ def _serve(ticket: object, method: str, arguments: tuple[Any, ...]) -> object:
 
 class _Member:
     def __init__(self, part: Part, numbers: Mapping[str, int], threads: int | None) -> None:
-        self._part, self._numbers, self._post = part, numbers, Post()
+        self._part, self._numbers, self._communicator = part, numbers, Communicator()
         self._executor = Executor(part, self)
-        self.keep, self.flush = self._executor.keep, self._post.flush
+        self.keep, self.flush = self._executor.keep, self._communicator.flush
         self.held = contextlib.ExitStack()
         self.held.enter_context(memory_kept())
         self.held.enter_context(thread_limit(threads)())
         self.held.callback(self._executor.close)
 
     def send(self, name: str, value: object, host: str, bulky: bool) -> None:
-        self._post.send(name, value, self._numbers[host], bulky)
+        self._communicator.send(name, value, self._numbers[host], bulky)
 
     def receive(self, name: str, host: str) -> Any:
-        return self._post.receive(name, self._numbers[host])
+        return self._communicator.receive(name, self._numbers[host])
 
     def call(self, fed: Sequence[Data]) -> list[object]:
         return list(map(self._part.frontend.pack, self._executor.call(fed)))

@@ -1,4 +1,4 @@
-"""Feeding a crew: checking each call's inputs, and keeping the state between calls."""
+"""Feeding a backend: checking each call's inputs, and keeping the state between calls."""
 
 import copy
 from collections.abc import Sequence
@@ -9,29 +9,29 @@ from ape.costs.records import GraphRecord
 from ape.errors import ApeError, WrongTypeError
 from ape.graph.graph import Graph, program_of
 from ape.graph.protocols import Data
-from ape.runtime.backends import Crew
+from ape.runtime.backends import Backend
 
 
 class Caller:
     """Calls with flat lists in and out, whatever the graph's own library takes and gives."""
 
     def __init__(
-        self, graph: Graph, record: GraphRecord, crew: Crew, output_gpu: int | None = None
+        self, graph: Graph, record: GraphRecord, backend: Backend, output_gpu: int | None = None
     ) -> None:
-        self.crew = crew
+        self.backend = backend
         self._name, self._frontend, self._output_gpu = graph.name, graph.frontend, output_gpu
         self._samples, staying = program_of(graph).samples, record.staying
         self._inputs, self._fed, self._updated = record.inputs, record.fed, list(record.updates)
         self._varying = [name for name in record.inputs if name not in staying]
         self._on_host = {
-            n for n, needed in zip(self._fed, crew.needs_on_host, strict=True) if needed
+            n for n, needed in zip(self._fed, backend.needs_on_host, strict=True) if needed
         }
         self._resident = {name: self._samples[name] for name in staying}
-        crew.keep(self._resident)
+        backend.keep(self._resident)
         self.reset()
 
     def outputs(self, inputs: Sequence[Any]) -> list[Data]:
-        results = self.crew.call(self.fed(inputs))
+        results = self.backend.call(self.fed(inputs))
         if count := len(self._updated):
             results, state = results[:-count], results[-count:]
             self._advance(state, results)
@@ -41,7 +41,7 @@ class Caller:
         self._state = {name: self._samples[name] for name in self._updated}
 
     def fed(self, inputs: Sequence[Any]) -> list[Data]:
-        """What the crew takes for these inputs. Resident ones that have changed are moved."""
+        """What the backend takes for these inputs. Resident ones that have changed are moved."""
         names = self._varying if len(inputs) == len(self._varying) else self._inputs
         if len(inputs) != len(names):
             raise WrongTypeError(
@@ -55,7 +55,7 @@ class Caller:
             elif given is not self._resident[name]:
                 changed[name], fed[name] = given, self._at_home(self._conformed(name, given))
         if changed:  # only now, so that a refused call changes nothing
-            self.crew.keep({name: fed[name] for name in changed})
+            self.backend.keep({name: fed[name] for name in changed})
             self._resident |= changed
         return [fed[name] for name in self._fed]
 

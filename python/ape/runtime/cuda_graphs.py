@@ -1,4 +1,4 @@
-"""Running a stretch of GPU nodes as one CUDA graph, whenever that gives the same results."""
+"""Running a segment of GPU nodes as one CUDA graph, whenever that gives the same results."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 
 from ape.errors import summarise
 from ape.graph.protocols import Data, Frontend
-from ape.runtime.actions import Action, Memory, take_all
+from ape.runtime.actions import Action, ValueTable, take_all
 from ape.scheduling.lowering.steps import Replay
 from apecore.collector import collector_paused
 from apecore.streams import Stream
@@ -15,7 +15,7 @@ from apecore.timer.redirecting import current_everywhere
 
 
 class Recorder:
-    """Decides in which calls a host's stretches are captured.
+    """Decides in which calls a host's segments are captured.
 
     They share their temporary memory, which is safe only if all are captured in one call, in order.
     The first call is eager, since it compiles and loads. Once arguments keep differing from the
@@ -24,10 +24,10 @@ class Recorder:
 
     def __init__(self, frontend: Frontend) -> None:
         self.frontend = frontend
-        self.stretches: list[Stretch] = []
+        self.segments: list[CudaGraphSegment] = []
         self.capturing = False
-        self.missed = False  # in this call, some stretch could not be replayed
-        self.whole = True  # every stretch can be captured
+        self.missed = False  # in this call, some segment could not be replayed
+        self.whole = True  # every segment can be captured
         self._misses, self._patience = 0, 1
         self._memories: dict[int, AbstractContextManager[object]] = {}
 
@@ -39,8 +39,8 @@ class Recorder:
             self._misses, self._patience = 0, 2 * self._patience
 
     def forget(self) -> None:
-        for stretch in self.stretches:
-            stretch.forget()
+        for segment in self.segments:
+            segment.forget()
         self._memories.clear()
 
     def memory_on(self, device: int) -> AbstractContextManager[object]:
@@ -49,14 +49,14 @@ class Recorder:
         return self._memories[device]
 
 
-class Stretch:
+class CudaGraphSegment:
     """A graph holds the addresses of its device arguments and the contents of its host ones."""
 
     def __init__(
         self,
         step: Replay,
         actions: Sequence[Action],
-        memory: Memory,
+        memory: ValueTable,
         stream: Stream,
         recorder: Recorder,
     ) -> None:
@@ -67,7 +67,7 @@ class Stretch:
         self._outputs = memory.places(step.outputs)
         self._capturable = True
         self.forget()
-        recorder.stretches.append(self)
+        recorder.segments.append(self)
 
     def forget(self) -> None:
         self._graph: CapturedCalls | None = None

@@ -9,24 +9,24 @@ from typing import Any, Protocol
 import apecore
 from ape.errors import NoGpuFormError
 from ape.graph.protocols import Call, Data, Frontend
-from ape.runtime.actions import Action, Memory, StepError, blamed, freeing, launching
-from ape.runtime.cuda_graphs import Recorder, Stretch
+from ape.runtime.actions import Action, StepError, ValueTable, blamed, freeing, launching
+from ape.runtime.cuda_graphs import CudaGraphSegment, Recorder
 from ape.runtime.gpus import Gpu
 from ape.runtime.parts import Part
 from ape.scheduling.lowering.steps import (
-    Collect,
     Copy,
     Detach,
     Free,
     Launch,
+    Recv,
     Replay,
     Send,
     Slot,
     Step,
-    Wait,
+    WaitCopy,
     reads,
 )
-from ape.workers.tuning import calm_blas
+from ape.workers.tuning import shorten_blas_spin
 from apecore.layout import is_dense
 from apecore.native import cuda
 from apecore.timer.redirecting import current_everywhere
@@ -49,7 +49,7 @@ class Executor:
         self, part: Part, messenger: Messenger | None = None, *, on_device: bool = False
     ) -> None:
         self._part, self._frontend, self._messenger = part, part.frontend, messenger
-        self._memory, self._recorder = Memory(), Recorder(part.frontend)
+        self._memory, self._recorder = ValueTable(), Recorder(part.frontend)
         steps = part.routine.steps
         used = {step.machine for step in steps if isinstance(step, Launch | Replay)}
         self.gpus = {
@@ -69,7 +69,7 @@ class Executor:
         self._fed, self._results = self._memory.places(fed), self._memory.places(results)
         self.needs_on_host = [slot in read_here for slot in fed]
         self.actions = list(self._actions(steps))
-        calm_blas()
+        shorten_blas_spin()
         self._memory.places(part.routine.resident)
         self._between_calls: list[Data] = list(self._memory.values)
 
@@ -101,12 +101,12 @@ class Executor:
 
     @property
     def replayed_all(self) -> bool:
-        """Whether the last call replayed every stretch."""
+        """Whether the last call replayed every segment."""
         return self._recorder.whole and not self._recorder.missed
 
     def close(self) -> None:
         self._recorder.forget()
-        self._recorder.stretches.clear()
+        self._recorder.segments.clear()
         for gpu in self.gpus.values():
             gpu.close()
         for held in (
@@ -159,7 +159,7 @@ class Executor:
         for _, step in actions:
             if self._messenger and isinstance(step, Send):
                 self._messenger.send(step.source.value, failure, step.destination.machine, False)
-            elif self._messenger and isinstance(step, Wait):
+            elif self._messenger and isinstance(step, Recv):
                 self._messenger.receive(step.source.value, step.source.machine)
 
     def _actions(self, steps: Sequence[Step], current: Gpu | None = None) -> Iterator[Action]:
@@ -175,7 +175,7 @@ class Executor:
             yield Action(take, step)
 
     def gpu_of(self, step: Step) -> Gpu | None:
-        if isinstance(step, Copy | Collect):
+        if isinstance(step, Copy | WaitCopy):
             return self.gpus.get(step.source.machine) or self.gpus.get(step.destination.machine)
         return self.gpus.get(step.machine) if isinstance(step, Launch | Replay) else None
 
@@ -192,14 +192,14 @@ class Executor:
         match step:
             case Replay() if gpu:
                 actions = list(self._actions(step.steps, gpu))
-                return Stretch(step, actions, self._memory, gpu.stream, self._recorder)
+                return CudaGraphSegment(step, actions, self._memory, gpu.stream, self._recorder)
             case Copy(source) if gpu and source.machine == self._part.host:
                 return gpu.upload(step)
             case Copy(_, slot) if gpu:
                 return gpu.hand_over(step) if slot in self._handed_over else gpu.download(step)
-            case Collect(_, slot) if gpu:
+            case WaitCopy(_, slot) if gpu:
                 return gpu.finish(slot)
-            case Wait():
+            case Recv():
                 return partial(self._receive, step, self._memory.place(step.destination))
             case Send():
                 return partial(self._send, step, self._memory.place(step.source))
@@ -211,7 +211,7 @@ class Executor:
         packed = for_sending(self._frontend, self._memory.values[place])
         self._messenger.send(step.source.value, packed, step.destination.machine, step.bulky)
 
-    def _receive(self, step: Wait, place: int) -> None:
+    def _receive(self, step: Recv, place: int) -> None:
         assert self._messenger is not None
         data = self._messenger.receive(step.source.value, step.source.machine)
         if isinstance(data, StepError):

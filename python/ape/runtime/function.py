@@ -10,9 +10,9 @@ from ape.cluster.cluster import Cluster
 from ape.errors import InputError, WrongTypeError
 from ape.graph.graph import Calling, Graph, program_of
 from ape.graph.protocols import Layout
-from ape.graph.recording import outline_graph
+from ape.graph.recording import record_graph
 from ape.runtime import compatibility
-from ape.runtime.backends import Crew, LocalCrew, RankCrew
+from ape.runtime.backends import Backend, LocalBackend, MpiBackend
 from ape.runtime.caller import Caller
 from ape.runtime.parts import parts_of
 from ape.scheduling.compatibility import check_plan_is_for, with_digests
@@ -60,7 +60,7 @@ class Function:
             try:
                 outputs = caller.outputs(inputs)
             except BaseException:
-                if caller.crew.lost:  # the ranks that are left would spin until `close`
+                if caller.backend.lost:  # the ranks that are left would spin until `close`
                     self._release()
                 raise
         return self._calling.result(outputs)
@@ -101,7 +101,7 @@ def start(
         if not isinstance(given, kind):
             raise WrongTypeError(f"a {kind.__name__} is needed, not a {type(given).__name__}")
     check_is_cluster(cluster)
-    record = with_digests(outline_graph(graph, _moved(plan)), graph)
+    record = with_digests(record_graph(graph, _moved(plan)), graph)
     execution, placement = check_plan_is_for(plan, record), plan.placement
     workers: Workers | None = None
     if allocation.directed.get():
@@ -128,15 +128,15 @@ def start(
         workers = held.enter_context(start_workers(cluster, timeout_seconds))
     compatibility.check_hardware(execution, cluster, workers)
     threads = {name: machine.threads for name, machine in execution.machines.items()}
-    crew: Crew
+    backend: Backend
     if workers:
         for part in parts:
             workers.ranks[part.host].settle_in(cluster.machines[part.host])
-        crew = RankCrew(parts, workers.ranks, threads)
+        backend = MpiBackend(parts, workers.ranks, threads)
     else:
-        crew = LocalCrew(parts[0], threads[cluster.home], on_device=on_device)
-    held.callback(crew.close)
-    return Caller(graph, record, crew, next(iter(gpus)) if on_device else None)
+        backend = LocalBackend(parts[0], threads[cluster.home], on_device=on_device)
+    held.callback(backend.close)
+    return Caller(graph, record, backend, next(iter(gpus)) if on_device else None)
 
 
 def _moved(plan: Plan) -> Mapping[str, Layout]:

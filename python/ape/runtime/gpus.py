@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import apecore
 from ape.graph.protocols import Data, Frontend
-from ape.runtime.actions import Memory
+from ape.runtime.actions import ValueTable
 from ape.scheduling.lowering.steps import Copy, Slot
 from apecore.staging import Download, Upload
 from apecore.transfers import copy_of
@@ -18,7 +18,7 @@ _SPARE_STREAMS: dict[int, list[apecore.Stream]] = defaultdict(list)
 class Gpu:
     """Nodes run on `stream`. Each direction has another for its bulky copies."""
 
-    def __init__(self, device: int, frontend: Frontend, memory: Memory) -> None:
+    def __init__(self, device: int, frontend: Frontend, memory: ValueTable) -> None:
         self.device, self._frontend, self._memory = device, frontend, memory
         with apecore.use_device(device):
             spares = _SPARE_STREAMS[device]

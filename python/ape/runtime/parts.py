@@ -41,13 +41,13 @@ def parts_of(
     runner: Runner = "numpy",
 ) -> list[Part]:
     """The home machine's is first. A host with nothing to do has none."""
-    sequence = [task.name for task in program.tasks] if sequence is None else sequence
+    sequence = [task.name for task in program.nodes] if sequence is None else sequence
     return [
         Part(
             host=host,
             routine=routine,
             jobs={
-                t.name: t.job for t in program.tasks if cluster.host_of(placement[t.name]) == host
+                t.name: t.job for t in program.nodes if cluster.host_of(placement[t.name]) == host
             },
             devices=devices_of(cluster, host),
             frontend=program.frontend,

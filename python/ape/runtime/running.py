@@ -86,7 +86,7 @@ def measure_run(
         first = ready.outputs(inputs)
         first_seconds = perf_counter() - begun
         samples = _samples(ready, inputs)
-        timeline = ready.crew.traced(ready.fed(inputs))
+        timeline = ready.backend.traced(ready.fed(inputs))
         ready.reset()
         outputs = ready.outputs(inputs)  # a replay, which the first call was not
     mismatches: list[str] = []
@@ -117,8 +117,8 @@ def unsplit_outputs(graph: Graph, plan: Plan) -> list[Data]:
     """Every node's CPU call in turn, with none of the runtime's machinery."""
     program, runner = program_of(graph), plan.execution.cpu_runner if plan.execution else "numpy"
     data, wanted = dict(program.samples), [graph.names[value] for value in graph.outputs]
-    last_use = {name: task for task in program.tasks for name in task.args}
-    for task in program.tasks:
+    last_use = {name: task for task in program.nodes for name in task.args}
+    for task in program.nodes:
         results = task.job.cpu_call(runner)(*(data[name] for name in task.args))
         data.update(zip(task.outputs, results, strict=True))
         for name in set(task.args).difference(wanted):
@@ -129,7 +129,7 @@ def unsplit_outputs(graph: Graph, plan: Plan) -> list[Data]:
 
 def _samples(ready: Caller, inputs: Sequence[Data]) -> list[float]:
     def timed(count: int) -> list[float]:
-        return ready.crew.timed(ready.fed(inputs), count, partial(ready.outputs, inputs))
+        return ready.backend.timed(ready.fed(inputs), count, partial(ready.outputs, inputs))
 
     seconds = timed(2)[-1]  # the first of these captures
     if seconds > _SLOW_SECONDS:

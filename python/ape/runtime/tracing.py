@@ -8,7 +8,7 @@ import apecore
 from ape.runtime.actions import Action
 from ape.runtime.executor import Executor
 from ape.runtime.gpus import Gpu
-from ape.scheduling.lowering.steps import Collect, Copy, Detach, Launch, Replay, Send, Step, Wait
+from ape.scheduling.lowering.steps import Copy, Detach, Launch, Recv, Replay, Send, Step, WaitCopy
 from ape.scheduling.run_record import Span
 
 
@@ -71,13 +71,13 @@ class Tracer:
                 lane = f"{source.machine} → {destination.machine}"
                 yield Span(source.value, host, "launch", *on_host)
                 yield Span(source.value, lane, "transfer", *on_gpu)
-            case Wait(source) | Collect(source):
+            case Recv(source) | WaitCopy(source):
                 yield Span(source.value, host, "wait", *on_host)
             case Detach(slot):
                 yield Span(slot.value, host, "transfer", *on_host)
 
     def _pair(self, gpu: Gpu | None, step: Step) -> _Pair | None:
-        if gpu is None or isinstance(step, Collect):
+        if gpu is None or isinstance(step, WaitCopy):
             return None
         streams = gpu.stream, gpu.stream
         if isinstance(step, Copy) and step.bulky:  # a download first waits for the kernels

@@ -26,10 +26,14 @@ def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
         and any(kind in record.values[name].dtype for kind in ("int", "float"))
     }
     counts = [small.pop(name) for name in list(small) if "int" in record.values[name].dtype]
-    jobs = [task.job.signature for task in program.tasks]
-    for task in program.tasks:  # a float may be a size too, as in `arange`
+    jobs = [task.job.signature for task in program.nodes]
+    for task in program.nodes:  # a float may be a size too, as in `arange`
         if any(name in small for name in task.args):
-            jobs += [small[name] for i in task.job.steering() if (name := task.args[i]) in small]
+            jobs += [
+                small[name]
+                for i in task.job.value_dependent_args()
+                if (name := task.args[i]) in small
+            ]
     return msgspec.structs.replace(record, counts_digest=digest(counts), jobs_digest=digest(jobs))
 
 

@@ -19,7 +19,7 @@ VERSION = 1
 Time = Annotated[float, Meta(ge=0)]  # seconds, or a cost table's own unit
 
 
-class Stint(Record, frozen=True):
+class ScheduledNode(Record, frozen=True):
     node: str
     start: Time
     end: Time
@@ -68,7 +68,7 @@ class Execution(Record, frozen=True, kw_only=True):
     links: tuple[tuple[str, str], ...]
     cpu_runner: Literal["numpy", "compiled"]
     sequence: tuple[str, ...]  # one order of all the nodes, which every host keeps to
-    replay: bool  # whether stretches of GPU nodes are replayed as CUDA graphs
+    replay: bool  # whether segments of GPU nodes are replayed as CUDA graphs
     never_replayed: tuple[str, ...] = ()  # GPU nodes that a CUDA graph can't hold
     peak_nbytes: dict[str, Count]  # by machine
     warnings: tuple[str, ...] = ()  # reasons to doubt the prediction
@@ -81,27 +81,27 @@ class Plan(Record, frozen=True, kw_only=True):
     version: int
     method: str
     costs_fingerprint: str
-    order: dict[str, tuple[Stint, ...]]  # by machine
+    order: dict[str, tuple[ScheduledNode, ...]]  # by machine
     transfers: tuple[Transfer, ...]
     alternatives: dict[str, Time]  # the makespan with all that can go on each machine there
     bound: Time | None = None  # from the exact method: no plan is shorter than this
     execution: Execution | None = None  # a plan for a cost table has none, and can't be run
 
     def __post_init__(self) -> None:
-        planned = Counter(stint.node for own in self.order.values() for stint in own)
+        planned = Counter(scheduled.node for own in self.order.values() for scheduled in own)
         for node, count in planned.items():
             if count > 1:
                 raise InputError(f"node {node!r} is planned twice")
 
     @property
     def placement(self) -> dict[str, str]:
-        return {stint.node: machine for machine, own in self.order.items() for stint in own}
+        return {scheduled.node: machine for machine, own in self.order.items() for scheduled in own}
 
     @property
     def makespan(self) -> float:
         if self.execution:
             return self.execution.seconds
-        return max((stint.end for own in self.order.values() for stint in own), default=0.0)
+        return max((scheduled.end for own in self.order.values() for scheduled in own), default=0.0)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -113,9 +113,14 @@ class Plan(Record, frozen=True, kw_only=True):
     def to_records(self) -> list[dict[str, Any]]:
         """A dict for each node, with its machine and its predicted start and end, by start."""
         rows = (
-            {"node": stint.node, "machine": machine, "start": stint.start, "end": stint.end}
+            {
+                "node": scheduled.node,
+                "machine": machine,
+                "start": scheduled.start,
+                "end": scheduled.end,
+            }
             for machine, own in self.order.items()
-            for stint in own
+            for scheduled in own
         )
         return sorted(rows, key=itemgetter("start"))
 

@@ -18,16 +18,16 @@ def check_plan(plan: "Plan") -> None:
     check_limit(len(plan.order), MAX_MACHINES, "machines")
     check_known(plan.alternatives, plan.order, "`alternatives`", "machine")
     for machine, stints in plan.order.items():
-        for stint in stints:
-            if stint.end < stint.start:
-                raise InputError(f"node {stint.node!r} ends before it starts on {machine!r}")
+        for scheduled in stints:
+            if scheduled.end < scheduled.start:
+                raise InputError(f"node {scheduled.node!r} ends before it starts on {machine!r}")
     for index, transfer in enumerate(plan.transfers):
         if transfer.end < transfer.start:
             raise InputError(f"transfers[{index}] ends before it starts")
     if plan.execution is None:
         _check_for_table(plan, placement)
     else:
-        ends = [stint.end for stints in plan.order.values() for stint in stints]
+        ends = [scheduled.end for stints in plan.order.values() for scheduled in stints]
         ends += [transfer.end for transfer in plan.transfers]
         _check_times([plan.makespan, *plan.alternatives.values(), *ends])
         _check_machines(plan, plan.execution)

@@ -5,19 +5,19 @@ from collections.abc import Mapping
 
 from ape.costs.records import Cost, GraphRecord
 from ape.graph.graph import Graph, program_of
-from ape.graph.recording import outline_graph
+from ape.graph.recording import record_graph
 from ape.scheduling.compatibility import with_digests
 from ape.timings.nodes.node_worker import Evaluated, Timed
 from ape.timings.nodes.supervising import Lost, NodeEvent
 
 
-class Findings:
+class ProfileBuilder:
     """What is known so far of one graph's values, and of its nodes on each machine."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         program = program_of(graph)
-        self._tasks = {task.name: task for task in program.tasks}
+        self._tasks = {task.name: task for task in program.nodes}
         self._layouts = {
             name: program.frontend.layout(data) for name, data in program.samples.items()
         }
@@ -72,7 +72,7 @@ class Findings:
         return {node: costs[self._signature(node)] for node in self._tasks}
 
     def graph_record(self) -> GraphRecord:
-        return with_digests(outline_graph(self._graph, self._layouts, self._signature), self._graph)
+        return with_digests(record_graph(self._graph, self._layouts, self._signature), self._graph)
 
     def _signature(self, node: str) -> str:
         return self._signatures.get(node, f"unevaluated:{node}")

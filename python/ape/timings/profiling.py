@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import get_args
 
 from ape.cluster.cluster import Cluster
-from ape.costs.database import Shelf
+from ape.costs.database import CacheTable
 from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.profile import Profile
 from ape.costs.records import Cost
@@ -20,13 +20,13 @@ from ape.timings.context import sequence
 from ape.timings.links.measuring import measure_links
 from ape.timings.nodes.node_worker import Begun, Timed
 from ape.timings.nodes.supervising import measure_nodes
-from ape.timings.nodes.timers import CpuStopwatch, GpuStopwatch
+from ape.timings.nodes.timers import CpuNodeTimer, GpuNodeTimer
 from ape.timings.overheads.measuring import measure_overheads
-from ape.timings.profile_builder import Findings
-from ape.timings.session import CACHE_MODE, Campaign
-from ape.timings.stages import Progress, Step, Turn
+from ape.timings.profile_builder import ProfileBuilder
+from ape.timings.session import CACHE_MODE, ProfilingSession
+from ape.timings.stages import Progress, Stage, StageProgress
 from ape.workers.mpi.allocation import together
-from ape.workers.mpi.remote import JobLostError
+from ape.workers.mpi.remote import RankLostError
 from ape.workers.session import start_workers
 
 MIN_SAMPLES = 3
@@ -60,8 +60,8 @@ def profile(
 
     def work() -> tuple[ProfileRecord, list[str]]:
         with start_workers(cluster, timeout_seconds) as workers:
-            campaign = Campaign(workers, graph.frontend, cpu, fresh=fresh, progress=progress)
-            return measure_profile(campaign, graph, min_samples), campaign.doubts
+            session = ProfilingSession(workers, graph.frontend, cpu, fresh=fresh, progress=progress)
+            return measure_profile(session, graph, min_samples), session.doubts
 
     record, doubts = together(work, partial(fingerprint, graph))
     for doubt in doubts:
@@ -72,7 +72,7 @@ def profile(
 def fingerprint(graph: Graph) -> str:
     """A hash of a graph's jobs and of its inputs' shapes."""
     program = program_of(graph)
-    jobs = [(task.job.description, task.args) for task in program.tasks]
+    jobs = [(task.job.description, task.args) for task in program.nodes]
     layouts = [graph.frontend.layout(graph.samples[value]).shape for value in graph.inputs]
     return hashlib.sha256(repr((jobs, layouts)).encode()).hexdigest()
 
@@ -83,100 +83,98 @@ def check_count(count: object, argument: str) -> None:
 
 
 def measure_profile(
-    campaign: Campaign, graph: Graph, min_samples: int = MIN_SAMPLES
+    session: ProfilingSession, graph: Graph, min_samples: int = MIN_SAMPLES
 ) -> ProfileRecord:
-    cluster = campaign.cluster
-    findings = measure_graph(campaign, graph, [group[0] for group in cluster.groups], min_samples)
-    links = measure_links(campaign, findings.largest_nbytes())
-    overheads = measure_overheads(campaign, graph.frontend)
+    cluster = session.cluster
+    builder = measure_graph(session, graph, [group[0] for group in cluster.groups], min_samples)
+    links = measure_links(session, builder.largest_nbytes())
+    overheads = measure_overheads(session, graph.frontend)
     return ProfileRecord(
         format=FORMAT,
         version=VERSION,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        cpu_runner=campaign.runner,
+        cpu_runner=session.runner,
         cache_mode=CACHE_MODE,
         home=cluster.home,
-        notes=campaign.notes(),
-        graph=findings.graph_record(),
-        machines=campaign.machines,
-        costs={name: findings.costs_on(cluster.group_of(name)[0]) for name in cluster.machines},
+        notes=session.notes(),
+        graph=builder.graph_record(),
+        machines=session.machines,
+        costs={name: builder.costs_on(cluster.group_of(name)[0]) for name in cluster.machines},
         links=links,
         overheads=overheads,
     )
 
 
 def measure_graph(
-    campaign: Campaign, graph: Graph, machines: Iterable[str], min_samples: int
-) -> Findings:
+    session: ProfilingSession, graph: Graph, machines: Iterable[str], min_samples: int
+) -> ProfileBuilder:
     """Every node on each of `machines`. CPUs go first, to spare GPUs the nodes that crash."""
-    findings, turns = Findings(graph), []
-    for name in sorted(machines, key=campaign.cluster.gpus.__contains__):
-        shelf = campaign.shelf(Cost, name)
-        work = partial(_measure_machine, campaign, graph, name, min_samples, shelf, findings)
-        turns.append(Turn(name, campaign.needs(name), work))
-    campaign.run(turns)
-    return findings
+    builder, stages = ProfileBuilder(graph), []
+    for name in sorted(machines, key=session.cluster.gpus.__contains__):
+        table = session.table(Cost, name)
+        work = partial(_measure_machine, session, graph, name, min_samples, table, builder)
+        stages.append(Stage(name, session.needs(name), work))
+    session.run(stages)
+    return builder
 
 
 def _measure_machine(
-    campaign: Campaign,
+    session: ProfilingSession,
     graph: Graph,
     name: str,
     min_samples: int,
-    shelf: Shelf[Cost],
-    findings: Findings,
-    step: Step,
+    table: CacheTable[Cost],
+    builder: ProfileBuilder,
+    step: StageProgress,
 ) -> None:
-    program, machine = program_of(graph), campaign.cluster.machines[name]
-    stopwatch = (
-        GpuStopwatch(machine.device, min_samples)
+    program, machine = program_of(graph), session.cluster.machines[name]
+    timer = (
+        GpuNodeTimer(machine.device, min_samples)
         if machine.type == "gpu"
-        else CpuStopwatch(min_samples)
+        else CpuNodeTimer(min_samples)
     )
-    known = {key: cost for key, cost in shelf.recalled.items() if cost.samples >= min_samples}
-    findings.recall(name, known)
-    lost = findings.lost_on(campaign.cluster.host_of(name))  # a GPU's inputs come from its host
+    known = {key: cost for key, cost in table.recalled.items() if cost.samples >= min_samples}
+    builder.recall(name, known)
+    lost = builder.lost_on(session.cluster.host_of(name))  # a GPU's inputs come from its host
     for casualty in lost:
-        findings.add(name, casualty)
+        builder.add(name, casualty)
     skipped = frozenset(casualty.node for casualty in lost)
-    position = {task.name: index for index, task in enumerate(program.tasks)}
-    worker = campaign.workers.of(name)
-    for event in measure_nodes(
-        worker, program, campaign.runner, stopwatch, frozenset(known), skipped
-    ):
-        findings.add(name, event)
+    position = {task.name: index for index, task in enumerate(program.nodes)}
+    worker = session.workers.of(name)
+    for event in measure_nodes(worker, program, session.runner, timer, frozenset(known), skipped):
+        builder.add(name, event)
         match event:
             case Begun(node):
                 step(node, position[node], len(position))
             case Timed(signature, cost) if cost.reason is None:
-                shelf.keep(signature, cost)
-    for timed in _time_in_sequence(campaign, graph, name, min_samples, findings):
-        findings.add(name, timed)
-        shelf.keep(timed.signature, timed.cost)
+                table.keep(signature, cost)
+    for timed in _time_in_sequence(session, graph, name, min_samples, builder):
+        builder.add(name, timed)
+        table.keep(timed.signature, timed.cost)
     step("", len(position), len(position))
 
 
 def _time_in_sequence(
-    campaign: Campaign, graph: Graph, name: str, min_samples: int, findings: Findings
+    session: ProfilingSession, graph: Graph, name: str, min_samples: int, builder: ProfileBuilder
 ) -> Iterator[Timed]:
     """If this can't be done, the times from the loops stand, and their method says so."""
-    cluster = campaign.cluster
-    host, own = cluster.host_of(name), findings.costs_by_node(name)
+    cluster = session.cluster
+    host, own = cluster.host_of(name), builder.costs_by_node(name)
     due: dict[str, list[str]] = {}
     for node, cost in own.items():
         if cost.reason is None and cost.looped_seconds is None:
-            due.setdefault(findings.reported(name, node), []).append(node)
-    on_host = findings.costs_by_node(name if name == host else cluster.group_of(host)[0])
+            due.setdefault(builder.reported(name, node), []).append(node)
+    on_host = builder.costs_by_node(name if name == host else cluster.group_of(host)[0])
     costs = [on_host[node] if cost.reason else cost for node, cost in own.items()]
     if not due or sum(max(c.seconds, c.host_seconds) for c in costs) > sequence.LONGEST_SECONDS:
         return
     alone = Cluster({each: cluster.machines[each] for each in (host, name)})
-    worker = campaign.workers.of(name)
-    record = findings.graph_record()
-    arguments = program_of(graph), record, alone, own, campaign.runner, min_samples
+    worker = session.workers.of(name)
+    record = builder.graph_record()
+    arguments = program_of(graph), record, alone, own, session.runner, min_samples
     try:
         [readings] = worker.stream(sequence.readings, *arguments)
-    except JobLostError:
+    except RankLostError:
         raise
     except ApeError:
         worker.renew()

@@ -6,12 +6,12 @@ from typing import Final
 from msgspec.structs import replace
 
 from ape.cluster.cluster import Cluster
-from ape.costs.database import Cache, R, Shelf
+from ape.costs.database import Cache, CacheTable, R
 from ape.costs.records import MachineRecord
 from ape.errors import ApeError, WorkerError
 from ape.graph.protocols import Frontend, Runner
 from ape.timings.context import sequence
-from ape.timings.stages import Progress, Turn, take_turns
+from ape.timings.stages import Progress, Stage, run_stages
 from ape.workers.hardware import describe_host, devices_of
 from ape.workers.session import Workers
 from apecore.kernels.compiler import cache_folder
@@ -22,7 +22,7 @@ _IDENTITY = ("hostname", "uuid")  # what identical machines differ in
 _MEMORY_TOLERANCE = 0.02  # identical hosts' kernels reserve slightly different amounts
 
 
-class Campaign:
+class ProfilingSession:
     """Making one asks each worker what it has. `machines` holds the answers."""
 
     def __init__(
@@ -45,14 +45,14 @@ class Campaign:
         uuids = (self.machines[name].hardware.get("uuid") for name in machines)
         return frozenset([*map(self.workers.hostname, machines), *map(str, filter(None, uuids))])
 
-    def run(self, turns: Iterable[Turn]) -> None:
-        take_turns(turns, self._progress, self.workers.note_activity)
+    def run(self, stages: Iterable[Stage]) -> None:
+        run_stages(stages, self._progress, self.workers.note_activity)
 
-    def shelf(self, kind: type[R], name: str) -> Shelf[R]:
+    def table(self, kind: type[R], name: str) -> CacheTable[R]:
         """What is cached for a machine. A GPU's launch times depend on its host as well."""
         machines = (self.machines[each] for each in (name, self.cluster.host_of(name)))
         described = [(each.hardware, each.versions, each.environment) for each in machines]
-        return self.cache.shelf(kind, described, self.runner, CACHE_MODE, sequence.METHOD)
+        return self.cache.table(kind, described, self.runner, CACHE_MODE, sequence.METHOD)
 
     def notes(self) -> tuple[str, ...]:
         unkept = [f"Nothing was cached: {self.cache.trouble}."] if self.cache.trouble else []

@@ -9,18 +9,18 @@ from ape.errors import ApeError
 
 # Called with a stage (a machine or a link), the item in hand, items done and items in all.
 Progress = Callable[[str, str, int, int], None]
-Step = Callable[[str, int, int], None]  # the same, within one stage
+StageProgress = Callable[[str, int, int], None]  # the same, within one stage
 
 
 @dataclass(frozen=True, eq=False)
-class Turn:
-    stage: str
+class Stage:
+    name: str
     needs: frozenset[str]  # the hosts and GPUs that it must have to itself
-    work: Callable[[Step], None]
+    work: Callable[[StageProgress], None]
 
 
-def take_turns(
-    turns: Iterable[Turn],
+def run_stages(
+    stages: Iterable[Stage],
     progress: Progress | None = None,
     note_activity: Callable[[str], None] = lambda _: None,
 ) -> None:
@@ -29,11 +29,13 @@ def take_turns(
     An error or an interrupt leaves at once, saying what was being measured and where. The other
     turns then end as their workers are closed.
     """
-    waiting, board = list(turns), _Board(progress, note_activity)
+    waiting, board = list(stages), _Board(progress, note_activity)
     try:
-        if waiting and frozenset.intersection(*(turn.needs for turn in waiting)):
-            for turn in waiting:  # in this thread: a child process dies with the one that starts it
-                board.run(turn)
+        if waiting and frozenset.intersection(*(stage.needs for stage in waiting)):
+            for (
+                stage
+            ) in waiting:  # in this thread: a child process dies with the one that starts it
+                board.run(stage)
         else:
             _overlap(waiting, board)
     except KeyboardInterrupt as interrupt:
@@ -48,28 +50,28 @@ class _Board:
 
     def __init__(self, progress: Progress | None, note_activity: Callable[[str], None]) -> None:
         self._progress, self._note_activity = progress, note_activity
-        self._doing: dict[Turn, str] = {}
+        self._doing: dict[Stage, str] = {}
         self._lock = threading.RLock()
         self._closed = False
 
-    def run(self, turn: Turn) -> None:
+    def run(self, stage: Stage) -> None:
         def step(item: str, done: int, total: int) -> None:
             with self._lock:
                 if not self._closed:
-                    self._doing[turn] = f"{item} on {turn.stage}" if item else turn.stage
+                    self._doing[stage] = f"{item} on {stage.name}" if item else stage.name
                     self._note_activity(self.activity())
                     if self._progress:
-                        self._progress(turn.stage, item, done, total)
+                        self._progress(stage.name, item, done, total)
 
         with self._lock:
-            self._doing[turn] = turn.stage
+            self._doing[stage] = stage.name
         try:
-            turn.work(step)
+            stage.work(step)
         except ApeError as error:
-            error.args = (f"while measuring {self._doing[turn]}: {error}",)
+            error.args = (f"while measuring {self._doing[stage]}: {error}",)
             raise
         with self._lock:
-            del self._doing[turn]
+            del self._doing[stage]
 
     def activity(self) -> str:
         with self._lock:
@@ -81,25 +83,25 @@ class _Board:
             self._note_activity("")
 
 
-def _overlap(waiting: list[Turn], board: _Board) -> None:
-    finished: queue.SimpleQueue[Turn | BaseException] = queue.SimpleQueue()
+def _overlap(waiting: list[Stage], board: _Board) -> None:
+    finished: queue.SimpleQueue[Stage | BaseException] = queue.SimpleQueue()
     busy: set[str] = set()
 
-    def run(turn: Turn) -> None:
+    def run(stage: Stage) -> None:
         try:
-            board.run(turn)
-            finished.put(turn)
+            board.run(stage)
+            finished.put(stage)
         except BaseException as error:
             finished.put(error)
 
     while waiting or busy:
         blocked = []
-        for turn in waiting:
-            if busy.isdisjoint(turn.needs):
-                busy |= turn.needs
-                threading.Thread(target=run, args=(turn,), daemon=True).start()
+        for stage in waiting:
+            if busy.isdisjoint(stage.needs):
+                busy |= stage.needs
+                threading.Thread(target=run, args=(stage,), daemon=True).start()
             else:
-                blocked.append(turn)
+                blocked.append(stage)
         waiting = blocked
         outcome = finished.get()
         if isinstance(outcome, BaseException):

@@ -11,7 +11,7 @@ from ape.errors import InputError
 from ape.workers.hardware import local_cluster
 from ape.workers.hosts import is_this_host
 from ape.workers.mpi import allocation
-from ape.workers.mpi.mpiexec import Job
+from ape.workers.mpi.mpiexec import Mpiexec
 from ape.workers.mpi.remote import Rank, RankChild
 from ape.workers.rpc.calls import Worker
 from ape.workers.rpc.process import LocalWorker
@@ -69,7 +69,7 @@ def start_workers(
         cluster = cluster or allocation.cluster_of(roster)
         yield _over_mpi(cluster, allocation.assign(roster, cluster), timeout_seconds)
     elif cluster and needs_mpi(cluster):
-        with Job(cluster) as job:
+        with Mpiexec(cluster) as job:
             yield _over_mpi(cluster, job.ranks, timeout_seconds, job.note)
     else:
         threads = cluster.machines[cluster.home].threads if cluster else None

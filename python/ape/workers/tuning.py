@@ -37,7 +37,7 @@ def memory_kept() -> Iterator[None]:
         _count(libc, -1)
 
 
-def calm_blas() -> None:
+def shorten_blas_spin() -> None:
     """OpenBLAS's idle threads spin for 0.1 ms in place of 0.1 s, from now on.
 
     While they spin, they slow whatever comes next, and a copy that has threads of its own by four

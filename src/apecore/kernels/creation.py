@@ -10,7 +10,7 @@ from apecore import layout
 from apecore.arrays import DeviceArray, device_array, pointer_on
 from apecore.errors import ArgumentError
 from apecore.kernels.elementwise import Elementwise, write
-from apecore.kernels.expression import Expression, Step, arithmetic_dtype
+from apecore.kernels.expression import Expression, Instruction, arithmetic_dtype
 from apecore.kernels.launching import Positions
 from apecore.layout import Ints
 from apecore.native import cuda
@@ -81,10 +81,16 @@ def split(array: DeviceArray, lengths: Sequence[int], axis: int) -> list[DeviceA
 @functools.cache
 def _range(dtype: np.dtype, working: np.dtype) -> Elementwise:
     name = working.name
-    steps = Step("mul", (1, 2), name), Step("add", (0, 3), name), Step("cast", (4,), dtype.name)
+    steps = (
+        Instruction("mul", (1, 2), name),
+        Instruction("add", (0, 3), name),
+        Instruction("cast", (4,), dtype.name),
+    )
     return Elementwise(Expression((name, name, "int64"), steps, (5,)))
 
 
 @functools.cache
 def _equals(dtype: np.dtype) -> Elementwise:
-    return Elementwise(Expression(("int64", "int64"), (Step("eq", (0, 1), dtype.name),), (2,)))
+    return Elementwise(
+        Expression(("int64", "int64"), (Instruction("eq", (0, 1), dtype.name),), (2,))
+    )

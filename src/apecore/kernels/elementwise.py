@@ -10,8 +10,8 @@ from apecore import layout
 from apecore.arrays import DeviceArray, allocate, shuffled, view
 from apecore.errors import ArgumentError
 from apecore.kernels.elementwise_plan import plan, result_order
-from apecore.kernels.expression import Expression, Step
-from apecore.kernels.launching import PLANS_KEPT, Launch, Operand, Placement, placement
+from apecore.kernels.expression import Expression, Instruction
+from apecore.kernels.launching import PLANS_KEPT, KernelLaunch, Operand, Placement, placement
 from apecore.layout import Ints
 from apecore.streams import current_stream
 
@@ -40,7 +40,7 @@ class Elementwise:
         if launch := self._plan(*map(placement, (*inputs, *outputs))):
             launch(current_stream(), (*inputs, *outputs))
 
-    def _plan_with_outputs(self, *inputs: Placement) -> tuple[list[Placement], Launch | None]:
+    def _plan_with_outputs(self, *inputs: Placement) -> tuple[list[Placement], KernelLaunch | None]:
         shape = layout.broadcast_shape([array[0] for array in inputs])
         order = result_order(inputs, shape)
         results = [
@@ -48,7 +48,7 @@ class Elementwise:
         ]
         return results, self._plan_for(*inputs, *results)
 
-    def _plan_for(self, *arrays: Placement) -> Launch | None:
+    def _plan_for(self, *arrays: Placement) -> KernelLaunch | None:
         expected = [*map(np.dtype, self._expression.inputs), *self._dtypes]
         if (given := [array[2] for array in arrays]) != expected:
             raise ArgumentError(f"the expression takes dtypes {expected}, not {given}")
@@ -94,12 +94,12 @@ def as_words(array: DeviceArray, word: np.dtype) -> DeviceArray:
 @functools.cache
 def _adder(target: np.dtype, source: np.dtype) -> Elementwise:
     steps = (
-        Step("add", (0, 1), np.result_type(target, source).name),
-        Step("cast", (2,), target.name),
+        Instruction("add", (0, 1), np.result_type(target, source).name),
+        Instruction("cast", (2,), target.name),
     )
     return Elementwise(Expression((target.name, source.name), steps, (3,)))
 
 
 @functools.cache
 def _cast(source: np.dtype, target: np.dtype) -> Elementwise:
-    return Elementwise(Expression((source.name,), (Step("cast", (0,), target.name),), (1,)))
+    return Elementwise(Expression((source.name,), (Instruction("cast", (0,), target.name),), (1,)))

@@ -11,7 +11,7 @@ from apecore.kernels.expression import Expression, statements
 from apecore.kernels.launching import (
     THREADS,
     WIDEST_ACCESS_NBYTES,
-    Launch,
+    KernelLaunch,
     Placement,
     blocks_for,
     element_strides,
@@ -38,7 +38,9 @@ class _Loop:
     shape: Ints
     strides: list[Ints]
 
-    def launch(self, template: str, blocks: int, accesses: list[str], **constants: int) -> Launch:
+    def launch(
+        self, template: str, blocks: int, accesses: list[str], **constants: int
+    ) -> KernelLaunch:
         size, inputs = math.prod(self.shape), len(self.expression.inputs)
         entries = operand_entries(self.arrays, accesses)
         source = specialised(
@@ -53,7 +55,7 @@ class _Loop:
         )
         strides = integers(*(stride for array in self.strides for stride in array))
         fixed = integers(size) + extents(*self.shape) + strides
-        return Launch(template, source, (blocks, 1, constants["kThreads"], 1), fixed)
+        return KernelLaunch(template, source, (blocks, 1, constants["kThreads"], 1), fixed)
 
 
 def result_order(inputs: Sequence[Placement], shape: Ints) -> list[int]:
@@ -68,7 +70,7 @@ def result_order(inputs: Sequence[Placement], shape: Ints) -> list[int]:
     return [next(order) if length > 1 else axis for axis, length in enumerate(shape)]
 
 
-def plan(expression: Expression, arrays: Sequence[Placement]) -> Launch:
+def plan(expression: Expression, arrays: Sequence[Placement]) -> KernelLaunch:
     """`arrays` are the inputs and then the outputs, which are not empty. This needs no GPU."""
     shape = arrays[-1][0]
     strides = [layout.broadcast_strides(a[0], element_strides(a), shape) for a in arrays]
@@ -77,7 +79,7 @@ def plan(expression: Expression, arrays: Sequence[Placement]) -> Launch:
     return _tiled(loop) or _linear(loop)
 
 
-def _linear(loop: _Loop) -> Launch:
+def _linear(loop: _Loop) -> KernelLaunch:
     size = math.prod(loop.shape)
     in_memory = [skew >= 0 for _, _, _, skew in loop.arrays]
     width = WIDEST_ACCESS_NBYTES // max(a[2].itemsize for a in compress(loop.arrays, in_memory))
@@ -108,7 +110,7 @@ def _access(shape: Ints, strides: Ints, width: int, *, aligned: bool) -> str:
     return "kStrided"
 
 
-def _tiled(loop: _Loop) -> Launch | None:
+def _tiled(loop: _Loop) -> KernelLaunch | None:
     inputs, last = len(loop.expression.inputs), len(loop.shape) - 1
     fastest = [
         _fastest_axis(strides) if array[3] >= 0 else None

@@ -11,7 +11,7 @@ DTYPES = frozenset(
 )
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """`args` number the expression's values: first its inputs, then each step's result."""
 
     operation: str
@@ -22,13 +22,13 @@ class Step(NamedTuple):
 
 class Expression(NamedTuple):
     """
-    >>> add = Expression(("int8", "float32"), (Step("add", (0, 1), "float32"),), (2,))
+    >>> add = Expression(("int8", "float32"), (Instruction("add", (0, 1), "float32"),), (2,))
     >>> statements(add).split("; ")[2]
     'const float32 v2 = float32(float32(v0) + v1)'
     """
 
     inputs: tuple[str, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
     outputs: tuple[int, ...]
 
     @property
@@ -45,8 +45,8 @@ def identity(dtype: str) -> Expression:
     return Expression((dtype,), (), (0,))
 
 
-def constant(value: np.generic) -> Step:
-    return Step("constant", (), value.dtype.name, int.from_bytes(value.tobytes(), "little"))
+def constant(value: np.generic) -> Instruction:
+    return Instruction("constant", (), value.dtype.name, int.from_bytes(value.tobytes(), "little"))
 
 
 # Given the arguments' dtypes and the result's, the dtypes that the arguments are converted to.
@@ -123,7 +123,7 @@ def statements(expression: Expression) -> str:
     return " ".join(lines)
 
 
-def _value(step: Step, dtypes: tuple[str, ...]) -> str:
+def _value(step: Instruction, dtypes: tuple[str, ...]) -> str:
     if step.operation == "constant":
         return f"from_bits<{step.dtype}>({step.bits:#x}ull)"
     code, promote = OPERATIONS[step.operation]

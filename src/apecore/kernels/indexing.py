@@ -17,7 +17,14 @@ from apecore.kernels import launching
 from apecore.kernels.compiler import specialised
 from apecore.kernels.creation import zeros
 from apecore.kernels.elementwise import converted
-from apecore.kernels.launching import PLANS_KEPT, THREADS, Launch, Placement, integers, placement
+from apecore.kernels.launching import (
+    PLANS_KEPT,
+    THREADS,
+    KernelLaunch,
+    Placement,
+    integers,
+    placement,
+)
 from apecore.kernels.searching import nonzero
 from apecore.layout import Ints
 from apecore.streams import current_stream
@@ -110,7 +117,7 @@ def _selected(array: DeviceArray, index: Sequence[Any]) -> tuple[DeviceArray, li
 @functools.lru_cache(PLANS_KEPT)
 def plan(
     mode: int, selection: Selection, values: Placement | None, fault_address: int
-) -> tuple[Ints, Launch | None]:
+) -> tuple[Ints, KernelLaunch | None]:
     """The selection's shape, and the launch if that is not empty. This needs no GPU."""
     table, shape, keys_shape = selection.table, selection.shape, selection.keys_shape
     if values and layout.broadcast_shape([values[0], shape]) != shape:
@@ -155,6 +162,6 @@ def plan(
         + integers(*(stride for operand in strides for stride in operand))
         + integers(*(table[0][axis] for axis in selection.axes), *steps)
     )
-    return shape, Launch(
+    return shape, KernelLaunch(
         "indexed", source, (launching.blocks_for(size, THREADS), 1, THREADS, 1), fixed
     )

@@ -48,7 +48,7 @@ Operand = DeviceArray | Positions | np.ndarray | np.generic
 
 
 @dataclass(frozen=True)
-class Launch:
+class KernelLaunch:
     """The kernel takes one struct: a pointer for each array, and then `constants`."""
 
     template: str

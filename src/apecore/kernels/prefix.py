@@ -16,7 +16,7 @@ from apecore.kernels.launching import (
     PLANS_KEPT,
     THREADS,
     WARP,
-    Launch,
+    KernelLaunch,
     Placement,
     blocks_for,
     integers,
@@ -37,9 +37,9 @@ _THREADS_PER_MULTIPROCESSOR = 1024
 
 
 class Plan(NamedTuple):
-    launch: Launch
+    launch: KernelLaunch
     statuses: int = 0  # for a row kernel that looks back
-    totals: Launch | None = None  # for a column kernel that is cut into segments
+    totals: KernelLaunch | None = None  # for a column kernel that is cut into segments
     totals_shape: layout.Ints = ()
 
 
@@ -84,7 +84,7 @@ def _rows(operation: str, array: Placement, rows: int, length: int, out: np.dtyp
     tiles = blocks_for(length, threads * loads * width)
     constants = {"kThreads": threads, "kWidth": width, "kLoads": loads}
     source = _source("prefix_rows", operation, array, out, out, constants)
-    launch = Launch(
+    launch = KernelLaunch(
         "prefix_rows",
         source,
         (rows * tiles, 1, threads, 1),
@@ -114,12 +114,14 @@ def _columns(
     segment_length = blocks_for(blocks_for(length, segments), tile) * tile
     segments = blocks_for(length, segment_length)
 
-    def launch(result: np.dtype, totals_only: bool) -> Launch:
+    def launch(result: np.dtype, totals_only: bool) -> KernelLaunch:
         constants = {"kThreads": THREADS, "kWidth": width, "kRows": rows}
         constants |= {"kTotalsOnly": totals_only, "kContiguous": inner == 1}
         source = _source("prefix_columns", operation, array, out, result, constants)
         fixed = integers(outer * inner, length, inner, segment_length)
-        return Launch("prefix_columns", source, (blocks, segments, THREADS // down, down), fixed)
+        return KernelLaunch(
+            "prefix_columns", source, (blocks, segments, THREADS // down, down), fixed
+        )
 
     totals = launch(accumulator, True) if segments > 1 else None
     return Plan(launch(out, False), totals=totals, totals_shape=(outer, segments, inner))

@@ -11,14 +11,21 @@ from apecore import layout
 from apecore.arrays import DeviceArray, allocate
 from apecore.devices import describe_device
 from apecore.errors import ArgumentError
-from apecore.kernels.expression import Expression, Step, arithmetic_dtype, identity
-from apecore.kernels.launching import PLANS_KEPT, Launch, Operand, Placement, Positions, placement
+from apecore.kernels.expression import Expression, Instruction, arithmetic_dtype, identity
+from apecore.kernels.launching import (
+    PLANS_KEPT,
+    KernelLaunch,
+    Operand,
+    Placement,
+    Positions,
+    placement,
+)
 from apecore.kernels.reduction_plan import ReductionLoop
 from apecore.streams import current_stream
 
 
 class Pass(NamedTuple):
-    launch: Launch | None
+    launch: KernelLaunch | None
     outputs: list[Placement]
 
 
@@ -102,6 +109,6 @@ class Reduction:
         positions: tuple[int, ...] = ()
         if self._operation == "argmax":  # which has no `of`, and so no steps to renumber
             inputs, positions = (*inputs, "int64"), (len(inputs),)
-        steps = (*steps, Step("cast", (value,), self._accumulator.name))
+        steps = (*steps, Instruction("cast", (value,), self._accumulator.name))
         converted = Expression(inputs, steps, (len(inputs) + len(steps) - 1, *positions))
         return Pass(loop.launch(self._operation, converted, outputs[0][2]), outputs)

@@ -10,7 +10,14 @@ from apecore.kernels import launching
 from apecore.kernels.combining import combiner_macros
 from apecore.kernels.compiler import specialised
 from apecore.kernels.expression import Expression, statements
-from apecore.kernels.launching import THREADS, WARP, Launch, Placement, blocks_for, power_of_two
+from apecore.kernels.launching import (
+    THREADS,
+    WARP,
+    KernelLaunch,
+    Placement,
+    blocks_for,
+    power_of_two,
+)
 from apecore.layout import Ints
 
 _BLOCKS_PER_MULTIPROCESSOR = 32  # several waves, so that the last one's idle time is small
@@ -70,7 +77,7 @@ class ReductionLoop:
             for_latency = min(2 * multiprocessors // self._blocks, each // 4)
             self.splits = max(1, for_bandwidth, for_latency)
 
-    def launch(self, operation: str, expression: Expression, out: np.dtype) -> Launch:
+    def launch(self, operation: str, expression: Expression, out: np.dtype) -> KernelLaunch:
         accumulator = np.dtype(expression.dtypes[expression.outputs[0]])
         count = len(self._inputs)
         entries = launching.operand_entries(self._inputs, [self._access(i) for i in range(count)])
@@ -101,7 +108,7 @@ class ReductionLoop:
             + launching.extents(*self._kept, *self._reduced)
             + launching.integers(*strides)
         )
-        return Launch("reduction", source, (self._blocks, self.splits, *self._block), fixed)
+        return KernelLaunch("reduction", source, (self._blocks, self.splits, *self._block), fixed)
 
     def _fast_strides(self, number: int) -> tuple[Ints, Ints]:
         """An input's strides along the axes that include the fastest, and along the others."""

@@ -8,14 +8,16 @@ from apecore import layout
 from apecore.arrays import DeviceArray, device_array
 from apecore.kernels.compiler import specialised
 from apecore.kernels.elementwise import Elementwise, converted
-from apecore.kernels.expression import Expression, Step
-from apecore.kernels.launching import PLANS_KEPT, THREADS, Launch, blocks_for, integers
+from apecore.kernels.expression import Expression, Instruction
+from apecore.kernels.launching import PLANS_KEPT, THREADS, KernelLaunch, blocks_for, integers
 from apecore.kernels.prefix import running_total
 from apecore.streams import current_stream
 
 _COORDINATE = Elementwise(
     Expression(
-        ("int64",) * 3, (Step("floor_divide", (0, 1), "int64"), Step("mod", (3, 2), "int64")), (4,)
+        ("int64",) * 3,
+        (Instruction("floor_divide", (0, 1), "int64"), Instruction("mod", (3, 2), "int64")),
+        (4,),
     )
 )
 
@@ -35,6 +37,8 @@ def nonzero(array: DeviceArray) -> list[DeviceArray]:
 
 
 @functools.lru_cache(PLANS_KEPT)
-def compaction(dtype: np.dtype, size: int) -> Launch:
+def compaction(dtype: np.dtype, size: int) -> KernelLaunch:
     source = specialised("compact", {"Count": dtype.name}, {"kThreads": THREADS})
-    return Launch("compact", source, (blocks_for(size, THREADS), 1, THREADS, 1), integers(size))
+    return KernelLaunch(
+        "compact", source, (blocks_for(size, THREADS), 1, THREADS, 1), integers(size)
+    )

@@ -10,8 +10,8 @@ from apecore.arrays import DeviceArray, allocate, shuffled
 from apecore.kernels import launching
 from apecore.kernels.compiler import specialised
 from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Step, arithmetic_dtype
-from apecore.kernels.launching import PLANS_KEPT, THREADS, Launch, Placement, blocks_for
+from apecore.kernels.expression import Expression, Instruction, arithmetic_dtype
+from apecore.kernels.launching import PLANS_KEPT, THREADS, KernelLaunch, Placement, blocks_for
 from apecore.kernels.reduction import Reduction
 from apecore.streams import current_stream
 
@@ -35,7 +35,7 @@ def softmax(array: DeviceArray, axes: Sequence[int] | None, log: bool) -> Device
 
 
 @functools.lru_cache(PLANS_KEPT)
-def plan(array: Placement, axes: tuple[int, ...], log: bool) -> Launch | None:
+def plan(array: Placement, axes: tuple[int, ...], log: bool) -> KernelLaunch | None:
     """None unless the rows are contiguous and fit in a block's registers. This needs no GPU."""
     shape, strides, dtype, _ = array
     if len(axes) != 1 or not layout.is_dense(shape, strides, dtype.itemsize):
@@ -55,7 +55,7 @@ def plan(array: Placement, axes: tuple[int, ...], log: bool) -> Launch | None:
         {"kLog": log, "kThreads": threads, "kLanes": lanes, "kLoads": loads, "kWidth": width},
     )
     grid = (blocks_for(rows, threads // lanes), 1, threads, 1)
-    return Launch("softmax", source, grid, launching.integers(rows, length))
+    return KernelLaunch("softmax", source, grid, launching.integers(rows, length))
 
 
 def _in_three_passes(array: DeviceArray, axes: tuple[int, ...], log: bool) -> DeviceArray:
@@ -71,11 +71,13 @@ def _passes(
     dtype: str, axes: tuple[int, ...], log: bool
 ) -> tuple[Reduction, Reduction, Elementwise]:
     t = arithmetic_dtype(dtype)
-    power = Expression((dtype, t), (Step("sub", (0, 1), t), Step("exp", (2,), t)), (3,))
+    power = Expression(
+        (dtype, t), (Instruction("sub", (0, 1), t), Instruction("exp", (2,), t)), (3,)
+    )
     if log:
-        last = Step("log", (2,), t), Step("sub", (3, 4), t)
+        last = Instruction("log", (2,), t), Instruction("sub", (3, 4), t)
     else:
-        last = Step("exp", (3,), t), Step("divide", (4, 2), t)
-    steps = (Step("sub", (0, 1), t), *last, Step("cast", (5,), dtype))
+        last = Instruction("exp", (3,), t), Instruction("divide", (4, 2), t)
+    steps = (Instruction("sub", (0, 1), t), *last, Instruction("cast", (5,), dtype))
     normalise = Elementwise(Expression((dtype, t, t), steps, (6,)))
     return Reduction("maximum", axes, t), Reduction("add", axes, t, of=power), normalise

@@ -9,9 +9,9 @@ from apecore.arrays import DeviceArray, device_array, device_array_like
 from apecore.kernels.compiler import specialised
 from apecore.kernels.creation import full
 from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Step
+from apecore.kernels.expression import Expression, Instruction
 from apecore.kernels.indexing import gather
-from apecore.kernels.launching import PLANS_KEPT, THREADS, Launch, blocks_for, integers
+from apecore.kernels.launching import PLANS_KEPT, THREADS, KernelLaunch, blocks_for, integers
 from apecore.streams import current_stream
 from apecore.transfers import copy_of
 
@@ -42,14 +42,14 @@ def distinct(array: DeviceArray) -> DeviceArray:
 
 
 @functools.lru_cache(PLANS_KEPT)
-def passes(dtype: np.dtype, size: int, length: int, tracks: bool) -> list[Launch]:
+def passes(dtype: np.dtype, size: int, length: int, tracks: bool) -> list[KernelLaunch]:
     """This needs no GPU."""
 
-    def launch(run: int, first: bool) -> Launch:
+    def launch(run: int, first: bool) -> KernelLaunch:
         constants = {"kFirst": first, "kTracks": tracks, "kThreads": THREADS}
         source = specialised("merge", {"T": dtype.name}, constants)
         grid = (blocks_for(size, THREADS), 1, THREADS, 1)
-        return Launch("merge", source, grid, integers(size, length, run))
+        return KernelLaunch("merge", source, grid, integers(size, length, run))
 
     if not size:
         return []
@@ -60,5 +60,9 @@ def passes(dtype: np.dtype, size: int, length: int, tracks: bool) -> list[Launch
 @functools.cache
 def _differs(dtype: str) -> Elementwise:
     """After the first NaN come only NaNs, which count as equal."""
-    steps = Step("neq", (0, 1), "bool"), Step("eq", (0, 0), "bool"), Step("and", (2, 3), "bool")
+    steps = (
+        Instruction("neq", (0, 1), "bool"),
+        Instruction("eq", (0, 0), "bool"),
+        Instruction("and", (2, 3), "bool"),
+    )
     return Elementwise(Expression((dtype, dtype), steps, (4,)))

@@ -1,16 +1,16 @@
 """Vector addition and copies with a chosen launch shape, for comparing shapes."""
 
 from apecore.kernels.compiler import specialised
-from apecore.kernels.launching import Launch, blocks_for, integers
+from apecore.kernels.launching import KernelLaunch, blocks_for, integers
 
 TASKS = ("add", "direct copy", "shared-memory copy")  # Task in sweep.cuh
 
 
-def launch(task: str, size: int, threads: int, each: int) -> Launch:
+def launch(task: str, size: int, threads: int, each: int) -> KernelLaunch:
     """It takes three dense float32 arrays: two inputs and `out`. A copy reads the first."""
     source = specialised(
         "sweep", {}, {"kTask": TASKS.index(task), "kThreads": threads, "kEach": each}
     )
-    return Launch(
+    return KernelLaunch(
         "sweep", source, (blocks_for(size, threads * each), 1, threads, 1), integers(size)
     )

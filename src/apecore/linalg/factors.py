@@ -9,8 +9,15 @@ from apecore.arrays import DeviceArray, device_array
 from apecore.errors import ArgumentError
 from apecore.kernels.compiler import specialised
 from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Step, constant
-from apecore.kernels.launching import PLANS_KEPT, THREADS, Launch, Positions, blocks_for, integers
+from apecore.kernels.expression import Expression, Instruction, constant
+from apecore.kernels.launching import (
+    PLANS_KEPT,
+    THREADS,
+    KernelLaunch,
+    Positions,
+    blocks_for,
+    integers,
+)
 from apecore.linalg.handles import LOWER, UPPER, common_dtype, handle
 from apecore.linalg.stacks import (
     address_table,
@@ -24,7 +31,7 @@ from apecore.streams import current_stream
 from apecore.transfers import copy_of
 
 _COUNT_FROM_ZERO = Elementwise(
-    Expression(("int32",), (constant(np.int32(1)), Step("sub", (0, 1), "int32")), (2,))
+    Expression(("int32",), (constant(np.int32(1)), Instruction("sub", (0, 1), "int32")), (2,))
 )
 
 
@@ -110,10 +117,10 @@ def permutation(pivots: DeviceArray, inverse: bool) -> DeviceArray:
 
 
 @functools.lru_cache(PLANS_KEPT)
-def pivots_launch(lists: int, length: int, inverse: bool, fault_address: int) -> Launch:
+def pivots_launch(lists: int, length: int, inverse: bool, fault_address: int) -> KernelLaunch:
     source = specialised("pivots", {}, {"kInverse": inverse, "kThreads": THREADS})
     grid = (lists * blocks_for(length, THREADS), 1, THREADS, 1)
-    return Launch("pivots", source, grid, integers(fault_address, length))
+    return KernelLaunch("pivots", source, grid, integers(fault_address, length))
 
 
 @functools.cache
@@ -123,8 +130,8 @@ def _tidy(dtype: np.dtype) -> Elementwise:
         constant(dtype.type(0)),
         constant(dtype.type(np.nan)),
         constant(np.int64(0)),
-        Step("lt", (1, 5), "bool"),
-        Step("switch", (6, 3, 0), dtype.name),
-        Step("switch", (2, 4, 7), dtype.name),
+        Instruction("lt", (1, 5), "bool"),
+        Instruction("switch", (6, 3, 0), dtype.name),
+        Instruction("switch", (2, 4, 7), dtype.name),
     )
     return Elementwise(Expression((dtype.name, "int64", "int32"), steps, (8,)))

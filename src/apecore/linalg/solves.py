@@ -13,7 +13,7 @@ from apecore.arrays import DeviceArray, device_array, pointer_on, shuffled
 from apecore.errors import ArgumentError
 from apecore.kernels.creation import eye
 from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Step, constant
+from apecore.kernels.expression import Expression, Instruction, constant
 from apecore.linalg.factors import depth_in_triangle, lu_in_place
 from apecore.linalg.handles import LOWER, ONE, PLAIN, UPPER, column_major, common_dtype, handle
 from apecore.linalg.stacks import (
@@ -128,5 +128,9 @@ def _by_substitution(lower: bool, unit_diagonal: bool, matrix: DeviceArray, x: D
 
 @functools.cache
 def _mirror(dtype: str) -> Elementwise:
-    steps = constant(np.int64(0)), Step("lt", (2, 3), "bool"), Step("switch", (4, 1, 0), dtype)
+    steps = (
+        constant(np.int64(0)),
+        Instruction("lt", (2, 3), "bool"),
+        Instruction("switch", (4, 1, 0), dtype),
+    )
     return Elementwise(Expression((dtype, dtype, "int64"), steps, (5,)))

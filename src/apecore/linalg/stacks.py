@@ -11,7 +11,7 @@ from apecore.errors import ArgumentError
 from apecore.kernels.compiler import specialised
 from apecore.kernels.creation import arange
 from apecore.kernels.elementwise import write
-from apecore.kernels.launching import PLANS_KEPT, THREADS, Launch, integers
+from apecore.kernels.launching import PLANS_KEPT, THREADS, KernelLaunch, integers
 from apecore.layout import Ints
 from apecore.streams import current_stream
 
@@ -63,6 +63,6 @@ def nan_if_singular(factors: DeviceArray, results: DeviceArray, *, raising: bool
 
 
 @functools.lru_cache(PLANS_KEPT)
-def singular_launch(dtype: np.dtype, count: int, sizes: Ints) -> Launch:
+def singular_launch(dtype: np.dtype, count: int, sizes: Ints) -> KernelLaunch:
     source = specialised("singular", {"T": dtype.name}, {"kThreads": THREADS})
-    return Launch("singular", source, (count, 1, THREADS, 1), integers(*sizes))
+    return KernelLaunch("singular", source, (count, 1, THREADS, 1), integers(*sizes))

@@ -8,7 +8,7 @@ from apecore.devices import check_context, synchronize
 from apecore.native import cuda
 from apecore.streams import LEGACY, Stream, current_stream
 from apecore.timer import conditions
-from apecore.timer.gpu_timer import Rig, rig_for
+from apecore.timer.gpu_timer import GpuTimer, timer_for
 from apecore.timer.redirecting import current_everywhere
 from apecore.timer.stopping import Rule, collect
 from apecore.timer.subject import Behaviour, Subject
@@ -42,16 +42,16 @@ def measure_gpu(
     max_seconds: float,
 ) -> Timing:
     check_context()
-    rig = rig_for(cuda.get_device())
+    timer = timer_for(cuda.get_device())
     rule = Rule(
         tolerance=0.005, resolution_seconds=4e-8, min_samples=min_samples, max_seconds=max_seconds
     )
-    measurement = _Measurement(fn, setup, cache, rig, rule)
+    measurement = _Measurement(fn, setup, cache, timer, rule)
     outcome: Timing | Behaviour = Behaviour.QUEUES
-    with rig.lock:
+    with timer.lock:
         if cache == "hot" and not setup and (stream is None or stream.handle != LEGACY):
-            with current_everywhere(stream or rig.stream):
-                outcome = measurement.by_replay(stream or rig.stream)
+            with current_everywhere(stream or timer.stream):
+                outcome = measurement.by_replay(stream or timer.stream)
         if isinstance(outcome, Timing):
             return outcome
         with current_everywhere(stream) if stream else current_stream():
@@ -63,18 +63,18 @@ class _Measurement:
     fn: Callable[[], object]
     setup: Callable[[], object] | None
     cache: str
-    rig: Rig
+    timer: GpuTimer
     rule: Rule
 
     def by_replay(self, stream: Stream) -> Timing | Behaviour:
         """The timing, or the behaviour that rules this method out."""
-        subject = Subject(self.fn, None, self.rig, stream)
+        subject = Subject(self.fn, None, self.timer, stream)
         behaviour = subject.probe()
         if behaviour is Behaviour.QUEUES:
             subject.time_launches()
         elif behaviour is Behaviour.STRAYS or subject.host_seconds < _CAPTURE_SECONDS:
             return behaviour  # a slow call may only have filled the queue, which a capture can't
-        overhead = self.rig.graph_overhead
+        overhead = self.timer.graph_overhead
         count = min(
             math.ceil(_REPLAY_SECONDS / max(subject.rough_seconds, 1e-7)),
             math.ceil(_CAPTURE_SECONDS / subject.host_seconds),
@@ -93,42 +93,42 @@ class _Measurement:
         graph.replay()  # the first replay uploads it
 
         def sample() -> float:
-            return (self.rig.replayed(graph, stream) - overhead) / count
+            return (self.timer.replayed(graph, stream) - overhead) / count
 
         timing = self._timing(subject, sample, REPLAY, lambda: Behaviour.QUEUES)
         if count > 1 and timing.seconds < _GAP_MATTERS_BELOW_SECONDS:
             # A replay includes the gap that follows each call's last kernel. A lone call has none.
-            alone = self.rig.typical(self.fn, stream, subject.patience_seconds(1))
-            gap = timing.seconds - (alone - self.rig.event_overhead(stream))
+            alone = self.timer.typical(self.fn, stream, subject.patience_seconds(1))
+            gap = timing.seconds - (alone - self.timer.event_overhead(stream))
             gap = min(max(gap, 0.0), _LONGEST_GAP_SECONDS, min(timing.samples) / 2)
             return replace(timing, samples=tuple(seconds - gap for seconds in timing.samples))
         return timing
 
     def by_events(self, stream: Stream, known: Behaviour) -> Timing:
-        rig = self.rig
+        timer = self.timer
 
         def prepare() -> None:
             if self.setup:
                 self.setup()
                 synchronize()  # it may have used any stream
             if self.cache == "cold":
-                rig.flush_cache(stream)
+                timer.flush_cache(stream)
 
         needs_preparing = self.setup or self.cache == "cold"
-        subject = Subject(self.fn, prepare if needs_preparing else None, rig, stream)
+        subject = Subject(self.fn, prepare if needs_preparing else None, timer, stream)
         probed = subject.probe()
         behaviour = known if probed is Behaviour.QUEUES else probed
         strays, patience = behaviour is Behaviour.STRAYS, subject.patience_seconds(1)
-        overhead = rig.event_overhead(stream) + (rig.idle(stream).lag_seconds if strays else 0)
+        overhead = timer.event_overhead(stream) + (timer.idle(stream).lag_seconds if strays else 0)
         held: list[bool] = []
 
         def ungated() -> float:
             prepare()
-            return rig.ungated(subject, stream)
+            return timer.ungated(subject, stream)
 
         def gated() -> float:
             prepare()
-            reading = rig.gated(subject, stream, patience, everywhere=strays)
+            reading = timer.gated(subject, stream, patience, everywhere=strays)
             held.append(reading.held)
             return reading.total_seconds - overhead
 

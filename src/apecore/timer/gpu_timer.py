@@ -16,7 +16,7 @@ from apecore.streams import Event, Stream
 from apecore.timer.gate import Gate
 from apecore.timer.graphs import CapturedCalls
 
-Work = Callable[[], object]
+Workload = Callable[[], object]
 
 PATIENT_SECONDS = 1.0  # for work that is known not to wait for the GPU
 
@@ -36,7 +36,7 @@ class Reading(NamedTuple):
         return self.seconds + self.lag_seconds
 
 
-class Rig:
+class GpuTimer:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         # Because it blocks, a launch on the default stream makes its capture fail, not go missing.
@@ -48,7 +48,11 @@ class Rig:
         self.gated(lambda: None, self.stream)
 
     def gated(
-        self, work: Work, stream: Stream, timeout: float = PATIENT_SECONDS, everywhere: bool = False
+        self,
+        work: Workload,
+        stream: Stream,
+        timeout: float = PATIENT_SECONDS,
+        everywhere: bool = False,
     ) -> Reading:
         """Time work between two events. `everywhere` also holds and watches every other stream."""
         with self._gate.holding(stream, timeout):
@@ -56,12 +60,12 @@ class Rig:
         seconds, lag_seconds = self._read(everywhere)
         return Reading(seconds, not self._gate.timed_out, lag_seconds)
 
-    def ungated(self, work: Work, stream: Stream) -> float:
+    def ungated(self, work: Workload, stream: Stream) -> float:
         """The time until every stream has finished, with whatever gaps the host leaves."""
         self._queue(work, stream, everywhere=True)
         return sum(self._read(everywhere=True))
 
-    def typical(self, work: Work, stream: Stream, timeout: float = PATIENT_SECONDS) -> float:
+    def typical(self, work: Workload, stream: Stream, timeout: float = PATIENT_SECONDS) -> float:
         return _midmean(lambda: self.gated(work, stream, timeout).seconds)
 
     def flush_cache(self, stream: Stream) -> None:
@@ -107,7 +111,7 @@ class Rig:
     def _zeros(self) -> DeviceArray:
         return zeros((_FLUSH_TIMES_L2 * current_device().l2_nbytes,), np.dtype(np.uint8))
 
-    def _queue(self, work: Work, stream: Stream, everywhere: bool) -> None:
+    def _queue(self, work: Workload, stream: Stream, everywhere: bool) -> None:
         self._start.record(stream)
         if everywhere:
             cuda.context_wait(self._start.handle)
@@ -131,6 +135,6 @@ def _midmean(read: Callable[[], float]) -> float:
 
 
 @functools.cache
-def rig_for(device: int) -> Rig:
+def timer_for(device: int) -> GpuTimer:
     """`device` must be the current one."""
-    return Rig()
+    return GpuTimer()

@@ -7,7 +7,7 @@ from time import perf_counter
 
 from apecore.devices import synchronize
 from apecore.streams import Stream
-from apecore.timer.gpu_timer import Rig
+from apecore.timer.gpu_timer import GpuTimer
 from apecore.timer.graphs import CapturedCalls
 
 _BATCH_SECONDS = 1e-3
@@ -32,10 +32,10 @@ class Subject:
         self,
         fn: Callable[[], object],
         prepare: Callable[[], object] | None,
-        rig: Rig,
+        timer: GpuTimer,
         stream: Stream,
     ) -> None:
-        self._fn, self._prepare, self._rig, self._stream = fn, prepare, rig, stream
+        self._fn, self._prepare, self._timer, self._stream = fn, prepare, timer, stream
         self._host_times: list[float] = []
         self.rough_seconds = 0.0  # of one call's work on the device, once probed
         # The first call may compile, load or allocate, none of which can happen behind a gate.
@@ -69,12 +69,12 @@ class Subject:
         behaviour = Behaviour.WAITS
         for attempt in range(_ATTEMPTS):
             self._make_ready()
-            reading = self._rig.gated(self._batch, self._stream, patience * 2**attempt, True)
+            reading = self._timer.gated(self._batch, self._stream, patience * 2**attempt, True)
             if not reading.held:
                 del self._host_times[known:]  # they waited for the gate
                 continue
             self.rough_seconds = reading.seconds / self._batch_calls
-            if reading.lag_seconds - self._rig.idle(self._stream).lag_seconds <= _NOISE_SECONDS:
+            if reading.lag_seconds - self._timer.idle(self._stream).lag_seconds <= _NOISE_SECONDS:
                 return Behaviour.QUEUES
             behaviour = Behaviour.STRAYS
         return behaviour
@@ -83,7 +83,7 @@ class Subject:
         """A replay doesn't call the function, so its host time needs some calls of its own."""
         deadline = perf_counter() + _LAUNCH_TIMING_SECONDS
         while len(self._host_times) < _LAUNCHES_TIMED and perf_counter() < deadline:
-            self._rig.gated(self._batch, self._stream, self.patience_seconds(self._batch_calls))
+            self._timer.gated(self._batch, self._stream, self.patience_seconds(self._batch_calls))
 
     def capture(self, count: int) -> CapturedCalls | Behaviour:
         """Captured work doesn't run, so whatever the GPU does meanwhile was on another stream.
@@ -99,11 +99,11 @@ class Subject:
         for attempt in range(_ATTEMPTS):
             patience = self.patience_seconds(count) * 4**attempt
             try:
-                reading = self._rig.gated(record, self._stream, patience, everywhere=True)
+                reading = self._timer.gated(record, self._stream, patience, everywhere=True)
             except Exception:  # it has just run uncaptured, so the capture is what it objects to
                 return Behaviour.RESISTS_CAPTURE
             if reading.held:
-                busy_seconds = reading.total_seconds - self._rig.idle(self._stream).total_seconds
+                busy_seconds = reading.total_seconds - self._timer.idle(self._stream).total_seconds
                 if busy_seconds <= _NOISE_SECONDS:
                     return graphs[-1]
                 behaviour = Behaviour.STRAYS

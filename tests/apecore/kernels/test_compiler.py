@@ -12,14 +12,14 @@ from apecore.kernels import (
     sorting,
     sweep,
 )
-from apecore.kernels.expression import OPERATIONS, Expression, Step
+from apecore.kernels.expression import OPERATIONS, Expression, Instruction
 from apecore.kernels.reduction import Reduction
 from apecore.linalg import factors, stacks
 
 F4 = np.dtype("f4")
 DENSE, TRANSPOSED = ((256, 256), (1024, 4), F4, 0), ((256, 256), (4, 1024), F4, 0)
 ROWS = indexing.Selection(DENSE, (((256,), (8,), np.dtype("i8"), 0),), (0,), 0)
-ADD = Expression(("float32", "float32"), (Step("add", (0, 1), "float32"),), (2,))
+ADD = Expression(("float32", "float32"), (Instruction("add", (0, 1), "float32"),), (2,))
 BINARY = "add and arctan2 divide eq floor_divide ge gt le lt maximum minimum mod mul neq or pow"
 ARITY = {"clip": 3, "switch": 3} | dict.fromkeys([*BINARY.split(), "second", "sub", "xor"], 2)
 
@@ -52,7 +52,8 @@ def test_every_template_compiles(capability):
 def test_every_scalar_operation_compiles(dtype):
     bitwise = {"and", "or", "xor", "invert"} if dtype.startswith("float") else set()
     steps = [
-        Step(name, (0,) * ARITY.get(name, 1), dtype) for name in sorted(OPERATIONS.keys() - bitwise)
+        Instruction(name, (0,) * ARITY.get(name, 1), dtype)
+        for name in sorted(OPERATIONS.keys() - bitwise)
     ]
     expression = Expression((dtype,), tuple(steps), (len(steps),))
     vector = ((8,), (np.dtype(dtype).itemsize,), np.dtype(dtype), 0)

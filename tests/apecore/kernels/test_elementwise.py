@@ -6,7 +6,7 @@ import pytest
 import apecore
 from apecore.kernels import elementwise_plan
 from apecore.kernels.elementwise import Elementwise, converted
-from apecore.kernels.expression import Expression, Step, constant
+from apecore.kernels.expression import Expression, Instruction, constant
 from apecore.kernels.launching import extents
 from apecore.transfers import copy_of
 from tests.samples import assert_matches, on_gpu, random_array, random_shape, random_view
@@ -18,10 +18,10 @@ def multiply_and_compare(a, b):
     """(a * b + 2, a < b)."""
     dtype = np.result_type(a, b)
     steps = (
-        Step("mul", (0, 1), dtype.name),
+        Instruction("mul", (0, 1), dtype.name),
         constant(dtype.type(2)),
-        Step("add", (2, 3), dtype.name),
-        Step("lt", (0, 1), "bool"),
+        Instruction("add", (2, 3), dtype.name),
+        Instruction("lt", (0, 1), "bool"),
     )
     return Elementwise(Expression((a.dtype.name, b.dtype.name), steps, (4, 5)))
 
@@ -85,7 +85,7 @@ def test_more_than_2_to_the_31_elements():
 
 def test_dense_and_row_operands_get_16_byte_accesses():
     matrix, row = ((64, 64), (256, 4), F4, 0), ((64,), (4,), F4, 0)
-    add = Expression(("float32",) * 2, (Step("add", (0, 1), "float32"),), (2,))
+    add = Expression(("float32",) * 2, (Instruction("add", (0, 1), "float32"),), (2,))
     source = elementwise_plan.plan(add, [matrix, row, matrix]).source
     assert "kWidth = 4" in source
     assert "X(0, float32, kDense) X(1, float32, kRow)" in source

@@ -3,7 +3,7 @@ import pytest
 
 import apecore
 from apecore.arrays import view
-from apecore.kernels.expression import Expression, Step
+from apecore.kernels.expression import Expression, Instruction
 from apecore.kernels.reduction import Reduction
 from tests.samples import assert_matches, on_gpu, random_array, random_shape, random_view
 
@@ -67,6 +67,6 @@ def test_argmax_takes_the_first_of_equals_and_nan_before_all(seed):
 @pytest.mark.parametrize("axes", [None, (0,), (1,), (0, 2)])
 def test_a_fused_expression_of_broadcast_inputs_and_a_scalar(rng, axes):
     a, b = random_array(rng, (40, 64, 1), "f4"), random_array(rng, (64, 128), "f4")
-    steps = Step("add", (0, 1), "float32"), Step("mul", (3, 2), "float32")
+    steps = Instruction("add", (0, 1), "float32"), Instruction("mul", (3, 2), "float32")
     kernel = Reduction("minimum", axes, "float32", of=Expression(("float32",) * 3, steps, (4,)))
     assert_matches(kernel(on_gpu(a), on_gpu(b), np.float32(3)), ((a + b) * 3).min(axes))

@@ -57,7 +57,7 @@ k = pt.exp(-(a @ a.T) / pt.exp(s)) * s + pt.exp(2 * s) * pt.eye(a.shape[0])
 cost = (pt.linalg.solve_triangular(pt.linalg.cholesky(k), a, lower=True) ** 2).sum() * s - s**2
 process = ape.from_theano([a, s], [cost, *pytensor.grad(cost, [a, s])], {a: (4, 2)})
 graphs = [process, ape.load_graph("rnn")]
-print(json.dumps([(t.name, t.args, t.job.signature) for g in graphs for t in program_of(g).tasks]))
+print(json.dumps([(t.name, t.args, t.job.signature) for g in graphs for t in program_of(g).nodes]))
 """
     runs = [
         subprocess.Popen(
@@ -90,7 +90,7 @@ def test_a_deep_graph_and_a_strided_input_reach_a_worker_as_they_are():
         y = pt.sin(y)
     graph = ape.from_theano([x], y, None, {x: view}, rewrite=False)
     program = pickle.loads(cloudpickle.dumps(program_of(graph)))
-    assert (len(program.tasks), program.samples["x"].strides) == (2000, view.strides)
+    assert (len(program.nodes), program.samples["x"].strides) == (2000, view.strides)
     assert np.array_equal(program.samples["x"], view)
 
 
@@ -101,7 +101,7 @@ def test_a_graph_that_has_been_evaluated_still_reaches_a_worker(rewrite):
     graph = ape.from_theano([x], gradient, None, {x: value}, rewrite=rewrite)
     assert by_ape(graph, "cpu")[0].tolist() == [[6, 0, 0]]
     program = pickle.loads(cloudpickle.dumps(program_of(graph)))
-    assert [task.name for task in program.tasks] == graph.nodes
+    assert [task.name for task in program.nodes] == graph.nodes
 
 
 def test_a_job_keeps_the_floatx_that_its_graph_was_made_with(monkeypatch):
@@ -150,7 +150,7 @@ def test_the_compiled_runner_gives_the_same_results_and_keeps_views():
     graph = ape.from_theano([x], pt.exp(x.T[::2] + 1).sum(0), {x: (3, 4)})
     program = program_of(graph)
     data = dict(program.samples)
-    for task in program.tasks:
+    for task in program.nodes:
         args = [data[name] for name in task.args]
         results = task.job.cpu_call("compiled")(*args)
         assert all(np.shares_memory(results[i], args[j]) for i, j in task.job.aliases.items())
@@ -164,7 +164,7 @@ def test_an_in_place_op_leaves_its_argument_alone(runner):
         [x], pt.inc_subtensor(x[:], x, inplace=True), {x: (1, 2)}, rewrite=False
     )
     value, increment = np.ones((1, 2)), np.full((1, 2), 2.0)
-    [result] = program_of(graph).tasks[-1].job.cpu_call(runner)(value, increment)
+    [result] = program_of(graph).nodes[-1].job.cpu_call(runner)(value, increment)
     assert (result.tolist(), value.tolist()) == ([[3, 3]], [[1, 1]])
 
 

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 
 import ape
-from apecore.kernels.launching import Launch
+from apecore.kernels.launching import KernelLaunch
 from apecore.linalg.handles import Handle
 from tests.graphs import assert_all_match, by_ape, random_placement
 from tests.placed import run_placed
@@ -64,8 +64,8 @@ def test_it_is_profiled():
 
 @pytest.mark.device
 def test_it_launches_what_its_pytensor_twin_launches(monkeypatch):
-    launch, call, logs = Launch.__call__, Handle.call, []
-    monkeypatch.setattr(Launch, "__call__", lambda *a: (logs[-1].append(a[0]), launch(*a))[1])
+    launch, call, logs = KernelLaunch.__call__, Handle.call, []
+    monkeypatch.setattr(KernelLaunch, "__call__", lambda *a: (logs[-1].append(a[0]), launch(*a))[1])
     monkeypatch.setattr(Handle, "call", lambda *a: (logs[-1].append(a[1:5]), call(*a))[1])
     results = []
     for library in ((theano.tensor, solve), (pt, pt.linalg.solve)):

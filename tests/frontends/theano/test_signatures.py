@@ -23,7 +23,7 @@ class Scale(Op):
 
 
 def last_job(output):
-    return program_of(ape.from_theano([x], output, {x: (2, 2)})).tasks[-1].job
+    return program_of(ape.from_theano([x], output, {x: (2, 2)})).nodes[-1].job
 
 
 def variants():
@@ -47,19 +47,19 @@ def test_signatures_are_equal_just_when_the_work_is():
 
 
 def test_indices_steer_but_floats_only_where_the_op_may_care():
-    def steering(output):
-        return list(last_job(output).steering())
+    def value_dependent_args(output):
+        return list(last_job(output).value_dependent_args())
 
-    assert steering(x[x.argmax(0)]) == [1]
-    assert steering(x @ x) == []
-    assert 0 in steering(pt.sort(x))
-    assert steering(Scale(2)(x)) == [0]
+    assert value_dependent_args(x[x.argmax(0)]) == [1]
+    assert value_dependent_args(x @ x) == []
+    assert 0 in value_dependent_args(pt.sort(x))
+    assert value_dependent_args(Scale(2)(x)) == [0]
 
 
 def test_a_sparse_matrixs_entries_steer_its_product():
     product = pytensor.sparse.dot(pytensor.sparse.csr_from_dense(x), x)
     graph = ape.from_theano([x], product, {x: (2, 2)}, rewrite=False)
-    assert 0 in program_of(graph).tasks[-1].job.steering()
+    assert 0 in program_of(graph).nodes[-1].job.value_dependent_args()
 
 
 def test_editing_any_method_of_a_users_op_changes_its_signature():
@@ -83,6 +83,6 @@ def test_a_users_op_may_use_what_cannot_be_pickled():
 
     def signature(by):
         graph = ape.from_theano([x], Locking(by)(x), {x: (2, 2)}, rewrite=False)
-        return program_of(graph).tasks[0].job.signature
+        return program_of(graph).nodes[0].job.signature
 
     assert signature(2) == signature(2) != signature(3)

@@ -7,7 +7,7 @@ import apecore
 from ape.errors import NoGpuFormError
 from ape.graph.graph import program_of
 from ape.timings.nodes.node_worker import trials_of
-from ape.timings.nodes.timers import GpuStopwatch
+from ape.timings.nodes.timers import GpuNodeTimer
 from apecore.timer.graphs import CapturedCalls
 from apecore.timer.redirecting import current_everywhere
 from tests.frontends.torch import models
@@ -42,7 +42,7 @@ def test_tensors_and_device_arrays_share_memory(frontend, name):
 def test_each_node_is_timed_and_agrees_with_the_cpu(name):
     graph = ape.from_torch(*models.build(name))
     for node, trial in trials_of(program_of(graph), "numpy").items():
-        cost = GpuStopwatch(0, 3)(trial)
+        cost = GpuNodeTimer(0, 3)(trial)
         assert cost.reason in (None, "it works on Python's numbers"), node
         assert not [doubt for doubt in cost.warnings if "differs" in doubt], node
         if node.startswith(("conv2d", "batch_norm", "linear", "scaled_dot", "arange")):

@@ -19,7 +19,7 @@ def scrambled(data):
 
 
 def jobs_of(graph):
-    return {task.name: task.job for task in program_of(graph).tasks}
+    return {task.name: task.job for task in program_of(graph).nodes}
 
 
 @pytest.mark.parametrize("name", models.NAMES)
@@ -32,7 +32,7 @@ def test_jobs_compute_what_the_model_does_whatever_the_strides(name):
 
     data = evaluate(graph)
     arrived = pickle.loads(cloudpickle.dumps(program_of(graph), protocol=5))
-    for task, twin in zip(program_of(graph).tasks, arrived.tasks, strict=True):
+    for task, twin in zip(program_of(graph).nodes, arrived.nodes, strict=True):
         assert task.job.signature == twin.job.signature
         given = [data[name] for name in task.args]
         before = list(map(graph.frontend.digest, given))
@@ -67,7 +67,7 @@ def test_a_program_that_pytorch_made_functional_gets_its_eager_kernels_back():
 
 def test_tied_parameters_are_one_resident_value():
     graph = ape.from_torch(*models.build("language"))
-    tasks = {task.name: task for task in program_of(graph).tasks}
+    tasks = {task.name: task for task in program_of(graph).nodes}
     assert tasks["embedding_1"].args[0] == tasks["linear_2"].args[1] == "words.weight"
     assert set(graph.samples) - graph.resident == {"ids"}
     assert len(graph.resident) == 6
@@ -117,8 +117,10 @@ def test_numbers_stay_on_the_host_and_indices_steer():
     jobs = jobs_of(graph)
     assert jobs["item_1"].gpu_form().host_outputs == {0}
     assert jobs["add_1"].gpu_form().host_args == {1}
-    steering = {name: jobs[name].steering() for name in ("index_1", "add_1", "gt_1")}
-    assert steering == {"index_1": [1], "add_1": [1], "gt_1": []}
+    value_dependent_args = {
+        name: jobs[name].value_dependent_args() for name in ("index_1", "add_1", "gt_1")
+    }
+    assert value_dependent_args == {"index_1": [1], "add_1": [1], "gt_1": []}
 
 
 def test_an_assertion_of_the_model_still_holds():

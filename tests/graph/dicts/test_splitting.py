@@ -35,14 +35,14 @@ def random_case(seed):
 def evaluate(parts, home):
     """Each value is the hash of how it was made. A machine sees only its own and its post."""
     memory = {name: {} for name in parts} | {home: {name: name for name in ("x", "y", "unused")}}
-    pending, post = {name: toposort(part) for name, part in parts.items()}, {}
+    pending, communicator = {name: toposort(part) for name, part in parts.items()}, {}
 
     def attempt(name, key):
         fn, args, own = parts[name][key]["fn"], parts[name][key]["args"], memory[name]
         if ape.issend(fn):
-            post[name, fn[1], args[0]] = own[args[0]]
+            communicator[name, fn[1], args[0]] = own[args[0]]
         elif ape.isrecv(fn):
-            own[key] = post.pop((fn[1], name, key))
+            own[key] = communicator.pop((fn[1], name, key))
         else:
             own.update({v: hash((fn, v, *(own[a] for a in args))) for v in values_of(key)})
 

@@ -58,9 +58,9 @@ def test_it_answers_in_order_and_to_scale(opened):
     def width(track):
         return tab.locator(f".lane.m0 .{track} > div").bounding_box()["width"]
 
-    [stint] = plan.order["local"]
+    [scheduled] = plan.order["local"]
     whole = tab.locator(".lanes").bounding_box()["width"]
-    measured = whole * (stint.end - stint.start) / plan.makespan
+    measured = whole * (scheduled.end - scheduled.start) / plan.makespan
     assert (width("predicted"), width("measured")) == pytest.approx(
         (measured / 1.25, measured), 0.03
     )

@@ -58,5 +58,5 @@ def test_merging_spans_loses_no_time():
     lane = timeline_of(plan, made_up_run(plan)).lanes[1]
     [blocks], stints = lane.tracks["predicted"], plan.order[lane.name]
     assert len(blocks) < sum(block.count for block in blocks) == len(stints)
-    busy = sum(stint.end - stint.start for stint in stints)
+    busy = sum(scheduled.end - scheduled.start for scheduled in stints)
     assert sum(block.busy_seconds for block in blocks) == pytest.approx(busy)

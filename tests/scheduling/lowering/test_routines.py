@@ -5,9 +5,9 @@ import pytensor.tensor as pt
 import pytest
 
 import ape
-from ape.graph.recording import outline_graph
+from ape.graph.recording import record_graph
 from ape.scheduling.lowering.routines import lower
-from ape.scheduling.lowering.steps import Collect, Copy, Free, Launch, Replay, Send, Slot, Wait
+from ape.scheduling.lowering.steps import Copy, Free, Launch, Recv, Replay, Send, Slot, WaitCopy
 from tests.graphs import HOST, random_placement
 from tests.random_graphs import random_graph
 
@@ -19,7 +19,7 @@ TWO_HOSTS = ape.Cluster(
 
 
 def steps_for(graph, placement, cluster, replayable=()):
-    routines = lower(outline_graph(graph), cluster, placement, graph.nodes, replayable)
+    routines = lower(record_graph(graph), cluster, placement, graph.nodes, replayable)
     return {host: routine.steps for host, routine in routines.items()}
 
 
@@ -32,7 +32,7 @@ def test_a_product_on_the_gpu():
         "cpu": [
             *(Copy(x, x_up), Free(x)),
             *(Launch("Dot_1", "cpu-gpu", (x_up, x_up), (out_up,)), Free(x_up)),
-            *(Copy(out_up, out), Collect(out_up, out), Free(out_up)),
+            *(Copy(out_up, out), WaitCopy(out_up, out), Free(out_up)),
         ]
     }
 
@@ -50,7 +50,7 @@ def test_small_copies_do_not_break_a_stretch():
     placement = dict.fromkeys(graph.nodes, "cpu-gpu")
     steps = steps_for(graph, placement, ape.Cluster(HOST), graph.nodes)["cpu"]
     kinds = [type(step) for step in steps if not isinstance(step, Free)]
-    assert kinds == [Copy, Copy, Replay, Copy, Copy, Collect, Collect]
+    assert kinds == [Copy, Copy, Replay, Copy, Copy, WaitCopy, WaitCopy]
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -60,7 +60,7 @@ def test_each_slot_is_filled_once_and_all_but_the_outputs_are_freed(seed):
     graph = ape.from_theano(inputs, outputs, dict.fromkeys(inputs, (4, 4)), rewrite=False)
     lists = steps_for(graph, random_placement(rng, graph, TWO_HOSTS), TWO_HOSTS)
     steps = [step for own in lists.values() for step in own]
-    filled = Counter(step.destination for step in steps if isinstance(step, Copy | Wait))
+    filled = Counter(step.destination for step in steps if isinstance(step, Copy | Recv))
     filled.update(slot for step in steps if isinstance(step, Launch) for slot in step.outputs)
     given = {Slot(graph.names[value], "cpu") for value in graph.samples}
     assert set(filled.values()) == {1}
@@ -69,6 +69,6 @@ def test_each_slot_is_filled_once_and_all_but_the_outputs_are_freed(seed):
     freed = {step.slot for step in steps if isinstance(step, Free)}
     assert filled.keys() - freed == kept - given
     sends, waits = (
-        {(s.source, s.destination) for s in steps if isinstance(s, k)} for k in (Send, Wait)
+        {(s.source, s.destination) for s in steps if isinstance(s, k)} for k in (Send, Recv)
     )
     assert sends == waits

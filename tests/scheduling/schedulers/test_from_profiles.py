@@ -31,13 +31,16 @@ def random_profile(seed, cluster=MIXED):
 
 def check_independently(profile, plan):
     """From the plan's public fields alone."""
-    stints = {stint.node: stint for own in plan.order.values() for stint in own}
+    stints = {scheduled.node: scheduled for own in plan.order.values() for scheduled in own}
     assert sorted(stints) == sorted(profile.nodes)
     for machine, own in plan.order.items():
         assert all(a.end <= b.start + 1e-12 for a, b in itertools.pairwise(own))
-        for stint in own:
-            assert stint.end - stint.start >= profile.compute_time(stint.node, machine) - 1e-12
-    assert max(stint.end for stint in stints.values()) <= plan.makespan + 1e-12
+        for scheduled in own:
+            assert (
+                scheduled.end - scheduled.start
+                >= profile.compute_time(scheduled.node, machine) - 1e-12
+            )
+    assert max(scheduled.end for scheduled in stints.values()) <= plan.makespan + 1e-12
     placement = plan.placement
     arrivals = {(t.value, t.destination): t.end for t in plan.transfers}
     for (parent, child), values in profile.edges.items():

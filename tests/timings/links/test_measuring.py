@@ -13,7 +13,7 @@ from ape.errors import WorkerError
 from ape.timings.links import measuring
 from ape.timings.links.gpu_methods import measure_gpu_methods
 from ape.timings.links.sizes import exactly
-from ape.timings.session import Campaign
+from ape.timings.session import ProfilingSession
 from ape.workers.session import Workers, start_workers
 from tests.timings import toys
 from tests.workers.namespaces import make_hosts
@@ -27,13 +27,13 @@ def timed(monkeypatch):
     """Links take 1 µs and 1 GB/s, hosts are named by their machines' initials, and none is real."""
     timed = []
 
-    def time_link(campaign, ends, sizes):
+    def time_link(session, ends, sizes):
         for point in sizes(lambda nbytes: Point(nbytes, 1e-6 + nbytes / 1e9, 0, 9)):
             timed.append(ends)
             yield point
 
     monkeypatch.setattr(measuring, "time_link", time_link)
-    monkeypatch.setattr(measuring, "_mpi_conditions", lambda campaign, ends: ends)
+    monkeypatch.setattr(measuring, "_mpi_conditions", lambda session, ends: ends)
     monkeypatch.setattr(Workers, "hostname", lambda _, machine: machine[0])
     return timed
 
@@ -50,11 +50,11 @@ def test_one_pair_is_measured_for_each_two_groups(timed):
 
 def test_a_cached_link_is_only_extended(timed):
     cluster = ape.Cluster({"a": {}, "b": {}}, {("a", "b"): "mpi"})
-    measuring.measure_links(toys.campaign(cluster))
-    [link] = measuring.measure_links(toys.campaign(cluster), 128 << 20)
+    measuring.measure_links(toys.session(cluster))
+    [link] = measuring.measure_links(toys.session(cluster), 128 << 20)
     assert [point.nbytes for point in link.points if point.age_seconds is None] == [128 << 20]
-    measuring.measure_links(toys.campaign(cluster, fresh=True))
-    [link] = measuring.measure_links(toys.campaign(cluster))
+    measuring.measure_links(toys.session(cluster, fresh=True))
+    [link] = measuring.measure_links(toys.session(cluster))
     assert link.points[-1].nbytes == 64 << 20  # nothing older than the fresh run is mixed in
 
 
@@ -66,7 +66,7 @@ def test_every_gpu_method_is_measured_and_one_failure_spares_the_rest(monkeypatc
         return apecore.Timing(samples=(1e-5 + nbytes / 5e10,), host_seconds=0, method="")
 
     monkeypatch.setattr(apecore, "measure_transfer", measure_transfer)
-    methods = measure_gpu_methods(toys.campaign(ape.local_cluster()))
+    methods = measure_gpu_methods(toys.session(ape.local_cluster()))
     assert {method.reason for method in methods if method.direction == "ipc"} == {"no IPC here"}
     rates = [method.bytes_per_second for method in methods if method.direction != "ipc"]
     assert len(rates) >= 12
@@ -76,7 +76,7 @@ def test_every_gpu_method_is_measured_and_one_failure_spares_the_rest(monkeypatc
 @pytest.mark.device
 def test_both_links_of_a_gpu_are_measured_and_then_recalled():
     cluster = ape.Cluster({"local": {}, "g": {"type": "gpu", "host": "local"}})
-    first, second = (measuring.measure_links(toys.campaign(cluster)) for _ in range(2))
+    first, second = (measuring.measure_links(toys.session(cluster)) for _ in range(2))
     assert [link.type for link in first] == ["togpu", "fromgpu"]
     for measured, recalled in zip(first, second, strict=True):
         assert 0 < measured.seconds(8) < measured.seconds(64 << 20) == recalled.seconds(64 << 20)
@@ -99,18 +99,18 @@ def test_ape_links_reports_every_gpu_method():
 @pytest.mark.mpi
 def test_bytes_that_arrive_changed_are_an_error():
     def corrupt():
-        from ape.workers.mpi.communicator import Post
+        from ape.workers.mpi.communicator import Communicator
 
-        def receive(*args, sound=Post.receive):
+        def receive(*args, sound=Communicator.receive):
             data = sound(*args)
             return data if data is None else data ^ 1
 
-        Post.receive = receive
+        Communicator.receive = receive
 
     with pytest.raises(WorkerError, match="local → worker2: a message of 8 bytes arrived with"):  # noqa: SIM117
         with start_workers(ape.Cluster(ape.local_cluster(2).machines, {PAIR: "mpi"})) as workers:
             workers.ranks["worker2"].call(corrupt)
-            measuring.measure_links(Campaign(workers))
+            measuring.measure_links(ProfilingSession(workers))
     assert_none_left()
 
 
@@ -121,7 +121,7 @@ def test_a_3_gib_value_reaches_a_worker_and_crosses_a_link():
     value[-1] = 7
     with start_workers(ape.local_cluster(2)) as workers:
         assert workers.of("worker2").call(lambda x: (x.nbytes, x[-1]), value) == (3 << 30, 7)
-        [point] = measuring.time_link(Campaign(workers), PAIR, exactly([3 << 30]))
+        [point] = measuring.time_link(ProfilingSession(workers), PAIR, exactly([3 << 30]))
     assert 1e7 < point.nbytes / point.seconds < 1e12
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ape.frontends.numpy_arrays import NumpyData
+from ape.frontends.numpy_arrays import NumpyArrays
 from ape.frontends.theano import compiled_calls, host_side, numpy_calls, signatures
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.gpu import custom, forms
 from ape.frontends.theano.library import Apply, family, library_named, library_of
 from ape.frontends.theano.walking import applied, make_picklable, stand_in
 from ape.frontends.theano.work import work_of
-from ape.graph.dicts.dag import Node
+from ape.graph.dicts.dag import DagNode
 from ape.graph.protocols import Call, Data, GpuForm, Runner, Work
 
 _LONGEST_DESCRIPTION = 120
@@ -29,7 +29,7 @@ _SAME_IN_EVERY_VERSION = {
 
 
 @dataclass(frozen=True)
-class TheanoFrontend(NumpyData):
+class TheanoFrontend(NumpyArrays):
     """`float_dtype` is the graph's `floatX`, which a worker's own configuration may not match."""
 
     library: str
@@ -41,7 +41,7 @@ class TheanoFrontend(NumpyData):
         library = library_of(thing)
         return cls(library.name, library.module.config.floatX)
 
-    def job(self, node: Node) -> "TheanoJob":
+    def job(self, node: DagNode) -> "TheanoJob":
         args = [stand_in(arg, named=False) for arg in node.args]
         host_side.remember(node.args, args)
         return TheanoJob(applied(node.fn, args, node.outputs), self.float_dtype)
@@ -101,8 +101,8 @@ class TheanoJob:
         views = getattr(self.node.op, "view_map", {})
         return {output: args[0] for output, args in views.items()}
 
-    def steering(self) -> Sequence[int]:
-        return signatures.steering(self.node)
+    def value_dependent_args(self) -> Sequence[int]:
+        return signatures.value_dependent_args(self.node)
 
     def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:
         return work_of(self.node, args, outputs)

@@ -9,7 +9,7 @@ from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.library import Apply, Op, Variable, inner_graph, is_a, library_of
 from ape.frontends.theano.rewriting import rewritten
 from ape.frontends.theano.walking import applied, leaves, list_of_nodes, node_of, stand_in
-from ape.graph.dicts.dag import Node, Value
+from ape.graph.dicts.dag import DagNode, Value
 from ape.graph.protocols import Call, Data
 
 Prepare = Callable[[Apply], Call]
@@ -26,7 +26,9 @@ def inlined(op: Op, prepare: Prepare) -> Call:
     for position, output in enumerate(outputs):
         if _is_borrowed(output):
             results[position] = stand_in(output)
-            steps.append(Node(lambda data: [copy.deepcopy(data)], (output,), (results[position],)))
+            steps.append(
+                DagNode(lambda data: [copy.deepcopy(data)], (output,), (results[position],))
+            )
     return straight_line(steps, constants, inputs, results)
 
 
@@ -40,7 +42,7 @@ def _is_borrowed(variable: Variable) -> bool:
 
 
 def straight_line(
-    steps: Sequence[Node],
+    steps: Sequence[DagNode],
     constants: dict[Value, Data],
     inputs: Sequence[Value],
     outputs: Sequence[Value],

@@ -91,7 +91,7 @@ def _dtypes(variables: Sequence[Variable]) -> list[str]:
 def broadcaster(variables: Sequence[Variable], ndim: int) -> Callable[..., tuple[int, ...]]:
     """A function from the variables' data to the shape of their first `ndim` axes together.
 
-    NumPy stretches any axis of length 1. PyTensor stretches only those declared so.
+    NumPy segments any axis of length 1. PyTensor segments only those declared so.
     """
     full = [
         [i for i, variable in enumerate(variables) if not variable.type.broadcastable[axis]]

@@ -49,7 +49,7 @@ def signature(node: Apply) -> str:
     return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
 
 
-def steering(node: Apply) -> list[int]:
+def value_dependent_args(node: Apply) -> list[int]:
     """Integers and masks always may steer. So may floats, unless the op is known not to care."""
     if not _is_float_blind(node.op) or _has_sparse_values(node):
         return list(range(len(node.inputs)))

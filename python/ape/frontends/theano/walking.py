@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ape.frontends.theano.library import Apply, Op, Variable, inner_graph, is_a, library_of
-from ape.graph.dicts.dag import Node
+from ape.graph.dicts.dag import DagNode
 
 
 def list_of_nodes(inputs: Iterable[Variable], outputs: Sequence[Variable]) -> list[Apply]:
@@ -31,8 +31,8 @@ def leaves(nodes: Sequence[Apply], outputs: Sequence[Variable]) -> list[Variable
     return [variable for variable in dict.fromkeys(used) if variable not in made]
 
 
-def node_of(apply: Apply) -> Node:
-    return Node(apply.op, tuple(apply.inputs), tuple(apply.outputs))
+def node_of(apply: Apply) -> DagNode:
+    return DagNode(apply.op, tuple(apply.inputs), tuple(apply.outputs))
 
 
 def stand_in(variable: Variable, *, named: bool = True) -> Variable:

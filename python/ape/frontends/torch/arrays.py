@@ -15,7 +15,7 @@ from ape.frontends.torch import comparing, gpu, tensors
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode, under_autocast
 from ape.frontends.torch.tensors import dtype_name
-from ape.graph.dicts.dag import Node
+from ape.graph.dicts.dag import DagNode
 from ape.graph.protocols import Data, Layout, Runner
 
 
@@ -27,7 +27,7 @@ class TorchFrontend:
     epsilon: float  # of the coarsest arithmetic in the graph
     gpu_library_nbytes = gpu.LIBRARY_NBYTES
 
-    def job(self, node: Node) -> TorchJob:
+    def job(self, node: DagNode) -> TorchJob:
         job: TorchJob = node.fn
         return job
 

@@ -18,7 +18,7 @@ from ape.graph.protocols import Call, Data
 
 
 @dataclass(frozen=True)
-class Slot:
+class Placeholder:
     """Where one of a job's arguments goes among its op's."""
 
     position: int
@@ -126,19 +126,22 @@ def resolving(call: Call) -> Call:
 
 
 def _arranger(args: Sequence[Any]) -> Callable[[tuple[Data, ...]], Sequence[Any]]:
-    if any(_has_slot(arg) and not isinstance(arg, Slot) for arg in args):
+    if any(_has_slot(arg) and not isinstance(arg, Placeholder) for arg in args):
         return _filler(args)
     if len(args) < 2:  # for which `itemgetter` gives no tuple
         return operator.itemgetter(slice(1)) if _has_slot(args) else lambda _: args
     constants = tuple(args)
     pick = operator.itemgetter(
-        *(len(args) + arg.position if isinstance(arg, Slot) else i for i, arg in enumerate(args))
+        *(
+            len(args) + arg.position if isinstance(arg, Placeholder) else i
+            for i, arg in enumerate(args)
+        )
     )
     return lambda given: pick(constants + given)
 
 
 def _filler(template: Any) -> Callable[[tuple[Data, ...]], Any]:
-    if isinstance(template, Slot):
+    if isinstance(template, Placeholder):
         return operator.itemgetter(template.position)
     if not _has_slot(template):
         return lambda _: template
@@ -150,6 +153,6 @@ def _filler(template: Any) -> Callable[[tuple[Data, ...]], Any]:
 
 
 def _has_slot(template: Any) -> bool:
-    slots: list[Slot] = []
-    substituted(template, Slot, slots.append)
+    slots: list[Placeholder] = []
+    substituted(template, Placeholder, slots.append)
     return bool(slots)

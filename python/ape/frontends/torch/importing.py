@@ -20,7 +20,7 @@ from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.mutation import pure_twins
 from ape.frontends.torch.tensors import is_plain, memory_of, resolved
 from ape.frontends.torch.translating import Ref, Translator
-from ape.graph.dicts.dag import Node, dag_of
+from ape.graph.dicts.dag import DagNode, dag_of
 from ape.graph.graph import Graph
 from ape.graph.naming import Namer
 
@@ -127,7 +127,7 @@ def _on_host(tensor: torch.Tensor, copy: bool) -> torch.Tensor:
     return resolved(tensor.detach().to("cpu", copy=copy))
 
 
-def _needed_for(wanted: Iterable[str], nodes: Sequence[Node]) -> tuple[list[Node], set[str]]:
+def _needed_for(wanted: Iterable[str], nodes: Sequence[DagNode]) -> tuple[list[DagNode], set[str]]:
     """The nodes and values that the wanted values rest on."""
     kept, needed = [], set(wanted)
     for node in reversed(nodes):

@@ -25,7 +25,7 @@ _SETTING_FLAGS = {"neg_view", "efficientzerotensor"}  # as any op with a complex
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TorchJob:
-    """`args` and `kwargs` are the op's, with a `Slot` for each of the job's arguments."""
+    """`args` and `kwargs` are the op's, with a `Placeholder` for each of the job's arguments."""
 
     op: OpName | Callable[..., Any]
     args: tuple[Any, ...]
@@ -53,7 +53,7 @@ class TorchJob:
         facts = (self.description, self.args, self.kwargs, self.strides, self.mode)
         return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
 
-    def steering(self) -> Sequence[int]:
+    def value_dependent_args(self) -> Sequence[int]:
         oblivious = self.aliases or (
             isinstance(self.op, OpName) and torch.Tag.pointwise in self.op.find().tags
         )

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import apecore
-from apecore.pool import Memory
+from apecore.pool import Allocation
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 _IN_NUMPY = (
@@ -67,7 +67,7 @@ def as_array(tensor: torch.Tensor) -> np.ndarray | apecore.DeviceArray:
         with apecore.use_device(tensor.get_device()):
             stream = apecore.current_stream()
     pointer, strides = tensor.data_ptr(), tuple([dtype.itemsize * s for s in tensor.stride()])
-    memory = Memory(pointer, stream, tensor)
+    memory = Allocation(pointer, stream, tensor)
     return apecore.DeviceArray(memory, pointer, tuple(tensor.shape), strides, dtype)
 
 

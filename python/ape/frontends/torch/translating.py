@@ -12,10 +12,10 @@ from torch.utils import _pytree as pytree
 
 from ape.errors import InputError
 from ape.frontends.torch import portable, schemas
-from ape.frontends.torch.calls import OpName, Slot, substituted
+from ape.frontends.torch.calls import OpName, Placeholder, substituted
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
-from ape.graph.dicts.dag import Node
+from ape.graph.dicts.dag import DagNode
 from ape.graph.naming import Namer
 
 aten = torch.ops.aten
@@ -44,7 +44,7 @@ class Translator:
     """Gathers `nodes`. An FX node becomes a `Ref`, a constant, or a list of those."""
 
     def __init__(self, names: Namer, generator: Ref, mode: MathMode) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[DagNode] = []
         self.checks: list[str] = []  # the values of assertions, which nothing else needs
         self.generator = generator  # the state after the random nodes so far
         self._names, self._mode = names, mode
@@ -130,9 +130,9 @@ class Translator:
         """`traced` is the result as export saw it, and `viewed` the argument that it may view."""
         reads: list[Ref] = []
 
-        def slot(ref: Ref) -> Slot:
+        def slot(ref: Ref) -> Placeholder:
             reads.append(ref)
-            return Slot(len(reads) - 1)
+            return Placeholder(len(reads) - 1)
 
         template = substituted((tuple(args), dict(kwargs)), Ref, slot)
         several = isinstance(traced, list | tuple)
@@ -155,7 +155,7 @@ class Translator:
             module=_module_of(node),
             mode=self._mode,
         )
-        self.nodes.append(Node(job, *(tuple(r.value for r in refs) for refs in (reads, writes))))
+        self.nodes.append(DagNode(job, *(tuple(r.value for r in refs) for refs in (reads, writes))))
         return results if several else results[0]
 
     def _fresh(self, node: fx.Node, traced: Any) -> Ref:

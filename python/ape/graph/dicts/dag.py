@@ -13,7 +13,7 @@ Key = Hashable
 Dag = dict[Key, dict[str, Any]]
 
 
-class Node(NamedTuple):
+class DagNode(NamedTuple):
     """One entry of a DAG, with its outputs spelled out."""
 
     fn: Any
@@ -33,16 +33,16 @@ def values_of(key: Key) -> tuple[Value, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
-def node_at(dag: Dag, key: Key) -> Node:
+def node_at(dag: Dag, key: Key) -> DagNode:
     job = dag[key]
-    return Node(job["fn"], tuple(job["args"]), values_of(key))
+    return DagNode(job["fn"], tuple(job["args"]), values_of(key))
 
 
-def nodes_of(dag: Dag) -> Iterator[Node]:
+def nodes_of(dag: Dag) -> Iterator[DagNode]:
     return (node_at(dag, key) for key in dag)
 
 
-def dag_of(nodes: Iterable[Node]) -> Dag:
+def dag_of(nodes: Iterable[DagNode]) -> Dag:
     return {node.key: {"fn": node.fn, "args": node.args} for node in nodes}
 
 

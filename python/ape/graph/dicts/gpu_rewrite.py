@@ -4,7 +4,16 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from ape.errors import InputError
-from ape.graph.dicts.dag import Dag, Node, Value, check_jobs, dag_of, makers_of, node_at, toposort
+from ape.graph.dicts.dag import (
+    Dag,
+    DagNode,
+    Value,
+    check_jobs,
+    dag_of,
+    makers_of,
+    node_at,
+    toposort,
+)
 from ape.graph.dicts.messages import (
     SendToken,
     check_matched,
@@ -34,7 +43,7 @@ class GpuTarget(Protocol):
     def twin(self, value: Value) -> Value:
         """The same one every time."""
 
-    def job(self, node: Node) -> GpuJob: ...
+    def job(self, node: DagNode) -> GpuJob: ...
 
 
 def on_gpu(
@@ -50,7 +59,7 @@ def on_gpu(
 
     By default an input is on the host unless it is given on the GPU.
     """
-    nodes: list[Node] = []
+    nodes: list[DagNode] = []
     in_gpu = set(given_on_gpu)
     only_in_gpu = in_gpu - set(given_on_host or ())
 
@@ -58,11 +67,11 @@ def on_gpu(
         if to_host:
             if value in only_in_gpu:
                 only_in_gpu.remove(value)
-                nodes.append(Node(target.download, (target.twin(value),), (value,)))
+                nodes.append(DagNode(target.download, (target.twin(value),), (value,)))
             return value
         if value not in in_gpu:
             in_gpu.add(value)
-            nodes.append(Node(target.upload, (value,), (target.twin(value),)))
+            nodes.append(DagNode(target.upload, (value,), (target.twin(value),)))
         return target.twin(value)
 
     for key in toposort(jobs):
@@ -76,7 +85,7 @@ def on_gpu(
         }
         in_gpu.update(made)
         only_in_gpu.update(made)
-        nodes.append(Node(fn, args, tuple(made.get(value, value) for value in node.outputs)))
+        nodes.append(DagNode(fn, args, tuple(made.get(value, value) for value in node.outputs)))
     for value in wanted_on_gpu:
         fetched(value, to_host=False)
     for value in wanted_on_host:

@@ -7,23 +7,23 @@ from typing import Any
 
 from ape.cluster.cluster import Cluster
 from ape.costs.records import GraphRecord, NodeRecord
-from ape.graph.dicts.dag import Dag, Key, Node, Value, dag_of, node_at, toposort
+from ape.graph.dicts.dag import Dag, DagNode, Key, Value, dag_of, node_at, toposort
 from ape.graph.dicts.gpu_rewrite import GpuJob, merge_with_gpu
 from ape.graph.dicts.messages import isrecv, issend
 from ape.graph.dicts.splitting import split_dag
-from ape.scheduling.lowering.segments import in_stretches, with_frees
+from ape.scheduling.lowering.segments import in_segments, with_frees
 from ape.scheduling.lowering.steps import (
     BULKY_COPY_NBYTES,
     BULKY_MESSAGE_NBYTES,
-    Collect,
     Copy,
     Detach,
     Launch,
+    Recv,
     Routine,
     Send,
     Slot,
     Step,
-    Wait,
+    WaitCopy,
     reads,
 )
 
@@ -57,7 +57,7 @@ def lower(
         resident = frozenset(slot for slot in needed if slot.value in staying)
         # The caller may change a resident input where it lies, on the host.
         fixed = {slot for slot in resident if slot.machine != host or slot.value not in inputs}
-        grouped = in_stretches(steps_in_full, host, replayable, fixed, kept)
+        grouped = in_segments(steps_in_full, host, replayable, fixed, kept)
         routines[host] = Routine(with_frees(grouped, {*kept, *resident}), resident)
     return routines
 
@@ -68,7 +68,7 @@ def _split(
     placement: Mapping[str, str],
     cluster: Cluster,
 ) -> dict[str, Dag]:
-    entries = [Node(node, node.inputs, node.outputs) for node in nodes]
+    entries = [DagNode(node, node.inputs, node.outputs) for node in nodes]
     parts = split_dag(
         dag_of(entries),
         {entry.key: placement[entry.fn.name] for entry in entries},
@@ -93,7 +93,7 @@ class _Gpu:
     def twin(self, value: Value) -> Slot:
         return Slot(value, self.name)
 
-    def job(self, node: Node) -> GpuJob:
+    def job(self, node: DagNode) -> GpuJob:
         return GpuJob(node.fn, node.fn.gpu_host_inputs, node.fn.gpu_host_outputs)
 
 
@@ -122,14 +122,14 @@ class _Order:
             next_work[host] = turn
             first_use.update(dict.fromkeys(node.inputs, turn))
 
-    def on(self, host: str) -> list[Node]:
+    def on(self, host: str) -> list[DagNode]:
         dag = self._parts[host]
         nodes = {key: node_at(dag, key) for key in dag}
         keys = sorted(dag, key=lambda key: self._turn(nodes[key], host))
         ordered: list[Key] = toposort({key: dag[key] for key in keys})
         return [nodes[key] for key in ordered]
 
-    def _turn(self, node: Node, host: str) -> tuple[Any, ...]:
+    def _turn(self, node: DagNode, host: str) -> tuple[Any, ...]:
         if isinstance(node.fn, NodeRecord):
             return (self._made[node.fn.outputs[0]],)
         if issend(node.fn):
@@ -148,15 +148,15 @@ class _Order:
 
 
 def _step(
-    node: Node, host: str, placement: Mapping[str, str], graph: GraphRecord
-) -> Launch | Copy | Send | Wait:
+    node: DagNode, host: str, placement: Mapping[str, str], graph: GraphRecord
+) -> Launch | Copy | Send | Recv:
     def slots(values: Iterable[str | Slot]) -> tuple[Slot, ...]:
         return tuple([v if isinstance(v, Slot) else Slot(v, host) for v in values])
 
     if isinstance(node.fn, NodeRecord):
         return Launch(node.fn.name, placement[node.fn.name], slots(node.args), slots(node.outputs))
     if isrecv(node.fn):
-        return Wait(Slot(node.outputs[0], node.fn[1]), Slot(node.outputs[0], host))
+        return Recv(Slot(node.outputs[0], node.fn[1]), Slot(node.outputs[0], host))
     [source] = slots(node.args)
     nbytes = graph.nbytes(source.value)
     if issend(node.fn):
@@ -165,12 +165,12 @@ def _step(
 
 
 def _with_collects(steps: Iterable[Step], host: str) -> Iterator[Step]:
-    under_way: dict[Slot, Collect] = {}
+    under_way: dict[Slot, WaitCopy] = {}
     for step in steps:
         yield from (under_way.pop(slot) for slot in reads(step) if slot in under_way)
         yield step
         if isinstance(step, Copy) and step.destination.machine == host:
-            under_way[step.destination] = Collect(step.source, step.destination)
+            under_way[step.destination] = WaitCopy(step.source, step.destination)
     yield from under_way.values()
 
 
@@ -179,7 +179,7 @@ def _detached(
 ) -> list[Detach]:
     fresh: set[Slot] = set()
     for step in steps:
-        if isinstance(step, Copy | Wait):
+        if isinstance(step, Copy | Recv):
             fresh.add(step.destination)
         elif isinstance(step, Launch):
             views = nodes[step.node].views

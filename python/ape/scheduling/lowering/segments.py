@@ -8,7 +8,7 @@ from ape.scheduling.lowering.steps import Copy, Free, Launch, Replay, Slot, Step
 S = TypeVar("S", bound=Step)
 
 
-def in_stretches(
+def in_segments(
     steps: Sequence[Step],
     host: str,
     replayable: Collection[str],
@@ -53,8 +53,8 @@ def with_frees(steps: Sequence[S], kept: Collection[Slot]) -> list[S | Free]:
 def _grouped(
     steps: Iterable[Step], host: str, replayable: Collection[str]
 ) -> Iterator[Step | list[Launch]]:
-    """Small copies don't end a stretch: uploads go before it, and downloads after it."""
-    stretch: list[Launch] = []
+    """Small copies don't end a segment: uploads go before it, and downloads after it."""
+    segment: list[Launch] = []
     downloads: list[Copy] = []
     made: set[Slot] = set()
     unsettled: set[Slot] = set()  # what an eager launch makes has a new address in every call
@@ -64,24 +64,24 @@ def _grouped(
             joins = step.node in replayable and unsettled.isdisjoint(step.args)
             if not joins:
                 unsettled.update(slot for slot in step.outputs if slot.machine != host)
-        elif stretch and isinstance(step, Copy) and not step.bulky:
+        elif segment and isinstance(step, Copy) and not step.bulky:
             if step.destination.machine == host:
                 downloads.append(step)
                 continue
             if step.source not in made:
                 yield step
                 continue
-        if stretch and not (
-            joins and isinstance(step, Launch) and step.machine == stretch[0].machine
+        if segment and not (
+            joins and isinstance(step, Launch) and step.machine == segment[0].machine
         ):
-            yield stretch
+            yield segment
             yield from downloads
-            stretch, downloads, made = [], [], set()
+            segment, downloads, made = [], [], set()
         if joins and isinstance(step, Launch):
-            stretch.append(step)
+            segment.append(step)
             made.update(step.outputs)
         else:
             yield step
-    if stretch:
-        yield stretch
+    if segment:
+        yield segment
         yield from downloads

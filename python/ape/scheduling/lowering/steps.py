@@ -62,14 +62,14 @@ class Send(Struct, frozen=True):
     bulky: bool = False
 
 
-class Wait(Struct, frozen=True):
+class Recv(Struct, frozen=True):
     """For the matching `Send`."""
 
     source: Slot
     destination: Slot
 
 
-class Collect(Struct, frozen=True):
+class WaitCopy(Struct, frozen=True):
     """Wait for the matching `Copy` from a GPU."""
 
     source: Slot
@@ -82,7 +82,7 @@ class Detach(Struct, frozen=True):
     slot: Slot
 
 
-Step = Launch | Replay | Copy | Collect | Send | Wait | Detach | Free
+Step = Launch | Replay | Copy | WaitCopy | Send | Recv | Detach | Free
 
 
 class Routine(NamedTuple):
@@ -107,8 +107,8 @@ def touches(step: Step) -> tuple[Slot, ...]:
     match step:
         case Launch() | Replay():
             return (*step.args, *step.outputs)
-        case Copy() | Collect():
+        case Copy() | WaitCopy():
             return step.source, step.destination
-        case Wait():
+        case Recv():
             return (step.destination,)
     return reads(step)

@@ -13,11 +13,19 @@ from ape.errors import InputError
 from ape.scheduling.compatibility import digest, graph_fingerprint
 from ape.scheduling.lowering.routines import lower
 from ape.scheduling.lowering.steps import Routine
-from ape.scheduling.plan import FORMAT, VERSION, Execution, Plan, Stint, Transfer, planned_machine
+from ape.scheduling.plan import (
+    FORMAT,
+    VERSION,
+    Execution,
+    Plan,
+    ScheduledNode,
+    Transfer,
+    planned_machine,
+)
 from ape.scheduling.schedulers import orders
-from ape.scheduling.simulation.cost_model import Prices
+from ape.scheduling.simulation.cost_model import CostModel
 from ape.scheduling.simulation.memory import most_possible, peak_nbytes
-from ape.scheduling.simulation.simulator import Forecast, simulate
+from ape.scheduling.simulation.simulator import SimulationResult, simulate
 
 Placement = Mapping[str, str]
 
@@ -30,21 +38,21 @@ class Candidate:
     sequence: Sequence[str]
     replay: bool
     routines: Mapping[str, Routine]
-    forecast: Forecast
+    simulation: SimulationResult
     excess: Mapping[str, int]  # the bytes by which it passes each cap that it passes
 
     @property
     def rank(self) -> tuple[int, float]:
-        return sum(self.excess.values()), self.forecast.seconds
+        return sum(self.excess.values()), self.simulation.seconds
 
 
 class Planner:
     """`replay` is None if both ways of launching are open. `caps` are bytes, by machine."""
 
     def __init__(self, profile: Profile, caps: Mapping[str, int], replay: bool | None) -> None:
-        self.profile, self.prices = profile, Prices(profile)
+        self.profile, self.cost_model = profile, CostModel(profile)
         # Following memory takes time, and no placement comes near most caps.
-        most = most_possible(self.prices)
+        most = most_possible(self.cost_model)
         self.caps = {name: cap for name, cap in caps.items() if cap < most}
         self.graph, self.nodes = profile.record.graph, profile.nodes
         machines = profile.record.machines
@@ -74,13 +82,13 @@ class Planner:
         return self._priced[key]
 
     def _price(self, placement: Placement, sequence: Sequence[str], replay: bool) -> Candidate:
-        costs = self.prices.costs
+        costs = self.cost_model.costs
         replayable = {n for n, m in placement.items() if costs[m][n].replayable} if replay else ()
         routines = lower(self.graph, self.cluster, placement, sequence, replayable)
-        peaks = peak_nbytes(self.prices, routines) if self.caps else {}
+        peaks = peak_nbytes(self.cost_model, routines) if self.caps else {}
         excess = {name: peaks[name] - cap for name, cap in self.caps.items() if peaks[name] > cap}
-        forecast = simulate(self.prices, routines)
-        return Candidate(placement, sequence, bool(replayable), routines, forecast, excess)
+        simulation = simulate(self.cost_model, routines)
+        return Candidate(placement, sequence, bool(replayable), routines, simulation, excess)
 
     def ways(self, placement: Placement, sequence: Sequence[str] | None = None) -> list[Candidate]:
         """With each way of launching that is open, and in a few orders if none is given."""
@@ -101,7 +109,7 @@ class Planner:
             if (machine := placement[node]) in last:
                 parents[node].append(last[machine])
             last[machine] = node
-        costs = self.prices.costs
+        costs = self.cost_model.costs
         return [
             orders.nearest_to_the_graphs(parents),
             orders.machine_by_machine(parents, placement, self._gpus_first),
@@ -118,7 +126,7 @@ class Planner:
 
     @cached_property
     def able(self) -> dict[str, list[str]]:
-        costs = self.prices.costs
+        costs = self.cost_model.costs
         return {
             node: [m for m in self.cluster.machines if costs[m][node].seconds < math.inf]
             for node in self.nodes
@@ -132,13 +140,15 @@ class Planner:
             placement = self.all_on(machine, self.able)
             if machine in placement.values():
                 with contextlib.suppress(InputError):
-                    found[machine] = min(way.forecast.seconds for way in self.ways(placement))
+                    found[machine] = min(way.simulation.seconds for way in self.ways(placement))
         return found
 
     def plan(self, chosen: Candidate, method: str, bound: float | None = None) -> Plan:
-        order: dict[str, list[Stint]] = {machine: [] for machine in self.profile.machines}
+        order: dict[str, list[ScheduledNode]] = {machine: [] for machine in self.profile.machines}
         for node in chosen.sequence:
-            order[chosen.placement[node]].append(Stint(node, *chosen.forecast.nodes[node]))
+            order[chosen.placement[node]].append(
+                ScheduledNode(node, *chosen.simulation.nodes[node])
+            )
         record = self.profile.record
         return Plan(
             format=FORMAT,
@@ -153,12 +163,12 @@ class Planner:
         )
 
     def _execution(self, chosen: Candidate) -> Execution:
-        graph, costs, gpus = self.graph, self.prices.costs, set(self.cluster.gpus)
+        graph, costs, gpus = self.graph, self.cost_model.costs, set(self.cluster.gpus)
         on_gpus = {n: costs[m][n] for n, m in chosen.placement.items() if m in gpus}
         machines = {name: planned_machine(m) for name, m in self.profile.record.machines.items()}
         return Execution(
-            seconds=chosen.forecast.seconds,
-            limit=chosen.forecast.limit,
+            seconds=chosen.simulation.seconds,
+            limit=chosen.simulation.limit,
             graph=graph.name,
             graph_fingerprint=graph_fingerprint(graph),
             inputs={name: graph.values[name] for name in graph.inputs},
@@ -169,7 +179,7 @@ class Planner:
             sequence=tuple(chosen.sequence),
             replay=chosen.replay,
             never_replayed=tuple(node for node, cost in on_gpus.items() if not cost.replayable),
-            peak_nbytes=peak_nbytes(self.prices, chosen.routines),
+            peak_nbytes=peak_nbytes(self.cost_model, chosen.routines),
             warnings=tuple(self._doubts(chosen)),
         )
 
@@ -180,7 +190,7 @@ class Planner:
         for name in chosen.sequence:
             for value in nodes[name].inputs:
                 users[value].append(name)
-        for (source, destination), interval in chosen.forecast.transfers.items():
+        for (source, destination), interval in chosen.simulation.transfers.items():
             value, ends = source.value, (source.machine, destination.machine)
             beyond = [user for user in users[value] if chosen.placement[user] != source.machine]
             there = (user for user in beyond if chosen.placement[user] == destination.machine)
@@ -195,11 +205,11 @@ class Planner:
             yield f"The profile has no overheads for {machine}, so the prediction is too low."
         doubtful = Counter[str]()
         for node, machine in chosen.placement.items():
-            cost = self.prices.costs[machine][node]
+            cost = self.cost_model.costs[machine][node]
             if any("differs" in warning for warning in cost.warnings):
                 yield f"When it was profiled, {node} gave another result on {machine}."
             if any(warning.startswith("noisy") for warning in cost.warnings):
                 doubtful[node] = round(cost.seconds * 1e9)
-        if doubtful.total() * 1e-9 > _DOUBTFUL_SHARE * chosen.forecast.seconds:
+        if doubtful.total() * 1e-9 > _DOUBTFUL_SHARE * chosen.simulation.seconds:
             worst = ", ".join(node for node, _ in doubtful.most_common(3))
             yield f"Much of the time is in nodes whose measurements were noisy, such as {worst}."

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ape.costs.table import CostTable
 from ape.errors import InputError
-from ape.scheduling.plan import FORMAT, VERSION, Plan, Stint, Transfer
+from ape.scheduling.plan import FORMAT, VERSION, Plan, ScheduledNode, Transfer
 from ape.scheduling.schedulers import annealing, exact, heft
 from ape.scheduling.schedulers.problem import Problem, Schedule
 
@@ -46,10 +46,10 @@ def _plan(
     costs: CostTable, problem: Problem, found: Schedule, method: str, bound: float | None
 ) -> Plan:
     nodes, hosts = costs.nodes, [costs.machines[machine] for machine in found.machines]
-    order: dict[str, list[Stint]] = {machine: [] for machine in costs.machines}
+    order: dict[str, list[ScheduledNode]] = {machine: [] for machine in costs.machines}
     transfers = []
     for task in found.order:
-        order[hosts[task]].append(Stint(nodes[task], found.starts[task], found.ends[task]))
+        order[hosts[task]].append(ScheduledNode(nodes[task], found.starts[task], found.ends[task]))
         for parent, size in problem.parents[task]:
             if hosts[parent] != hosts[task]:
                 ends, start = (hosts[parent], hosts[task]), found.ends[parent]

@@ -31,7 +31,7 @@ def earliest_finish(
 ) -> Schedule:
     """Each task goes to whichever of its `choices` finishes it first, in a gap if it fits."""
     machines, starts, ends = [0] * problem.size, [0.0] * problem.size, [0.0] * problem.size
-    opens = [[0.0] for _ in range(problem.machine_count)]  # each machine's idle stretches
+    opens = [[0.0] for _ in range(problem.machine_count)]  # each machine's idle segments
     closes = [[math.inf] for _ in range(problem.machine_count)]
     for task in order:
         best = (math.inf, math.inf, choices[task][0], 0)

@@ -55,7 +55,7 @@ class Search:
         if self.best is None or not movable:
             return
         # What is costly anywhere matters most, but what is cheap can still force a transfer.
-        costs = planner.prices.costs
+        costs = planner.cost_model.costs
         weights = [max(costs[m][node].seconds for m in self._able[node]) ** 0.5 for node in movable]
         floor = sum(weights) / len(weights) / 2
         weights = [weight + floor + 1e-9 for weight in weights]

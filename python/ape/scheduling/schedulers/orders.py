@@ -10,7 +10,7 @@ Parents = Mapping[str, Sequence[str]]
 def machine_by_machine(
     parents: Parents, placement: Mapping[str, str], machines: Iterable[str]
 ) -> list[str]:
-    """It stays on one machine while it can, which makes long stretches. `machines` take turns."""
+    """It stays on one machine while it can, which makes long segments. `machines` take turns."""
     nodes, waiting = list(parents), [len(own) for own in parents.values()]
     children = defaultdict(list)
     ready: dict[str, list[int]] = {machine: [] for machine in machines}

@@ -34,7 +34,9 @@ class Textbook:
         graph, machines = planner.graph, list(planner.cluster.machines)
         at_home = {m: 0.0 if m == planner.profile.home else math.inf for m in machines}
         compute = {
-            node: {m: time(planner.prices.costs[m][node]) if m in own else None for m in machines}
+            node: {
+                m: time(planner.cost_model.costs[m][node]) if m in own else None for m in machines
+            }
             for node, own in able.items()
         }
         makers = dict.fromkeys(graph.fed, _START)
@@ -67,7 +69,7 @@ class Textbook:
 def approximation(planner: Planner, able: Able) -> Textbook:
     """A GPU node takes the longer of its two times, unless it is replayed. Each value is made
     larger by what a typical link could move during its latency."""
-    links = {ends: planner.prices.links[ends] for ends in planner.cluster.network}
+    links = {ends: planner.cost_model.links[ends] for ends in planner.cluster.network}
     paces = {ends: link.seconds(_LARGE_NBYTES) / _LARGE_NBYTES for ends, link in links.items()}
     padding = sum(link.seconds(0) for link in links.values()) / (sum(paces.values()) or 1)
 
@@ -83,17 +85,17 @@ def approximation(planner: Planner, able: Able) -> Textbook:
 
 def relaxation(planner: Planner, able: Able) -> Textbook:
     """Nothing takes longer here than in the simulator, so a bound for this holds for that."""
-    prices, graph = planner.prices, planner.graph
+    cost_model, graph = planner.cost_model, planner.graph
     stay_on_hosts = {node.outputs[i] for node in graph.nodes for i in node.gpu_host_outputs}
     sizes = Counter(value.nbytes for value in graph.values.values() if value.nbytes)
 
     def pace(ends: Ends) -> float:
-        link = prices.links[ends]
+        link = cost_model.links[ends]
 
         def seconds(nbytes: int) -> float:
             if link.type == "mpi":
                 return link.seconds(nbytes)
-            host, wire, _ = prices.copy(ends, nbytes)
+            host, wire, _ = cost_model.copy(ends, nbytes)
             return wire + host * (link.type == "togpu")
 
         return min((seconds(nbytes) / nbytes for nbytes in sizes), default=0.0)

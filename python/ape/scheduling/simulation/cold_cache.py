@@ -14,17 +14,17 @@ from ape.costs.links import values_in_turn
 from ape.costs.records import Curve, UploadHabits, on_curve
 from ape.graph.routes import Ends
 from ape.scheduling.lowering.steps import (
-    Collect,
     Copy,
     Launch,
+    Recv,
     Replay,
     Send,
     Step,
-    Wait,
+    WaitCopy,
     reads,
     touches,
 )
-from ape.scheduling.simulation.cost_model import Prices
+from ape.scheduling.simulation.cost_model import CostModel
 
 # Steps of one kind share their code, which the last of them has warmed. Each also has buffers and
 # driver records of its own, which have cooled for a whole call. This is the second's share.
@@ -41,45 +41,45 @@ class _Work(NamedTuple):
     launches: float = 0.0  # of an eager node
 
 
-def chills(prices: Prices, host: str, steps: Sequence[Step]) -> list[float]:
+def chills(cost_model: CostModel, host: str, steps: Sequence[Step]) -> list[float]:
     """The extra seconds for each step, in a call that follows others like it."""
-    works = [_work(prices, host, step) for step in steps]
+    works = [_work(cost_model, host, step) for step in steps]
     extras = list(_for_code(works))
     for gpu in {step.destination.machine for step in steps if isinstance(step, Copy)} - {host}:
-        if habits := prices.overheads[gpu].uploads:
-            for index, extra in _for_uploads(prices, (host, gpu), habits, steps, works):
+        if habits := cost_model.overheads[gpu].uploads:
+            for index, extra in _for_uploads(cost_model, (host, gpu), habits, steps, works):
                 extras[index] += extra
     return extras
 
 
-def _work(prices: Prices, host: str, step: Step) -> _Work:
+def _work(cost_model: CostModel, host: str, step: Step) -> _Work:
     match step:
         case Launch(node, machine):
-            cost = prices.costs[machine][node]
+            cost = cost_model.costs[machine][node]
             if machine == host:
                 return _Work(cost.seconds)
-            overheads = prices.overheads[machine]
+            overheads = cost_model.overheads[machine]
             launches = cost.host_seconds / (overheads.launch_seconds or math.inf)
             return _Work(
                 cost.host_seconds, Launch, overheads.chill, cost.seconds, cost.waits, launches
             )
         case Replay(gpu):
-            overheads = prices.overheads[gpu]
-            device_seconds = sum(prices.replayed(each.node, gpu) for each in step.launches)
+            overheads = cost_model.overheads[gpu]
+            device_seconds = sum(cost_model.replayed(each.node, gpu) for each in step.launches)
             return _Work(overheads.replay_host_seconds, Replay, overheads.chill, device_seconds)
         case Copy(source, destination):
             ends = source.machine, destination.machine
-            price = prices.copy(ends, prices.graph.nbytes(source.value))
+            price = cost_model.copy(ends, cost_model.graph.nbytes(source.value))
             return _Work(
-                price.host, ends, prices.overheads[ends[ends[0] == host]].chill, price.wire
+                price.host, ends, cost_model.overheads[ends[ends[0] == host]].chill, price.wire
             )
-        case Collect(source):
-            overheads = prices.overheads[source.machine]
-            return _Work(overheads.collect_seconds, Collect, overheads.chill, waits=True)
-        case Send(source, destination) | Wait(source, destination):
-            link = prices.links[source.machine, destination.machine]
-            seconds = link.host_seconds(prices.graph.nbytes(source.value))
-            return _Work(seconds, type(step), prices.overheads[host].chill)
+        case WaitCopy(source):
+            overheads = cost_model.overheads[source.machine]
+            return _Work(overheads.collect_seconds, WaitCopy, overheads.chill, waits=True)
+        case Send(source, destination) | Recv(source, destination):
+            link = cost_model.links[source.machine, destination.machine]
+            seconds = link.host_seconds(cost_model.graph.nbytes(source.value))
+            return _Work(seconds, type(step), cost_model.overheads[host].chill)
     return _Work(0.0)
 
 
@@ -98,10 +98,14 @@ def _for_code(works: Sequence[_Work]) -> Iterator[float]:
 
 
 def _for_uploads(
-    prices: Prices, ends: Ends, habits: UploadHabits, steps: Sequence[Step], works: Sequence[_Work]
+    cost_model: CostModel,
+    ends: Ends,
+    habits: UploadHabits,
+    steps: Sequence[Step],
+    works: Sequence[_Work],
 ) -> Iterator[tuple[int, float]]:
     """By index. Negative where the call is kinder to the caches than measuring the link was."""
-    nbytes = prices.graph.nbytes
+    nbytes = cost_model.graph.nbytes
     uploads = {
         index: step.source.value
         for index, step in enumerate(steps)
@@ -110,8 +114,10 @@ def _for_uploads(
     threaded = [i in uploads and habits.is_threaded(nbytes(uploads[i])) for i in range(len(steps))]
     lengths = [0.0 if own else each for own, each in zip(threaded, _with_waits(works), strict=True)]
     rested = _ratio(habits.rested, sum(lengths), 0)
-    by_all = _footprint(prices, ends[0], steps)
-    by_one = _footprint(prices, ends[0], compress(steps, map(not_, threaded)))  # the calling core
+    by_all = _footprint(cost_model, ends[0], steps)
+    by_one = _footprint(
+        cost_model, ends[0], compress(steps, map(not_, threaded))
+    )  # the calling core
     pauses = _pauses(threaded, lengths)
     for index, value in uploads.items():
         size, factor, waking = nbytes(value), 1.0, 0.0
@@ -120,20 +126,20 @@ def _for_uploads(
             curve, footprint = habits.threaded, by_all
             factor, waking = rested, on_curve(habits.waking, pauses[index])
         factor *= _ratio(curve, footprint, size * values_in_turn(size))
-        reading = max(prices.copy(ends, size).host - prices.copy(ends, 0).host, 0.0)
+        reading = max(cost_model.copy(ends, size).host - cost_model.copy(ends, 0).host, 0.0)
         yield index, reading * (factor - 1) + waking
 
 
-def _footprint(prices: Prices, host: str, steps: Iterable[Step]) -> int:
+def _footprint(cost_model: CostModel, host: str, steps: Iterable[Step]) -> int:
     """The bytes that the host's cores read or write in these steps. A download needs no core."""
     values = {
         slot.value
         for step in steps
-        if not isinstance(step, Collect | Replay)
+        if not isinstance(step, WaitCopy | Replay)
         for slot in (reads(step) if isinstance(step, Copy) else touches(step))
-        if slot.machine == host and slot.value not in prices.views
+        if slot.machine == host and slot.value not in cost_model.views
     }
-    return sum(map(prices.graph.nbytes, values))
+    return sum(map(cost_model.graph.nbytes, values))
 
 
 def _with_waits(works: Sequence[_Work]) -> Iterator[float]:

@@ -16,7 +16,7 @@ class CopyPrice(NamedTuple):
     collecting: float  # the host's, for taking a small download out of its pinned buffer
 
 
-class Prices:
+class CostModel:
     def __init__(self, profile: Profile) -> None:
         record = profile.record
         self.graph, self.home, self.links = record.graph, record.home, profile.links

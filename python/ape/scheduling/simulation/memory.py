@@ -4,37 +4,39 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from ape.scheduling.lowering.steps import (
-    Collect,
     Copy,
     Detach,
     Free,
     Launch,
+    Recv,
     Replay,
     Routine,
     Slot,
     Step,
-    Wait,
+    WaitCopy,
 )
-from ape.scheduling.simulation.cost_model import Prices
+from ape.scheduling.simulation.cost_model import CostModel
 
 
-def peak_nbytes(prices: Prices, routines: Mapping[str, Routine]) -> dict[str, int]:
-    ledger = _Ledger(prices, hosts=set(routines))
-    for value in prices.graph.leaves:
-        ledger.hold(Slot(value, prices.home))
+def peak_nbytes(cost_model: CostModel, routines: Mapping[str, Routine]) -> dict[str, int]:
+    ledger = _Ledger(cost_model, hosts=set(routines))
+    for value in cost_model.graph.leaves:
+        ledger.hold(Slot(value, cost_model.home))
     for routine in routines.values():
         for slot in routine.resident:
             ledger.hold(slot)
         ledger.follow(routine.steps)
-    return {machine: ledger.peak(machine) for machine in prices.overheads}
+    return {machine: ledger.peak(machine) for machine in cost_model.overheads}
 
 
-def most_possible(prices: Prices) -> int:
+def most_possible(cost_model: CostModel) -> int:
     """No plan needs more on any machine: every value at once, with its transfers' buffers."""
-    values = sum(gpu_block_nbytes(value.nbytes) for value in prices.graph.values.values())
-    workspaces = (cost.workspace_nbytes for own in prices.costs.values() for cost in own.values())
-    library = max(overheads.library_nbytes for overheads in prices.overheads.values())
-    return (len(prices.overheads) + 2) * values + 2 * max(workspaces, default=0) + library
+    values = sum(gpu_block_nbytes(value.nbytes) for value in cost_model.graph.values.values())
+    workspaces = (
+        cost.workspace_nbytes for own in cost_model.costs.values() for cost in own.values()
+    )
+    library = max(overheads.library_nbytes for overheads in cost_model.overheads.values())
+    return (len(cost_model.overheads) + 2) * values + 2 * max(workspaces, default=0) + library
 
 
 def gpu_block_nbytes(nbytes: int) -> int:
@@ -49,8 +51,8 @@ class _Ledger:
     That pool keeps every block, so it needs as many of each size as are ever in use at once.
     """
 
-    def __init__(self, prices: Prices, hosts: set[str]) -> None:
-        self._prices, self._hosts = prices, hosts
+    def __init__(self, cost_model: CostModel, hosts: set[str]) -> None:
+        self._cost_model, self._hosts = cost_model, hosts
         self._held: set[Slot] = set()
         self._owners: dict[Slot, Slot] = {}  # the slot whose memory each one uses
         self._users = Counter[Slot]()
@@ -76,7 +78,7 @@ class _Ledger:
                         self._users[self._owners.get(slot, slot)] += 1  # the replay keeps it
                 case Copy():
                     self._copy(step)
-                case Wait(_, slot) | Collect(_, slot):
+                case Recv(_, slot) | WaitCopy(_, slot):
                     self._take(slot)
                 case Detach(slot):
                     self._lasting[slot.machine] += self._nbytes(slot)
@@ -85,7 +87,7 @@ class _Ledger:
 
     def peak(self, machine: str) -> int:
         pool = sum(size * n for (gpu, size), n in self._most_blocks.items() if gpu == machine)
-        library = self._prices.overheads[machine].library_nbytes * (machine in self._used_gpus)
+        library = self._cost_model.overheads[machine].library_nbytes * (machine in self._used_gpus)
         replays = pool + self._workspaces[machine]
         return self._lasting[machine] + self._most[machine] + replays + library
 
@@ -93,9 +95,9 @@ class _Ledger:
         machine = step.machine
         if machine not in self._hosts:
             self._used_gpus.add(machine)
-        cost = self._prices.costs[machine][step.node]
+        cost = self._cost_model.costs[machine][step.node]
         for slot in step.outputs:
-            base = Slot(self._prices.views.get(slot.value, ""), slot.machine)
+            base = Slot(self._cost_model.views.get(slot.value, ""), slot.machine)
             if base in step.args and not cost.copies:
                 if base in self._owners:
                     self._owners[slot] = self._owners[base]
@@ -115,7 +117,7 @@ class _Ledger:
         self._lasting[on_host.machine] += self._nbytes(on_host)
         if upward:
             self.hold(step.destination)
-        elif step.source.value in self._prices.views:  # its gaps may have to be closed first
+        elif step.source.value in self._cost_model.views:  # its gaps may have to be closed first
             self._lasting[step.source.machine] += self._nbytes(step.source)
 
     def _take(self, slot: Slot, private: bool = False) -> None:
@@ -142,5 +144,5 @@ class _Ledger:
                 self._now[owner.machine] -= self._nbytes(owner)
 
     def _nbytes(self, slot: Slot) -> int:
-        nbytes = self._prices.graph.nbytes(slot.value)
+        nbytes = self._cost_model.graph.nbytes(slot.value)
         return nbytes if slot.machine in self._hosts else gpu_block_nbytes(nbytes)

@@ -9,7 +9,7 @@ import scipy.special
 
 from apecore import DeviceArray
 from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Step, constant
+from apecore.kernels.expression import Expression, Instruction, constant
 from apecore.kernels.prefix import running_total
 from apecore.kernels.reduction import Reduction
 from apecore.kernels.softmax import softmax
@@ -25,14 +25,14 @@ class Case:
 
 def kernel_cases(dtype: str) -> dict[str, Case]:
     """Sums accumulate in float64, as PyTensor's do. In "a + b.T", b has the transposed shape."""
-    add = Elementwise(Expression((dtype, dtype), (Step("add", (0, 1), dtype),), (2,)))
+    add = Elementwise(Expression((dtype, dtype), (Instruction("add", (0, 1), dtype),), (2,)))
     five_steps = (
         constant(np.dtype(dtype).type(1)),
-        Step("mul", (0, 1), dtype),
-        Step("add", (3, 2), dtype),
-        Step("tanh", (4,), dtype),
-        Step("mul", (5, 0), dtype),
-        Step("sub", (6, 1), dtype),
+        Instruction("mul", (0, 1), dtype),
+        Instruction("add", (3, 2), dtype),
+        Instruction("tanh", (4,), dtype),
+        Instruction("mul", (5, 0), dtype),
+        Instruction("sub", (6, 1), dtype),
     )
     fused = Elementwise(Expression((dtype, dtype), five_steps, (7,)))
     argmax = Reduction("argmax", [1], dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 import apecore
 from ape.errors import InputError, WorkerError
-from ape.frontends.numpy_arrays import NumpyData
+from ape.frontends.numpy_arrays import NumpyArrays
 from ape.timings.bench import limits
 from ape.timings.bench.kernel_cases import kernel_cases
 from apecore.devices import describe_device
@@ -129,7 +129,7 @@ def _sweep(found: Limits, progress: Progress) -> list[Rate]:
 
 
 def _check(name: str, actual: apecore.DeviceArray, expected: np.ndarray) -> None:
-    if difference := NumpyData().difference(actual.copy_to_host(), expected):
+    if difference := NumpyArrays().difference(actual.copy_to_host(), expected):
         raise WorkerError(f"the kernel for {name} gave a wrong result: {difference}")
 
 

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 import apecore
 from ape.costs.links import Point, values_in_turn
 from ape.errors import WorkerError
-from ape.frontends.numpy_arrays import NumpyData
+from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.protocols import Frontend
-from ape.runtime.actions import Memory
+from ape.runtime.actions import ValueTable
 from ape.runtime.gpus import Gpu
 from ape.scheduling.lowering.steps import BULKY_COPY_NBYTES, Copy, Slot
 from ape.timings.links.sizes import Sizes, point_of
@@ -34,8 +34,8 @@ def copies(device: int, upward: bool, sizes: Sizes) -> Iterator[Point]:
 
 
 def _point(device: int, upward: bool, nbytes: int) -> Point:
-    memory, pattern = Memory(), noise(nbytes)
-    gpu = Gpu(device, cast(Frontend, NumpyData()), memory)
+    memory, pattern = ValueTable(), noise(nbytes)
+    gpu = Gpu(device, cast(Frontend, NumpyArrays()), memory)
     ends = ("host", "gpu") if upward else ("gpu", "host")
     count = values_in_turn(nbytes)
     bulky = nbytes >= BULKY_COPY_NBYTES

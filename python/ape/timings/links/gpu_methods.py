@@ -9,9 +9,9 @@ import apecore
 from ape.costs.links import GpuTransfer, Point
 from ape.errors import WorkerError
 from ape.timings.links.sizes import Sizes, point_of
-from ape.timings.session import Campaign
-from ape.timings.stages import Step, Turn
-from ape.workers.mpi.remote import JobLostError
+from ape.timings.session import ProfilingSession
+from ape.timings.stages import Stage, StageProgress
+from ape.workers.mpi.remote import RankLostError
 from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES
 
 _LARGE_NBYTES = 128 << 20  # well beyond a GPU's L2 cache
@@ -29,26 +29,26 @@ def _copy(
         yield from sizes(measure)
 
 
-def measure_gpu_methods(campaign: Campaign) -> tuple[GpuTransfer, ...]:
+def measure_gpu_methods(session: ProfilingSession) -> tuple[GpuTransfer, ...]:
     """The latency and bandwidth of every way to copy, on the first GPU of each group."""
-    cluster = campaign.cluster
+    cluster = session.cluster
     results: dict[str, list[GpuTransfer]] = {
         name: [] for name in cluster.gpus if cluster.group_of(name)[0] == name
     }
 
-    def work(gpu: str, step: Step) -> None:
-        methods = list(_methods(campaign, gpu))
+    def work(gpu: str, step: StageProgress) -> None:
+        methods = list(_methods(session, gpu))
         for done, method in enumerate(methods):
             step(f"{method.direction} {method.memory or ''}".strip(), done, len(methods))
-            results[gpu].append(_measured(campaign, method))
+            results[gpu].append(_measured(session, method))
         step("", len(methods), len(methods))
 
-    campaign.run(Turn(gpu, campaign.needs(gpu), partial(work, gpu)) for gpu in results)
+    session.run(Stage(gpu, session.needs(gpu), partial(work, gpu)) for gpu in results)
     return tuple(method for methods in results.values() for method in methods)
 
 
-def _methods(campaign: Campaign, gpu: str) -> Iterator[GpuTransfer]:
-    cluster, method = campaign.cluster, partial(GpuTransfer, machine=gpu)
+def _methods(session: ProfilingSession, gpu: str) -> Iterator[GpuTransfer]:
+    cluster, method = session.cluster, partial(GpuTransfer, machine=gpu)
     for direction in HOST_DIRECTIONS:
         yield from (method(direction=direction, memory=memory) for memory in MEMORIES)
     yield method(direction="both", memory="pinned")
@@ -60,13 +60,13 @@ def _methods(campaign: Campaign, gpu: str) -> Iterator[GpuTransfer]:
             yield method(direction="peer", peer=name)
 
 
-def _measured(campaign: Campaign, method: GpuTransfer) -> GpuTransfer:
-    machines, worker = campaign.cluster.machines, campaign.workers.of(method.machine)
+def _measured(session: ProfilingSession, method: GpuTransfer) -> GpuTransfer:
+    machines, worker = session.cluster.machines, session.workers.of(method.machine)
     device, memory = machines[method.machine].device, method.memory or "pinned"
     peer = machines[method.peer].device if method.peer else None
     try:
         tiny, large = worker.stream(_copy, device, method.direction, memory, _tiny_and_large, peer)
-    except JobLostError:
+    except RankLostError:
         raise
     except WorkerError as error:
         worker.renew()

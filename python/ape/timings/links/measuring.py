@@ -3,42 +3,42 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ape.costs.database import Shelf
+from ape.costs.database import CacheTable
 from ape.costs.links import Link, Point
 from ape.errors import WorkerError
 from ape.graph.routes import Ends
 from ape.timings.links import gpu_copies, mpi_messages
 from ape.timings.links.sizes import Sizes, size_grid, trace
-from ape.timings.session import Campaign
-from ape.timings.stages import Step, Turn
+from ape.timings.session import ProfilingSession
+from ape.timings.stages import Stage, StageProgress
 from ape.workers import environment
-from ape.workers.mpi.remote import JobLostError
+from ape.workers.mpi.remote import RankLostError
 
 
-def measure_links(campaign: Campaign, largest_nbytes: int = 0) -> tuple[Link, ...]:
+def measure_links(session: ProfilingSession, largest_nbytes: int = 0) -> tuple[Link, ...]:
     """Every link of the network, over sizes that reach `largest_nbytes`."""
-    network, measured = campaign.cluster.network, {}
-    twins = _representatives(campaign)
+    network, measured = session.cluster.network, {}
+    twins = _representatives(session)
 
-    def work(ends: Ends, shelf: Shelf[Point], step: Step) -> None:
-        measured[ends] = _measure(campaign, ends, largest_nbytes, shelf, step)
+    def work(ends: Ends, table: CacheTable[Point], step: StageProgress) -> None:
+        measured[ends] = _measure(session, ends, largest_nbytes, table, step)
 
-    turns = [
-        Turn(" → ".join(ends), campaign.needs(*ends), partial(work, ends, _shelf(campaign, ends)))
+    stages = [
+        Stage(" → ".join(ends), session.needs(*ends), partial(work, ends, _table(session, ends)))
         for ends in dict.fromkeys(twins.values())
     ]
-    campaign.run(turns)
+    session.run(stages)
     return tuple(
         measured.get((a, b)) or Link(source=a, destination=b, type=kind, same_as=twins[a, b])
         for (a, b), kind in network.items()
     )
 
 
-def time_link(campaign: Campaign, ends: Ends, sizes: Sizes) -> Iterator[Point]:
+def time_link(session: ProfilingSession, ends: Ends, sizes: Sizes) -> Iterator[Point]:
     """One link, at the sizes that `sizes` chooses."""
-    cluster, (source, destination) = campaign.cluster, ends
+    cluster, (source, destination) = session.cluster, ends
     if cluster.network[ends] == "mpi":
-        sender, receiver = (campaign.workers.ranks[name] for name in ends)
+        sender, receiver = (session.workers.ranks[name] for name in ends)
         answered = receiver.begin(mpi_messages.answer, sender.number)
         yield from sender.stream(mpi_messages.send_to, receiver.number, sizes)
         answered()
@@ -46,12 +46,12 @@ def time_link(campaign: Campaign, ends: Ends, sizes: Sizes) -> Iterator[Point]:
         upward = cluster.network[ends] == "togpu"
         gpu = destination if upward else source
         device = cluster.machines[gpu].device
-        yield from campaign.workers.of(gpu).stream(gpu_copies.copies, device, upward, sizes)
+        yield from session.workers.of(gpu).stream(gpu_copies.copies, device, upward, sizes)
 
 
-def _representatives(campaign: Campaign) -> dict[Ends, Ends]:
+def _representatives(session: ProfilingSession) -> dict[Ends, Ends]:
     """The link to measure for each. One within a host never stands for one between hosts."""
-    cluster, hostname = campaign.cluster, campaign.workers.hostname
+    cluster, hostname = session.cluster, session.workers.hostname
     firsts: dict[object, Ends] = {}
     return {
         (a, b): firsts.setdefault(
@@ -62,52 +62,56 @@ def _representatives(campaign: Campaign) -> dict[Ends, Ends]:
 
 
 def _measure(
-    campaign: Campaign, ends: Ends, largest_nbytes: int, shelf: Shelf[Point], step: Step
+    session: ProfilingSession,
+    ends: Ends,
+    largest_nbytes: int,
+    table: CacheTable[Point],
+    step: StageProgress,
 ) -> Link:
-    kind = campaign.cluster.network[ends]
+    kind = session.cluster.network[ends]
     link = partial(Link, source=ends[0], destination=ends[1], type=kind)
-    points = {point.nbytes: point for point in shelf.recalled.values()}
+    points = {point.nbytes: point for point in table.recalled.values()}
     if not points:
-        shelf.clear()  # the link may have changed, so old points must not mix with new ones
+        table.clear()  # the link may have changed, so old points must not mix with new ones
     expected = len(size_grid(largest_nbytes))
     sizes = partial(trace, largest_nbytes=largest_nbytes, known=tuple(points.values()))
     step("", 0, expected)
     try:
-        for point in time_link(campaign, ends, sizes):
-            shelf.keep(str(point.nbytes), point)
+        for point in time_link(session, ends, sizes):
+            table.keep(str(point.nbytes), point)
             points[point.nbytes] = point
             step("", len(points), max(expected, len(points) + 1))
     except WorkerError as error:
-        if kind == "mpi" or isinstance(error, JobLostError):
+        if kind == "mpi" or isinstance(error, RankLostError):
             raise
-        campaign.workers.of(ends[0]).renew()
+        session.workers.of(ends[0]).renew()
         return link(reason=str(error))
     step("", len(points), len(points))
     return link(
-        method=_method(campaign, ends), points=tuple(points[nbytes] for nbytes in sorted(points))
+        method=_method(session, ends), points=tuple(points[nbytes] for nbytes in sorted(points))
     )
 
 
-def _method(campaign: Campaign, ends: Ends) -> str:
-    return mpi_messages.METHOD if campaign.cluster.network[ends] == "mpi" else gpu_copies.METHOD
+def _method(session: ProfilingSession, ends: Ends) -> str:
+    return mpi_messages.METHOD if session.cluster.network[ends] == "mpi" else gpu_copies.METHOD
 
 
-def _shelf(campaign: Campaign, ends: Ends) -> Shelf[Point]:
+def _table(session: ProfilingSession, ends: Ends) -> CacheTable[Point]:
     """A link's cost doesn't depend on the graph's library, nor on the threads that it may use."""
-    conditions: list[object] = [_method(campaign, ends)]
+    conditions: list[object] = [_method(session, ends)]
     for name in ends:
-        machine = campaign.machines[name]
+        machine = session.machines[name]
         conditions += [
             {key: value for key, value in machine.hardware.items() if key != "threads"},
             [machine.versions.get(key) for key in ("ape", "python", "cuda", "cuda_driver")],
         ]
-    if campaign.cluster.network[ends] == "mpi":
-        conditions.append(_mpi_conditions(campaign, ends))
-    return campaign.cache.shelf(Point, *conditions)
+    if session.cluster.network[ends] == "mpi":
+        conditions.append(_mpi_conditions(session, ends))
+    return session.cache.table(Point, *conditions)
 
 
-def _mpi_conditions(campaign: Campaign, ends: Ends) -> object:
-    cluster, ranks = campaign.cluster, campaign.workers.ranks
+def _mpi_conditions(session: ProfilingSession, ends: Ends) -> object:
+    cluster, ranks = session.cluster, session.workers.ranks
     return (
         [(cluster.address_of(name), ranks[name].hello.versions["MPI"]) for name in ends],
         cluster.mpi.args,

@@ -19,14 +19,14 @@ import apecore
 from ape.costs.links import Point
 from ape.costs.records import Curve
 from ape.errors import WorkerError
-from ape.frontends.numpy_arrays import NumpyData
+from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.protocols import Frontend
 from ape.runtime.executor import for_sending
 from ape.scheduling.lowering.steps import BULKY_MESSAGE_NBYTES
 from ape.timings.links.sizes import Sizes, point_of
 from ape.timings.overheads.cold_cache import chill_curve
 from ape.workers.mpi import mpi_library
-from ape.workers.mpi.communicator import Post
+from ape.workers.mpi.communicator import Communicator
 from ape.workers.tuning import memory_kept
 from apecore.timer.cpu import RULE
 from apecore.timer.stopping import collect
@@ -35,7 +35,7 @@ METHOD = "round trip of a new array with an empty reply, less the reply"
 
 _BATCH_NBYTES = 256 << 10  # smaller messages are timed several in a row
 _LONGEST_BATCH = 16
-_FRONTEND = cast(Frontend, NumpyData())
+_FRONTEND = cast(Frontend, NumpyArrays())
 
 
 def send_to(peer: int, sizes: Sizes) -> Iterator[Point]:
@@ -47,7 +47,7 @@ def send_to(peer: int, sizes: Sizes) -> Iterator[Point]:
 
 def answer(peer: int) -> None:
     """The receiver's side of `send_to`."""
-    world, post = mpi_library.world(), Post()
+    world, communicator = mpi_library.world(), Communicator()
     with memory_kept():
         while (nbytes := world.recv(source=peer, tag=0)) is not None:
             world.send(fits := _fits(nbytes), peer)
@@ -57,21 +57,21 @@ def answer(peer: int) -> None:
                     world.send(None, peer)
                     for _ in range(count):
                         del arrived
-                        arrived = post.receive("", peer)
-                        post.send("", None, peer, bulky=False)
-                    post.flush()
+                        arrived = communicator.receive("", peer)
+                        communicator.send("", None, peer, bulky=False)
+                    communicator.flush()
                 world.send(_checksum(arrived), peer)
 
 
 def message_chill() -> Curve:
     """For either end of a message. The rank sends to itself, which takes both ends' code."""
-    rank, post, data = mpi_library.world().rank, Post(), _pattern(8)
+    rank, communicator, data = mpi_library.world().rank, Communicator(), _pattern(8)
 
     def trip() -> float:
         start = perf_counter()
-        post.send("", for_sending(_FRONTEND, data), rank, bulky=False)
-        post.receive("", rank)
-        post.flush()
+        communicator.send("", for_sending(_FRONTEND, data), rank, bulky=False)
+        communicator.receive("", rank)
+        communicator.flush()
         return (perf_counter() - start) / 2
 
     with memory_kept():
@@ -88,7 +88,7 @@ def _one_way(peer: int, reply_seconds: float, nbytes: int) -> Point:
 
 
 def _round_trips(peer: int, nbytes: int) -> apecore.Timing:
-    world, post = mpi_library.world(), Post()
+    world, communicator = mpi_library.world(), Communicator()
     if not _fits(nbytes):
         raise MemoryError
     world.send(nbytes, peer)
@@ -107,11 +107,13 @@ def _round_trips(peer: int, nbytes: int) -> apecore.Timing:
         start = perf_counter()
         for data in values:
             begun = perf_counter()
-            post.send("", data if data is None else for_sending(_FRONTEND, data), peer, bulky)
+            communicator.send(
+                "", data if data is None else for_sending(_FRONTEND, data), peer, bulky
+            )
             sending.append(perf_counter() - begun)
-            post.receive("", peer)
+            communicator.receive("", peer)
         seconds = perf_counter() - start
-        post.flush()
+        communicator.flush()
         return seconds / count
 
     samples, warnings = collect(sample, RULE.allowing(5, 0.1))

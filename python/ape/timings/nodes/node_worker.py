@@ -8,17 +8,17 @@ from typing import Literal
 
 from ape.costs.records import Cost
 from ape.errors import ApeError, InputError, TooLargeError, summarise
-from ape.graph.program import Program, Task
+from ape.graph.program import Program, ProgramNode
 from ape.graph.protocols import Call, Data, Frontend, Layout, Runner
 from ape.units import format_shape
-from ape.workers.tuning import calm_blas
+from ape.workers.tuning import shorten_blas_spin
 
 
 @dataclass(frozen=True)
-class Trial:
+class EvaluatedNode:
     """A node, with the data that really reaches it and the results that the CPU gave."""
 
-    task: Task
+    task: ProgramNode
     cpu_call: Call
     args: Sequence[Data]
     outputs: Sequence[Data]
@@ -49,18 +49,18 @@ class Timed:
 def survey(
     program: Program,
     runner: Runner,
-    time: Callable[[Trial], Cost],
+    time: Callable[[EvaluatedNode], Cost],
     known: frozenset[str],
     lost: frozenset[str],
 ) -> Iterator[Begun | Evaluated | Timed]:
     """Signatures in `known` are not timed again. Nodes in `lost` are not even evaluated."""
-    calm_blas()
+    shorten_blas_spin()
     frontend = program.frontend
     data = dict(program.samples)
     seeds = {name: frozenset([name]) for name in program.seeded}  # those that each value rests on
-    uses = Counter(name for task in program.tasks for name in task.args)
+    uses = Counter(name for task in program.nodes for name in task.args)
     timed = set(known)
-    for task in program.tasks:
+    for task in program.nodes:
         if task.name in lost:
             continue
         yield Begun(task.name, "evaluating")
@@ -80,11 +80,11 @@ def survey(
                 del data[name]
 
 
-def trials_of(program: Program, runner: Runner) -> dict[str, Trial]:
+def trials_of(program: Program, runner: Runner) -> dict[str, EvaluatedNode]:
     """Every node's trial, all in memory at once and untimed. Equal nodes share one."""
-    kept: list[Trial] = []
+    kept: list[EvaluatedNode] = []
 
-    def keep(trial: Trial) -> Cost:
+    def keep(trial: EvaluatedNode) -> Cost:
         kept.append(trial)
         return Cost(reason="not timed")
 
@@ -95,8 +95,8 @@ def trials_of(program: Program, runner: Runner) -> dict[str, Trial]:
 
 
 def _evaluate(
-    task: Task, args: list[Data], frontend: Frontend, runner: Runner, guesses: frozenset[str]
-) -> Trial:
+    task: ProgramNode, args: list[Data], frontend: Frontend, runner: Runner, guesses: frozenset[str]
+) -> EvaluatedNode:
     def place() -> str:
         shapes = ", ".join(format_shape(frontend.layout(arg).shape) for arg in args)
         return f"node {task.name} ({task.job.description}, on shapes {shapes})"
@@ -114,10 +114,10 @@ def _evaluate(
         raise InputError(f"{place()} failed: {summarise(error).rstrip('.')}. {cure}") from None
     if guesses and any(map(frontend.has_nan, outputs)) and not any(map(frontend.has_nan, args)):
         raise InputError(f"{place()} gave NaN, which would make its time untypical. {advice}")
-    return Trial(task, call, args, outputs, frontend)
+    return EvaluatedNode(task, call, args, outputs, frontend)
 
 
-def _signature(trial: Trial) -> str:
+def _signature(trial: EvaluatedNode) -> str:
     """What two nodes must agree in to share a measurement."""
     frontend, job = trial.frontend, trial.task.job
     # x @ x.T reads half the memory of x @ y.T, and BLAS has a quicker routine for it.
@@ -129,6 +129,6 @@ def _signature(trial: Trial) -> str:
         [(layout.dtype, layout.shape, layout.strides) for layout in layouts],
         [block if layouts[i].shape else None for i, block in enumerate(sharing)],
         [frontend.has_nan(output) for output in trial.outputs],  # a failed Cholesky stops early
-        [frontend.digest(trial.args[position]) for position in job.steering()],
+        [frontend.digest(trial.args[position]) for position in job.value_dependent_args()],
     )
     return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()

@@ -7,8 +7,8 @@ from ape.costs.records import Cost
 from ape.errors import WorkerError
 from ape.graph.program import Program
 from ape.graph.protocols import Runner
-from ape.timings.nodes.node_worker import Begun, Evaluated, Timed, Trial, survey
-from ape.workers.mpi.remote import JobLostError
+from ape.timings.nodes.node_worker import Begun, Evaluated, EvaluatedNode, Timed, survey
+from ape.workers.mpi.remote import RankLostError
 from ape.workers.rpc.calls import Worker
 
 
@@ -27,7 +27,7 @@ def measure_nodes(
     worker: Worker,
     program: Program,
     runner: Runner,
-    stopwatch: Callable[[Trial], Cost],
+    timer: Callable[[EvaluatedNode], Cost],
     known: frozenset[str] = frozenset(),
     lost: frozenset[str] = frozenset(),
 ) -> Iterator[NodeEvent]:
@@ -36,7 +36,7 @@ def measure_nodes(
     while True:
         suspect = None
         try:
-            for event in worker.stream(survey, program, runner, stopwatch, frozenset(timed), lost):
+            for event in worker.stream(survey, program, runner, timer, frozenset(timed), lost):
                 match event:
                     case Begun():
                         suspect = event
@@ -48,7 +48,7 @@ def measure_nodes(
                 yield event
             return
         except WorkerError as error:
-            if suspect is None or isinstance(error, JobLostError):
+            if suspect is None or isinstance(error, RankLostError):
                 raise
             worker.renew()
             reason = f"while {suspect.stage} {suspect.node}, {error}"
@@ -64,7 +64,7 @@ def measure_nodes(
 def _casualties(program: Program, culprit: str, reason: str) -> Iterator[Lost]:
     """The node, and those that need its results: made-up inputs would give made-up times."""
     missing: set[str] = set()
-    for task in program.tasks:
+    for task in program.nodes:
         if task.name == culprit:
             yield Lost(task.name, reason)
         elif missing.intersection(task.args):

@@ -12,7 +12,7 @@ from ape.costs.records import Cost
 from ape.errors import NoGpuFormError
 from ape.graph.protocols import Data, GpuForm
 from ape.timings.bench.limits import least_seconds
-from ape.timings.nodes.node_worker import Trial
+from ape.timings.nodes.node_worker import EvaluatedNode
 from apecore.layout import axis_order, is_dense
 from apecore.pool import block_size
 from apecore.timer.gpu import NO_WORK, REPLAY, UNGATED
@@ -21,10 +21,10 @@ _MOST_GATHERED_NBYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class CpuStopwatch:
+class CpuNodeTimer:
     min_samples: int
 
-    def __call__(self, trial: Trial) -> Cost:
+    def __call__(self, trial: EvaluatedNode) -> Cost:
         timing = apecore.measure(cpu_work(trial), device="cpu", min_samples=self.min_samples)
         gathering = tuple(_gather_seconds(trial.frontend.as_array(data)) for data in trial.outputs)
         storage, views = trial.frontend.storage, trial.task.job.aliases.items()
@@ -36,11 +36,11 @@ class CpuStopwatch:
 
 
 @dataclass(frozen=True)
-class GpuStopwatch:
+class GpuNodeTimer:
     device: int
     min_samples: int
 
-    def __call__(self, trial: Trial) -> Cost:
+    def __call__(self, trial: EvaluatedNode) -> Cost:
         try:
             with apecore.use_device(self.device):
                 call, doubts = gpu_work(trial)
@@ -61,11 +61,11 @@ class GpuStopwatch:
             return Cost(reason=f"too large for this GPU: {error}")
 
 
-def cpu_work(trial: Trial) -> Callable[[], object]:
+def cpu_work(trial: EvaluatedNode) -> Callable[[], object]:
     return partial(trial.cpu_call, *trial.args)
 
 
-def gpu_work(trial: Trial) -> tuple[Callable[[], object], tuple[str, ...]]:
+def gpu_work(trial: EvaluatedNode) -> tuple[Callable[[], object], tuple[str, ...]]:
     """The node's call on the current GPU, and how its results differ from the CPU's."""
     form = trial.task.job.gpu_form()
     call = partial(form.call, *_on_gpu(form, trial))
@@ -83,14 +83,14 @@ def _gather_seconds(array: np.ndarray | None) -> float:
     return timing.seconds * array.size / part.size
 
 
-def _workspace_nbytes(call: Callable[[], object], trial: Trial, copies: bool) -> int:
+def _workspace_nbytes(call: Callable[[], object], trial: EvaluatedNode, copies: bool) -> int:
     frontend, views = trial.frontend, {} if copies else trial.task.job.aliases
     own = (frontend.layout(data) for i, data in enumerate(trial.outputs) if i not in views)
     results = sum(block_size(layout.nbytes) for layout in own)
     return max(frontend.gpu_peak_nbytes(call) - results, 0)
 
 
-def _with_bound(cost: Cost, trial: Trial) -> Cost:
+def _with_bound(cost: Cost, trial: EvaluatedNode) -> Cost:
     work = trial.task.job.work(trial.args, trial.outputs)
     if work is None or not cost.seconds:
         return cost
@@ -101,7 +101,7 @@ def _with_bound(cost: Cost, trial: Trial) -> Cost:
     return msgspec.structs.replace(cost, bound=bound, bound_seconds=seconds)
 
 
-def _on_gpu(form: GpuForm, trial: Trial) -> list[Data]:
+def _on_gpu(form: GpuForm, trial: EvaluatedNode) -> list[Data]:
     mirrors: dict[str, Data] = {}  # a value that is passed twice is one array
     args = list(trial.args)
     for position, name in enumerate(trial.task.args):
@@ -112,7 +112,7 @@ def _on_gpu(form: GpuForm, trial: Trial) -> list[Data]:
     return args
 
 
-def _check(form: GpuForm, trial: Trial, outputs: list[Data]) -> tuple[str, ...]:
+def _check(form: GpuForm, trial: EvaluatedNode, outputs: list[Data]) -> tuple[str, ...]:
     """The time of a wrong answer is worth nothing, so every GPU result is compared."""
     doubts = []
     for position, (output, expected) in enumerate(zip(outputs, trial.outputs, strict=True)):

@@ -15,7 +15,7 @@ from ape.graph.routes import Ends, Routes
 from ape.timings.links.measuring import measure_links, time_link
 from ape.timings.links.sizes import exactly
 from ape.timings.profiling import check_count
-from ape.timings.session import Campaign
+from ape.timings.session import ProfilingSession
 from ape.workers.mpi.allocation import together
 from ape.workers.session import start_workers
 
@@ -43,7 +43,7 @@ def commtime_dict(network: Network, machines: Machines | None = None) -> dict[En
 
     def work() -> tuple[Link, ...]:
         with start_workers(cluster) as workers:
-            return measure_links(Campaign(workers, fresh=True))
+            return measure_links(ProfilingSession(workers, fresh=True))
 
     measured = {}
     for ends, link in by_ends(together(work)).items():
@@ -89,7 +89,7 @@ def _gpu_times(sizes: Iterable[int], host: str, ends: Ends) -> list[tuple[int, f
     def work() -> list[Point]:
         with start_workers(cluster) as workers:
             nbytes = [int(count) * _FLOAT32_NBYTES for count in counts]
-            return list(time_link(Campaign(workers), ends, exactly(nbytes)))
+            return list(time_link(ProfilingSession(workers), ends, exactly(nbytes)))
 
     points = together(work)
     for point in points:

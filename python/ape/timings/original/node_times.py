@@ -14,7 +14,7 @@ from ape.frontends.theano.library import Apply, Variable
 from ape.frontends.theano.original.timing_inputs import named_nodes, numeric_inputs
 from ape.frontends.theano.samples import ByInput
 from ape.timings.profiling import check_count, fingerprint, measure_graph
-from ape.timings.session import Campaign
+from ape.timings.session import ProfilingSession
 from ape.workers.mpi.allocation import together
 from ape.workers.session import start_workers
 
@@ -185,9 +185,9 @@ def _measure(
     def work() -> tuple[dict[Group, dict[str, Cost]], list[str]]:
         with start_workers(cluster) as workers:
             # A bare number could not say that it came from the cache.
-            campaign = Campaign(workers, graph.frontend, fresh=True)
-            findings = measure_graph(campaign, graph, [group[0] for group in groups], niter)
-        return {group: findings.costs_by_node(group[0]) for group in groups}, campaign.doubts
+            session = ProfilingSession(workers, graph.frontend, fresh=True)
+            builder = measure_graph(session, graph, [group[0] for group in groups], niter)
+        return {group: builder.costs_by_node(group[0]) for group in groups}, session.doubts
 
     costs, doubts = together(work, partial(fingerprint, graph))
     names = named_nodes(inputs, outputs, graph)

@@ -12,12 +12,12 @@ import numpy as np
 
 import apecore
 from ape.costs.records import Overheads
-from ape.frontends.numpy_arrays import NumpyData
+from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.protocols import Frontend, GpuForm, Job
 from ape.runtime.actions import Action
 from ape.runtime.executor import Executor
 from ape.runtime.parts import Part
-from ape.scheduling.lowering.steps import Collect, Copy, Launch, Replay, Routine, Slot, Step
+from ape.scheduling.lowering.steps import Copy, Launch, Replay, Routine, Slot, Step, WaitCopy
 from ape.timings.overheads.cold_cache import chill_curve
 from ape.timings.overheads.uploads import upload_habits
 from apecore.kernels.elementwise import converted
@@ -32,7 +32,7 @@ _TINY = np.ones(2, np.float32)
 
 def gpu_overheads(device: int, library_nbytes: int) -> Overheads:
     with apecore.use_device(device), contextlib.closing(_round_trip(device)) as trip:
-        guard = apecore.measure(partial(NumpyData().digest, _TINY), device="cpu").seconds
+        guard = apecore.measure(partial(NumpyArrays().digest, _TINY), device="cpu").seconds
         rows = [_host_times(trip) for _ in range(_TRIPS)]
         outside, _, replay, _, collect = map(statistics.median, zip(*rows, strict=True))
         return Overheads(
@@ -51,14 +51,14 @@ def _round_trip(device: int) -> Executor:
     """An upload, a replay of one kernel, a download, and its collection."""
     x, x_there, y_there, y = Slot("x", ""), Slot("x", "gpu"), Slot("y", "gpu"), Slot("y", "")
     replay = Replay("gpu", (Launch("y", "gpu", (x_there,), (y_there,)),), (x_there,), (y_there,))
-    steps: list[Step] = [Copy(x, x_there), replay, Copy(y_there, y), Collect(y_there, y)]
+    steps: list[Step] = [Copy(x, x_there), replay, Copy(y_there, y), WaitCopy(y_there, y)]
     job = SimpleNamespace(gpu_form=lambda: GpuForm(lambda array: [_kernel(array)]))
     part = Part(
         host="",
         routine=Routine(steps, frozenset()),
         jobs={"y": cast(Job, job)},
         devices={"gpu": device},
-        frontend=cast(Frontend, NumpyData()),
+        frontend=cast(Frontend, NumpyArrays()),
         runner="numpy",
         fed=["x"],
         results=["y"],
@@ -77,7 +77,7 @@ def _host_times(trip: Executor) -> list[float]:
     def watch(actions: Sequence[Action]) -> Iterator[Action]:
         entered = perf_counter()
         for action in actions:
-            if isinstance(action.step, Collect):
+            if isinstance(action.step, WaitCopy):
                 apecore.synchronize()
             start = perf_counter()
             yield action

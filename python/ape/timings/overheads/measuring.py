@@ -11,52 +11,54 @@ from msgspec.structs import replace
 import apecore
 from ape.costs.records import Overheads
 from ape.errors import WorkerError
-from ape.frontends.numpy_arrays import NumpyData
+from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.graph import Graph
 from ape.graph.protocols import Frontend
-from ape.graph.recording import outline_graph
-from ape.runtime.backends import LocalCrew
+from ape.graph.recording import record_graph
+from ape.runtime.backends import LocalBackend
 from ape.runtime.caller import Caller
 from ape.runtime.parts import Part
 from ape.scheduling.lowering.steps import Routine
 from ape.timings.links.mpi_messages import message_chill
 from ape.timings.overheads.gpu import gpu_overheads
-from ape.timings.session import Campaign
-from ape.timings.stages import Step, Turn
-from ape.workers.mpi.remote import JobLostError, Rank
+from ape.timings.session import ProfilingSession
+from ape.timings.stages import Stage, StageProgress
+from ape.workers.mpi.remote import Rank, RankLostError
 
 _INPUTS = 16
 _COPIED_NBYTES = 8 << 20
 
 
-def measure_overheads(campaign: Campaign, frontend: Frontend) -> dict[str, Overheads]:
+def measure_overheads(session: ProfilingSession, frontend: Frontend) -> dict[str, Overheads]:
     """By machine. One whose worker fails here has none, which a plan then says."""
-    cluster, found = campaign.cluster, {}
+    cluster, found = session.cluster, {}
 
-    def work(name: str, step: Step) -> None:
-        shelf = campaign.shelf(Overheads, name)
-        rank = campaign.workers.ranks.get(name) if len(cluster.cpus) > 1 else None
+    def work(name: str, step: StageProgress) -> None:
+        table = session.table(Overheads, name)
+        rank = session.workers.ranks.get(name) if len(cluster.cpus) > 1 else None
         key = rank.hello.versions["MPI"] if rank else ""
         try:
-            if key not in shelf.recalled:
-                found[name] = _measured(campaign, name, frontend, rank)
-                shelf.keep(key, found[name])
+            if key not in table.recalled:
+                found[name] = _measured(session, name, frontend, rank)
+                table.keep(key, found[name])
             else:
-                found[name] = shelf.recalled[key]
-        except JobLostError:
+                found[name] = table.recalled[key]
+        except RankLostError:
             raise
         except WorkerError as error:
-            campaign.doubts.append(f"The overheads of {name} could not be measured: {error}")
-            campaign.workers.of(name).renew()
+            session.doubts.append(f"The overheads of {name} could not be measured: {error}")
+            session.workers.of(name).renew()
 
     firsts = {name: cluster.group_of(name)[0] for name in cluster.machines}
     measured = dict.fromkeys(firsts.values())
-    campaign.run(Turn(name, campaign.needs(name), partial(work, name)) for name in measured)
+    session.run(Stage(name, session.needs(name), partial(work, name)) for name in measured)
     return {name: found[first] for name, first in firsts.items() if first in found}
 
 
-def _measured(campaign: Campaign, name: str, frontend: Frontend, rank: Rank | None) -> Overheads:
-    machine, worker = campaign.cluster.machines[name], campaign.workers.of(name)
+def _measured(
+    session: ProfilingSession, name: str, frontend: Frontend, rank: Rank | None
+) -> Overheads:
+    machine, worker = session.cluster.machines[name], session.workers.of(name)
     if machine.type == "gpu":
         return worker.call(gpu_overheads, machine.device, frontend.gpu_library_nbytes)
     return replace(worker.call(_on_cpu), chill=rank.call(message_chill) if rank else ())
@@ -72,7 +74,7 @@ def _on_cpu() -> Overheads:
 
 
 def _empty_call_seconds(count: int) -> float:
-    names, frontend = tuple(map(str, range(count))), cast(Frontend, NumpyData())
+    names, frontend = tuple(map(str, range(count))), cast(Frontend, NumpyArrays())
     samples, labels = dict.fromkeys(names, np.zeros(1)), {name: name for name in names}
     graph = Graph(
         dag={}, inputs=names, outputs=(), samples=samples, labels=labels, frontend=frontend
@@ -82,8 +84,8 @@ def _empty_call_seconds(count: int) -> float:
     part = Part(
         host="", routine=routine, jobs={}, devices={}, frontend=frontend, runner="numpy", fed=fed
     )
-    with contextlib.closing(LocalCrew(part, None)) as crew:
-        caller = Caller(graph, outline_graph(graph), crew)
+    with contextlib.closing(LocalBackend(part, None)) as backend:
+        caller = Caller(graph, record_graph(graph), backend)
         return _host_seconds(partial(caller.outputs, list(samples.values())))
 
 

@@ -15,7 +15,7 @@ _CHUNK_NBYTES = 1 << 30  # Open MPI refuses a message over 2 GiB
 _SPIN_SECONDS, _NAP_SHARE, _LONGEST_NAP_SECONDS = 2e-3, 0.01, 1e-3
 
 
-class Post:
+class Communicator:
     """A value may be received in another order than it was sent, unless it is bulky."""
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ from ape.workers import environment
 from ape.workers.hosts import is_this_host
 from ape.workers.mpi import mpi_library
 from ape.workers.mpi.launcher import RANK_FAILURE, find_launcher
-from ape.workers.mpi.remote import JobLostError, Rank, Roster
+from ape.workers.mpi.remote import Rank, RankLostError, Roster
 from ape.workers.mpi.rendezvous import INVITATION_VARIABLE, Invitation, Reception
 from ape.workers.rpc.process import last_lines
 
@@ -27,14 +27,14 @@ _EXIT_SECONDS = 5
 _LINES_QUOTED = 8
 
 
-class Job:
+class Mpiexec:
     """A running `mpiexec`. `ranks` has each CPU machine's rank once the job is entered."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._launcher = find_launcher(cluster.mpi.launcher)
         self._roster = Roster(self._last_words)
-        self._guardian: subprocess.Popen[bytes] | None = None
+        self._supervisor: subprocess.Popen[bytes] | None = None
         self._files = contextlib.ExitStack()
         self.ranks: dict[str, Rank] = {}
 
@@ -70,9 +70,9 @@ class Job:
         if paths := variables.get("PYTHONPATH"):  # ranks start in another folder
             absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
             variables["PYTHONPATH"] = os.pathsep.join(absolute)
-        guardian = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))]
-        self._guardian = subprocess.Popen(
-            [*guardian, str(os.getpid()), *self._launcher.command(self._cluster)],
+        supervisor = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))]
+        self._supervisor = subprocess.Popen(
+            [*supervisor, str(os.getpid()), *self._launcher.command(self._cluster)],
             env=variables,
             stdin=self._memo,
             stdout=self._output,
@@ -80,14 +80,14 @@ class Job:
         )
 
     def _gather(self, reception: Reception) -> None:
-        assert self._guardian is not None
+        assert self._supervisor is not None
         names, seconds = self._cluster.cpus, self._cluster.mpi.start_seconds
         deadline = time.monotonic() + seconds
         while len(self._roster.ranks) < len(names):
             if arrival := reception.admit(_POLL_SECONDS):
                 hello, channel = arrival
                 self._roster.add(hello, channel, names[hello.index])
-            elif self._guardian.poll() is not None:
+            elif self._supervisor.poll() is not None:
                 raise self._no_start(f"{self._launcher.path} gave up")
             elif RANK_FAILURE.search(text := "\n".join(self._printed())) or "execvp error" in text:
                 raise self._no_start("its `python` could not run ape")
@@ -115,7 +115,7 @@ class Job:
         try:
             waits = [rank.begin(mpi_library.join, seconds=seconds) for rank in self.ranks.values()]
             positions = [wait() for wait in waits]
-        except JobLostError:  # they wait for one another, so the first to fail may be blameless
+        except RankLostError:  # they wait for one another, so the first to fail may be blameless
             raise WorkerError(
                 f"the workers on {', '.join(map(repr, self.ranks))} started, but could not reach "
                 f"one another over MPI{self._last_words()}"
@@ -139,13 +139,13 @@ class Job:
     def _end(self, *, at_once: bool) -> None:
         with self._files:
             self._roster.close()  # idle ranks take this as the word to finish
-            if self._guardian is not None:
+            if self._supervisor is not None:
                 try:
                     with contextlib.suppress(subprocess.TimeoutExpired):
-                        self._guardian.wait(0 if at_once else _EXIT_SECONDS)
+                        self._supervisor.wait(0 if at_once else _EXIT_SECONDS)
                 finally:
-                    self._guardian.terminate()
-                    self._guardian.wait()
+                    self._supervisor.terminate()
+                    self._supervisor.wait()
 
 
 def _suspects(cluster: Cluster, absent: list[str], printed: list[str]) -> list[str]:

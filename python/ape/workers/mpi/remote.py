@@ -23,11 +23,11 @@ _GRACE_SECONDS = 5  # a rank gets this long to report that its child has hung
 _IDLE_REPLY_SECONDS = 30
 
 
-class JobLostError(WorkerError):
+class RankLostError(WorkerError):
     """A rank died or hung. MPI can't go on without it, so no other measurement can follow."""
 
 
-class SilenceError(JobLostError):
+class SilenceError(RankLostError):
     """A rank has hung, or is waiting for one that has."""
 
 
@@ -48,13 +48,13 @@ class Roster:
         self._by_descriptor[channel.socket.fileno()] = rank
         self._hang_ups.register(channel.socket, select.EPOLLRDHUP)
 
-    def loss(self, noticed_by: "Rank") -> JobLostError:
+    def loss(self, noticed_by: "Rank") -> RankLostError:
         """A launcher kills every rank when one dies, so blame the first that hung up."""
         with self._lock:
             if self._first_lost is None:
                 events = [] if self._hang_ups.closed else self._hang_ups.poll(0)  # oldest first
                 self._first_lost = self._by_descriptor[events[0][0]] if events else noticed_by
-        return JobLostError(
+        return RankLostError(
             f"{self._first_lost} was lost: its MPI process died or its host went away"
             f"{self._last_words()}"
         )
@@ -93,7 +93,7 @@ class Rank(Worker):
         self.call(partial(_settle_in, **_surroundings(machine)))
 
     def renew(self) -> None:
-        raise JobLostError(f"the MPI process of {self} can't be replaced")
+        raise RankLostError(f"the MPI process of {self} can't be replaced")
 
     def _channel(self) -> Channel:
         return self.channel

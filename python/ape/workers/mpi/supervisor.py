@@ -1,4 +1,4 @@
-"""Runs an MPI launcher, and sees that nothing outlives the job: `guardian.py PARENT COMMAND ...`.
+"""Runs an MPI launcher, and sees that nothing outlives the job: `supervisor.py PARENT COMMAND ...`.
 
 It ends the job on SIGTERM, or when its parent is gone, however that died. Standard input is a file
 in which the parent notes what it is doing, to be printed if it is killed.

@@ -19,7 +19,7 @@ from ape.frontends.theano.numpy_calls import core_node
 from ape.frontends.theano.rewriting import rewritten
 from ape.frontends.theano.scalar_graphs import broadcaster
 from ape.frontends.theano.walking import leaves, list_of_nodes, node_of
-from ape.graph.dicts.dag import Node, dag_of, nodes_of
+from ape.graph.dicts.dag import DagNode, dag_of, nodes_of
 from ape.graph.dicts.gpu_rewrite import GpuJob, on_gpu
 from ape.graph.protocols import Call, Data, GpuForm
 from apecore.kernels.elementwise import write
@@ -152,7 +152,7 @@ class _InnerGpu:
     download = staticmethod(lambda array: [array.copy_to_host()])
     twin = _Twin
 
-    def job(self, node: Node) -> GpuJob:
+    def job(self, node: DagNode) -> GpuJob:
         try:
             form = gpu_form(node.outputs[0].owner)
         except NoGpuFormError as error:

@@ -2,7 +2,7 @@
 
 from ape.errors import NoGpuFormError
 from ape.frontends.theano.scalar_graphs import ScalarGraph, scalar_name
-from apecore.kernels.expression import DTYPES, OPERATIONS, Expression, Step, constant
+from apecore.kernels.expression import DTYPES, OPERATIONS, Expression, Instruction, constant
 
 # Other ops have apecore's name, but for its lower case.
 _OPERATION = {
@@ -29,7 +29,9 @@ def expression_of(graph: ScalarGraph, input_count: int) -> Expression:
             )
         [result] = step.results
         number[result] = input_count + len(steps)
-        steps.append(Step(operation, tuple(number[s] for s in step.args), graph.dtypes[result]))
+        steps.append(
+            Instruction(operation, tuple(number[s] for s in step.args), graph.dtypes[result])
+        )
     outputs = tuple(number[slot] for slot in graph.outputs)
     return Expression(tuple(graph.dtypes[:input_count]), tuple(steps), outputs)
 

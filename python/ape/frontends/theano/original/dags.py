@@ -7,7 +7,7 @@ from ape.errors import InputError, summarise
 from ape.frontends.theano.importing import checked_ends
 from ape.frontends.theano.library import Variable, is_a, library_of
 from ape.frontends.theano.walking import applied, list_of_nodes, node_of, stand_in
-from ape.graph.dicts.dag import Dag, Node, Value, check_jobs, dag_of, node_at, toposort
+from ape.graph.dicts.dag import Dag, DagNode, Value, check_jobs, dag_of, node_at, toposort
 from ape.graph.dicts.messages import (
     issend,
     non_comm_dag,
@@ -93,13 +93,13 @@ def expanded(dag: Dag) -> Dag:
     return result
 
 
-def _is_one_node(node: Node) -> bool:
+def _is_one_node(node: DagNode) -> bool:
     owner = getattr(node.outputs[0], "owner", None)
     is_apes = type(node.fn).__module__.startswith("ape.")  # made by a rewrite, so already checked
     return is_apes or (owner is not None and node_of(owner) == node)
 
 
-def _expansion(node: Node) -> Iterator[Node]:
+def _expansion(node: DagNode) -> Iterator[DagNode]:
     if not all(is_a(value, "Variable") for value in node.outputs):
         raise InputError(f"the job for {node.key!r} needs PyTensor variables for its values")
     # With stand-ins, a helper can't simplify by looking at how its arguments were made.
@@ -126,7 +126,7 @@ def _expansion(node: Node) -> Iterator[Node]:
             results[position] = library_of(result).submodule("tensor.basic").tensor_copy(result)
     renamed = originals | dict(zip(results, node.outputs, strict=True))
     for fn, args, outputs in map(node_of, list_of_nodes(originals, results)):
-        yield Node(fn, *(tuple(renamed.get(v, v) for v in values) for values in (args, outputs)))
+        yield DagNode(fn, *(tuple(renamed.get(v, v) for v in values) for values in (args, outputs)))
 
 
 def _kind(variable: Any) -> tuple[object, object]:
@@ -134,7 +134,7 @@ def _kind(variable: Any) -> tuple[object, object]:
     return getattr(kind, "dtype", type(kind)), getattr(kind, "ndim", None)
 
 
-def _needed(jobs: Dag, inputs: Sequence[Value], outputs: Sequence[Value]) -> list[Node]:
+def _needed(jobs: Dag, inputs: Sequence[Value], outputs: Sequence[Value]) -> list[DagNode]:
     given = set(inputs)
     wanted, nodes = set(outputs) - given, []
     for key in reversed(toposort(jobs)):
@@ -145,7 +145,7 @@ def _needed(jobs: Dag, inputs: Sequence[Value], outputs: Sequence[Value]) -> lis
     return nodes[::-1]
 
 
-def _rebuilt(node: Node, args: list[Variable]) -> list[Variable]:
+def _rebuilt(node: DagNode, args: list[Variable]) -> list[Variable]:
     if len({library_of(part).name for part in (node.fn, *args, *node.outputs)}) > 1:
         raise InputError(
             f"the job for {node.key} mixes Theano's variables with GPU variables, which are "

@@ -18,7 +18,7 @@ from ape.frontends.theano.original.dags import (
     theano_graph_to_dag,
 )
 from ape.frontends.theano.original.gpu_ops import GpuFromHost, GpuOp, GpuType, HostFromGpu
-from ape.graph.dicts.dag import Dag, Node, dag_of, nodes_of, toposort
+from ape.graph.dicts.dag import Dag, DagNode, dag_of, nodes_of, toposort
 from ape.graph.dicts.gpu_rewrite import GpuJob, merge_with_gpu, on_gpu
 from ape.graph.dicts.messages import inputs_of, non_comm_dag, ordered_inputs, ordered_outputs, sends
 
@@ -53,7 +53,7 @@ class _Gpu:
         twins[self].name = value.name and f"gpu_{value.name}"
         return twins[self]
 
-    def job(self, node: Node) -> GpuJob:
+    def job(self, node: DagNode) -> GpuJob:
         job = TheanoFrontend.of(node.fn).job(node)
         if stays_on_host(job.node):
             return GpuJob(node.fn, range(len(node.args)), range(len(node.outputs)))
@@ -82,7 +82,7 @@ def gpu_job(
 ) -> tuple[Variables, Op, Variables]:
     """`(gpu inputs, gpu op, gpu outputs)`. Shapes and scalar constants stay on the host."""
     args, results = (tuple([ends] if is_a(ends, "Variable") else ends) for ends in (i, o))
-    nodes = list(nodes_of(expanded(dag_of([Node(op, args, results)]))))
+    nodes = list(nodes_of(expanded(dag_of([DagNode(op, args, results)]))))
     if len(nodes) > 1:
         raise InputError(f"{op} makes {len(nodes)} nodes of these inputs, not one; use gpu_dag")
     [node] = nodes_of(
@@ -124,8 +124,8 @@ def gpu_dag_transfers(dag: Dag) -> Dag:
     downloads = twins_among(ordered_outputs(dag), made).items()
     return dag_of(
         [
-            *(Node(_GPU.upload, (value,), (twin,)) for value, twin in uploads),
-            *(Node(_GPU.download, (twin,), (value,)) for value, twin in downloads),
+            *(DagNode(_GPU.upload, (value,), (twin,)) for value, twin in uploads),
+            *(DagNode(_GPU.download, (twin,), (value,)) for value, twin in downloads),
         ]
     )
 

@@ -34,7 +34,7 @@ def shape_of_variables(
     graph = from_theano(i, o, input_shapes, input_values, rewrite=False)
     program = program_of(graph)
     data = dict(program.samples)
-    for task in program.tasks:
+    for task in program.nodes:
         try:
             results = task.job.cpu_call("numpy")(*(data[name] for name in task.args))
         except Exception as error:
