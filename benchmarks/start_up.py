@@ -10,7 +10,8 @@ from scoreboard import Scoreboard
 
 import ape
 from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
-from ape.costs.records import Cost, GraphRecord, MachineRecord, NodeRecord, ValueRecord
+from ape.costs.records import Cost, MachineRecord
+from ape.graph.record import GraphRecord, NodeRecord, ValueRecord
 
 RUNS = 7
 NODES = 100_000

@@ -4,9 +4,9 @@ import ape
 from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.links import Link, Point
 from ape.costs.records import Cost, MachineRecord, Overheads
+from ape.graph.fingerprint import with_digests
 from ape.graph.graph import program_of
 from ape.graph.recording import record_graph
-from ape.scheduling.compatibility import with_digests
 from ape.timings.nodes.node_worker import Evaluated, survey
 from ape.workers.hardware import describe_host, devices_of
 from tests.graphs import has_gpu_form

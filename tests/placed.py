@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from ape.costs.records import ValueRecord
 from ape.graph.graph import program_of
+from ape.graph.record import ValueRecord
 from ape.graph.recording import record_graph
 from ape.runtime.executor import Executor
 from ape.runtime.parts import parts_of

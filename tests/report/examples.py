@@ -7,7 +7,8 @@ from msgspec.structs import replace
 import ape
 from ape.costs.formats import profile_file
 from ape.costs.links import Link, Point
-from ape.costs.records import Cost, GraphRecord, MachineRecord, NodeRecord, ValueRecord
+from ape.costs.records import Cost, MachineRecord
+from ape.graph.record import GraphRecord, NodeRecord, ValueRecord
 from ape.report.timeline import predicted_spans
 from ape.scheduling import run_record
 

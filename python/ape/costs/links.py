@@ -8,8 +8,9 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from ape.cluster.cluster import LinkType
-from ape.costs.records import Count, Record, Seconds
+from ape.costs.records import Seconds
 from ape.errors import InputError
+from ape.graph.record import Count, Record
 from ape.graph.routes import Ends
 
 _MOST_VALUES, _MOST_NBYTES = 4, 32 << 20

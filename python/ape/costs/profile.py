@@ -8,9 +8,10 @@ from ape.costs import task_graph
 from ape.costs.formats import documents, profile_file, saga
 from ape.costs.formats.profile_file import ProfileRecord
 from ape.costs.links import Link, by_ends, check_size
-from ape.costs.records import Cost, MachineRecord, NodeRecord, ValueRecord
+from ape.costs.records import Cost, MachineRecord
 from ape.errors import unknown
 from ape.files import PathLike, write_atomically
+from ape.graph.record import NodeRecord, ValueRecord
 from ape.graph.routes import Ends, Routes
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ class Profile:
 
     def __init__(self, record: ProfileRecord) -> None:
         self.record = record
-        self._nodes = {node.name: node for node in record.graph.nodes}
+        self._nodes = record.graph.by_name
         self._links = by_ends(record.links)
         self._routes = Routes(self._links)
 
@@ -88,7 +89,7 @@ class Profile:
     @property
     def edges(self) -> dict[tuple[str, str], tuple[str, ...]]:
         """The task graph: for each `(parent, child)`, the values that pass between them."""
-        return task_graph.edges(self)
+        return dict(self.record.graph.edges)
 
     def for_heft(self) -> task_graph.HeftCosts:
         """`(successors, compcost, commcost)`, with the signatures that `mrocklin/heft` calls."""

@@ -7,16 +7,12 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from ape.graph.record import Count, Record
 from ape.limits import MAX_CALL_SECONDS
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_CALL_SECONDS)]
-Count = Annotated[int, msgspec.Meta(ge=0)]
 Bound = Literal["launch", "memory", "compute"]
 Curve = tuple[tuple[Annotated[float, msgspec.Meta(ge=0)], Seconds], ...]  # joined by straight lines
-
-
-class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """Fields that have their default value are left out of the file."""
 
 
 class Cost(Record, frozen=True, kw_only=True):
@@ -116,70 +112,6 @@ def _check_curves(**curves: Curve) -> None:
     for name, curve in curves.items():
         if any(a[0] >= b[0] for a, b in pairwise(curve)):
             raise ValueError(f"the pairs of `{name}` must rise in their first number")
-
-
-class ValueRecord(Record, frozen=True):
-    dtype: str
-    shape: tuple[Count, ...]
-    nbytes: Count
-
-
-class NodeRecord(Record, frozen=True):
-    """Nodes that have the same `signature` share one measurement."""
-
-    name: str
-    op: str
-    signature: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    views: dict[str, str] = {}  # outputs that may share an input's memory, and that input
-    gpu_host_inputs: tuple[Count, ...] = ()  # positions that the GPU form reads from host memory
-    gpu_host_outputs: tuple[Count, ...] = ()  # and those that it leaves there
-    module: str = ""  # the part of the user's model that it comes from
-
-
-class GraphRecord(Record, frozen=True, kw_only=True):
-    """A value has no entry in `values` only if a failure kept it from being computed."""
-
-    name: str
-    rewritten: bool
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    resident: tuple[str, ...] = ()
-    seeded: tuple[str, ...] = ()
-    updates: dict[str, str] = {}
-    values: dict[str, ValueRecord]
-    nodes: tuple[NodeRecord, ...]
-    counts_digest: str = ""  # of the small integer constants: sizes, bounds, numbers of steps
-    jobs_digest: str = ""  # of what each node computes, in more detail than its `op` says
-
-    @property
-    def leaves(self) -> list[str]:
-        """The values that no node makes."""
-        made = {value for node in self.nodes for value in node.outputs}
-        return [value for value in self.values if value not in made]
-
-    @property
-    def staying(self) -> frozenset[str]:
-        """What stays where it is used between calls. State that changes lives at home."""
-        return frozenset(self.resident) - self.updates.keys()
-
-    @property
-    def fed(self) -> list[str]:
-        """What each call starts with, on the home machine: the other inputs, and the state."""
-        resident = set(self.resident)
-        inputs = (name for name in self.inputs if name not in resident)
-        return list(dict.fromkeys([*inputs, *self.updates]))
-
-    @property
-    def results(self) -> tuple[str, ...]:
-        """What each call ends with there: the outputs, and the next state."""
-        return (*self.outputs, *self.updates.values())
-
-    def nbytes(self, value: str) -> int:
-        """0 if that is unknown."""
-        record = self.values.get(value)
-        return record.nbytes if record else 0
 
 
 class MachineRecord(Record, frozen=True, kw_only=True):

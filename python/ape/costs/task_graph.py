@@ -33,25 +33,13 @@ class TompkinsCosts(NamedTuple):
     can_run: Callable[[str, str], bool]
 
 
-def edges(profile: "Profile") -> dict[tuple[str, str], tuple[str, ...]]:
-    nodes = profile.record.graph.nodes
-    makers = {value: node.name for node in nodes for value in node.outputs}
-    passed: dict[tuple[str, str], tuple[str, ...]] = {}
-    for node in nodes:
-        for value in dict.fromkeys(node.inputs):
-            if value in makers:
-                edge = makers[value], node.name
-                passed[edge] = (*passed.get(edge, ()), value)
-    return passed
-
-
 def edge_nbytes(profile: "Profile") -> dict[tuple[str, str], int]:
-    passed = edges(profile).items()
+    passed = profile.edges.items()
     return {edge: sum(_nbytes(profile, value) for value in values) for edge, values in passed}
 
 
 def for_heft(profile: "Profile") -> HeftCosts:
-    passed = edges(profile)
+    passed = profile.edges
 
     def commcost(parent: str, child: str, destination: str, source: str) -> float:
         if (parent, child) not in passed:
@@ -85,7 +73,7 @@ def to_networkx(profile: "Profile") -> Any:
             host_seconds={machine: cost.host_seconds for machine, cost in costs.items()},
         )
     sizes = edge_nbytes(profile)
-    for edge, values in edges(profile).items():
+    for edge, values in profile.edges.items():
         graph.add_edge(*edge, values=values, nbytes=sizes[edge])
     return graph
 
@@ -116,10 +104,7 @@ def _as_text(cell: str) -> str:
 
 
 def _successors(profile: "Profile") -> dict[str, tuple[str, ...]]:
-    children: dict[str, list[str]] = {node: [] for node in profile.nodes}
-    for parent, child in edges(profile):
-        children[parent].append(child)
-    return {node: tuple(own) for node, own in children.items()}
+    return {node: tuple(own) for node, own in profile.record.graph.children.items()}
 
 
 def _moving(profile: "Profile", values: tuple[str, ...], source: str, destination: str) -> float:

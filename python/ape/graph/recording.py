@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from ape.costs.records import GraphRecord, NodeRecord, ValueRecord
 from ape.graph.graph import Graph, program_of
 from ape.graph.program import ProgramNode
 from ape.graph.protocols import Layout
+from ape.graph.record import GraphRecord, NodeRecord, ValueRecord
 
 
 def record_graph(

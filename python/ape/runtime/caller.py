@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import apecore
-from ape.costs.records import GraphRecord
 from ape.errors import ApeError, WrongTypeError
 from ape.graph.graph import Graph, program_of
 from ape.graph.protocols import Data
+from ape.graph.record import GraphRecord
 from ape.runtime.backends import Backend
 
 

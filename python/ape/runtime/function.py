@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from ape.cluster.cluster import Cluster
 from ape.errors import InputError, WrongTypeError
+from ape.graph.fingerprint import with_digests
 from ape.graph.graph import Calling, Graph, program_of
 from ape.graph.protocols import Layout
 from ape.graph.recording import record_graph
@@ -15,7 +16,7 @@ from ape.runtime import compatibility
 from ape.runtime.backends import Backend, LocalBackend, MpiBackend
 from ape.runtime.caller import Caller
 from ape.runtime.parts import parts_of
-from ape.scheduling.compatibility import check_plan_is_for, with_digests
+from ape.scheduling.compatibility import check_plan_is_for
 from ape.scheduling.plan import Plan
 from ape.workers.hardware import devices_of
 from ape.workers.mpi import allocation

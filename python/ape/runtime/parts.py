@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ape.cluster.cluster import Cluster
-from ape.costs.records import GraphRecord
 from ape.graph.program import Program
 from ape.graph.protocols import Frontend, Job, Runner
+from ape.graph.record import GraphRecord
 from ape.scheduling.lowering.routines import lower
 from ape.scheduling.lowering.steps import Routine
 from ape.workers.hardware import devices_of

@@ -1,55 +1,14 @@
 """Telling whether a plan was made for this graph."""
 
-import hashlib
-import math
 import warnings
 
-import msgspec
-
-from ape.costs.records import GraphRecord
 from ape.errors import InputError
-from ape.graph.graph import Graph, program_of
+from ape.graph.fingerprint import structure_digest
+from ape.graph.record import GraphRecord
 from ape.scheduling.plan import Execution, Plan
 from ape.units import format_shape
 
-_MOST_COUNTS = 8  # a longer constant is data
 _CURE = "profile and schedule this one"
-
-
-def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
-    """Graphs of one outline can do very different work, as loops of 10 and of 1,000 steps do."""
-    program = program_of(graph)
-    small = {
-        name: graph.frontend.digest(program.samples[name])
-        for name in sorted(program.samples.keys() - {*record.inputs, *record.updates})
-        if math.prod(record.values[name].shape) <= _MOST_COUNTS
-        and any(kind in record.values[name].dtype for kind in ("int", "float"))
-    }
-    counts = [small.pop(name) for name in list(small) if "int" in record.values[name].dtype]
-    jobs = [task.job.signature for task in program.nodes]
-    for task in program.nodes:  # a float may be a size too, as in `arange`
-        if any(name in small for name in task.args):
-            jobs += [
-                small[name]
-                for i in task.job.value_dependent_args()
-                if (name := task.args[i]) in small
-            ]
-    return msgspec.structs.replace(record, counts_digest=digest(counts), jobs_digest=digest(jobs))
-
-
-def graph_fingerprint(graph: GraphRecord) -> str:
-    return f"{_outline_digest(graph)}-{graph.counts_digest}-{graph.jobs_digest}".rstrip("-")
-
-
-def _outline_digest(graph: GraphRecord) -> str:
-    """Of the nodes, how they are joined, and the shapes of the values that none of them makes."""
-    nodes = [(node.name, node.op, node.inputs, node.outputs) for node in graph.nodes]
-    leaves = [(name, graph.values[name].dtype, graph.values[name].shape) for name in graph.leaves]
-    return digest((nodes, sorted(leaves), graph.inputs, graph.results, sorted(graph.resident)))
-
-
-def digest(facts: object) -> str:
-    return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
 
 
 def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
@@ -66,7 +25,7 @@ def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
                     f"{format_shape(given.shape)}; {_CURE}"
                 )
     outline, counts, jobs, *_ = *execution.graph_fingerprint.split("-"), "", ""
-    if outline != _outline_digest(graph):
+    if outline != structure_digest(graph):
         other = "another graph" if execution.graph != graph.name else "another version of the graph"
         raise InputError(
             f"the plan was made for {other}, {execution.graph}, of {len(execution.sequence)} nodes "

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta
 
 from ape.costs.formats import documents
-from ape.costs.records import Count, MachineRecord, Record, ValueRecord
+from ape.costs.records import MachineRecord
 from ape.errors import InputError
 from ape.files import PathLike, read_text, write_atomically
+from ape.graph.record import Count, Record, ValueRecord
 from ape.scheduling.plan_checks import check_plan
 from ape.units import format_seconds
 

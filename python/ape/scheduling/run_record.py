@@ -4,8 +4,8 @@ import statistics
 from typing import Literal, Self
 
 from ape.costs.formats import documents
-from ape.costs.records import Record
 from ape.files import PathLike, read_text, write_atomically
+from ape.graph.record import Record
 from ape.scheduling.plan import Plan, Time
 from ape.scheduling.plan_checks import check_run
 

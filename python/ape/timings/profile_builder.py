@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from ape.costs.records import Cost, GraphRecord
+from ape.costs.records import Cost
+from ape.graph.fingerprint import with_digests
 from ape.graph.graph import Graph, program_of
+from ape.graph.record import GraphRecord
 from ape.graph.recording import record_graph
-from ape.scheduling.compatibility import with_digests
 from ape.timings.nodes.node_worker import Evaluated, Timed
 from ape.timings.nodes.supervising import Lost, NodeEvent
 

@@ -1,6 +1,5 @@
 """`ape.profile`: measure a graph's nodes on every machine, and the links between them."""
 
-import hashlib
 import warnings
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -14,6 +13,7 @@ from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.profile import Profile
 from ape.costs.records import Cost
 from ape.errors import ApeError, InputError
+from ape.graph.fingerprint import fingerprint_of
 from ape.graph.graph import Graph, program_of
 from ape.graph.protocols import Runner
 from ape.timings.context import sequence
@@ -63,18 +63,10 @@ def profile(
             session = ProfilingSession(workers, graph.frontend, cpu, fresh=fresh, progress=progress)
             return measure_profile(session, graph, min_samples), session.doubts
 
-    record, doubts = together(work, partial(fingerprint, graph))
+    record, doubts = together(work, partial(fingerprint_of, graph))
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     return Profile(record)
-
-
-def fingerprint(graph: Graph) -> str:
-    """A hash of a graph's jobs and of its inputs' shapes."""
-    program = program_of(graph)
-    jobs = [(task.job.description, task.args) for task in program.nodes]
-    layouts = [graph.frontend.layout(graph.samples[value]).shape for value in graph.inputs]
-    return hashlib.sha256(repr((jobs, layouts)).encode()).hexdigest()
 
 
 def check_count(count: object, argument: str) -> None:

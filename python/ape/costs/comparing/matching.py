@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from ape.costs.comparing.verdicts import Reading
 from ape.costs.links import Link, Point
 from ape.costs.profile import Profile
-from ape.costs.records import Cost, NodeRecord
+from ape.costs.records import Cost
+from ape.graph.record import NodeRecord
 
 Kind = Literal["cpu", "device", "launch", "link"]
 Pair = tuple[Reading, Reading]

@@ -3,8 +3,9 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from ape.costs.records import GraphRecord, MachineRecord, NodeRecord
+from ape.costs.records import MachineRecord
 from ape.errors import InputError, check_known
+from ape.graph.record import GraphRecord, NodeRecord
 from ape.limits import MAX_MACHINES, MAX_NODES, check_limit
 
 if TYPE_CHECKING:
@@ -23,8 +24,7 @@ def check_profile(record: "ProfileRecord") -> None:
 
 
 def _check_graph(graph: GraphRecord) -> None:
-    made = {value for node in graph.nodes for value in node.outputs}
-    ready = graph.values.keys() - made
+    ready = set(graph.leaves)
     for field in ("inputs", "seeded", "updates"):
         check_known(getattr(graph, field), ready, f"`graph.{field}`", "input")
     names = set()

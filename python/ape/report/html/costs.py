@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ape.costs.profile import Profile
-from ape.costs.records import Cost, NodeRecord
+from ape.costs.records import Cost
+from ape.graph.record import NodeRecord
 from ape.report.html.grouping import module_at, module_depth, op_family
 from ape.units import format_shape
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ape.costs.profile import Profile
-from ape.costs.records import NodeRecord
+from ape.graph.record import NodeRecord
 from ape.report.html.grouping import segments
 from ape.report.html.layout import Layout, lay_out
 from ape.scheduling.plan import Plan

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from ape.costs.records import NodeRecord
+from ape.graph.record import NodeRecord
 
 Group = tuple[str, list[NodeRecord]]
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ape.cluster.cluster import Cluster
-from ape.costs.records import GraphRecord, NodeRecord
 from ape.graph.dicts.dag import Dag, DagNode, Key, Value, dag_of, node_at, toposort
 from ape.graph.dicts.gpu_rewrite import GpuJob, merge_with_gpu
 from ape.graph.dicts.messages import isrecv, issend
 from ape.graph.dicts.splitting import split_dag
+from ape.graph.record import GraphRecord, NodeRecord
 from ape.scheduling.lowering.segments import in_segments, with_frees
 from ape.scheduling.lowering.steps import (
     BULKY_COPY_NBYTES,

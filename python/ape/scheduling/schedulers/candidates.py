@@ -10,7 +10,7 @@ from functools import cached_property
 from ape.cluster.cluster import Cluster
 from ape.costs.profile import Profile
 from ape.errors import InputError
-from ape.scheduling.compatibility import digest, graph_fingerprint
+from ape.graph.fingerprint import digest, graph_fingerprint
 from ape.scheduling.lowering.routines import lower
 from ape.scheduling.lowering.steps import Routine
 from ape.scheduling.plan import (

@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import permutations
 
-from ape.costs.records import Cost, NodeRecord
+from ape.costs.records import Cost
 from ape.costs.table import CostTable
 from ape.errors import InputError
+from ape.graph.record import NodeRecord
 from ape.graph.routes import Ends, Routes
 from ape.scheduling.schedulers.candidates import Placement, Planner
 from ape.scheduling.schedulers.problem import Problem, Schedule

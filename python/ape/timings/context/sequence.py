@@ -19,9 +19,10 @@ from msgspec.structs import replace
 
 import apecore
 from ape.cluster.cluster import Cluster
-from ape.costs.records import Cost, GraphRecord
+from ape.costs.records import Cost
 from ape.graph.program import Program
 from ape.graph.protocols import Data, GpuForm, Job, Runner
+from ape.graph.record import GraphRecord
 from ape.runtime.actions import Action
 from ape.runtime.executor import Executor
 from ape.runtime.parts import Part, parts_of

@@ -1,0 +1,119 @@
+"""A graph as plain data, with no code: all that planning needs to know of it."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Annotated
+
+import msgspec
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Fields that have their default value are left out of the file."""
+
+
+class ValueRecord(Record, frozen=True):
+    dtype: str
+    shape: tuple[Count, ...]
+    nbytes: Count
+
+
+class NodeRecord(Record, frozen=True):
+    """Nodes that have the same `signature` share one measurement."""
+
+    name: str
+    op: str
+    signature: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    views: dict[str, str] = {}  # outputs that may share an input's memory, and that input
+    gpu_host_inputs: tuple[Count, ...] = ()  # positions that the GPU form reads from host memory
+    gpu_host_outputs: tuple[Count, ...] = ()  # and those that it leaves there
+    module: str = ""  # the part of the user's model that it comes from
+
+
+class GraphRecord(Record, frozen=True, kw_only=True, dict=True, gc=True):
+    """A graph's structure and sizes, with `nodes` in topological order.
+
+    A value has no entry in `values` only if a failure kept it from being computed. Each index,
+    such as `producers`, is built on first use and then shared, so callers must not change it.
+    """
+
+    name: str
+    rewritten: bool
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    resident: tuple[str, ...] = ()
+    seeded: tuple[str, ...] = ()
+    updates: dict[str, str] = {}
+    values: dict[str, ValueRecord]
+    nodes: tuple[NodeRecord, ...]
+    counts_digest: str = ""  # of the small integer constants: sizes, bounds, numbers of steps
+    jobs_digest: str = ""  # of what each node computes, in more detail than its `op` says
+
+    @cached_property
+    def by_name(self) -> dict[str, NodeRecord]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def producers(self) -> dict[str, NodeRecord]:
+        """The node that makes each value. Inputs, constants and state have none."""
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    @cached_property
+    def edges(self) -> dict[tuple[str, str], tuple[str, ...]]:
+        """For each `(parent, child)`, the values that pass between them."""
+        passed: dict[tuple[str, str], tuple[str, ...]] = {}
+        for node in self.nodes:
+            for value in dict.fromkeys(node.inputs):
+                if value in self.producers:
+                    edge = self.producers[value].name, node.name
+                    passed[edge] = (*passed.get(edge, ()), value)
+        return passed
+
+    @cached_property
+    def parents(self) -> dict[str, list[str]]:
+        return self._neighbours((child, parent) for parent, child in self.edges)
+
+    @cached_property
+    def children(self) -> dict[str, list[str]]:
+        return self._neighbours(self.edges)
+
+    @cached_property
+    def views(self) -> dict[str, str]:
+        """Each value that may share another's memory, and that other value."""
+        return {view: base for node in self.nodes for view, base in node.views.items()}
+
+    @property
+    def leaves(self) -> list[str]:
+        """The values that no node makes."""
+        return [value for value in self.values if value not in self.producers]
+
+    @property
+    def staying(self) -> frozenset[str]:
+        """The values that stay where they are used between calls. Changing state lives at home."""
+        return frozenset(self.resident) - self.updates.keys()
+
+    @property
+    def fed(self) -> list[str]:
+        """The values that a call starts with at home: inputs that aren't resident, and state."""
+        resident = set(self.resident)
+        inputs = (name for name in self.inputs if name not in resident)
+        return list(dict.fromkeys([*inputs, *self.updates]))
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """The values that a call ends with at home: the outputs, and the next state."""
+        return (*self.outputs, *self.updates.values())
+
+    def nbytes(self, value: str) -> int:
+        """A value's size, or 0 if that is unknown."""
+        record = self.values.get(value)
+        return record.nbytes if record else 0
+
+    def _neighbours(self, pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {node.name: [] for node in self.nodes}
+        for node, neighbour in pairs:
+            found[node].append(neighbour)
+        return found
