@@ -54,7 +54,7 @@ def matching_placements(path, graph, rng):
             for task in program_of(graph).nodes
         }
         pairs = zip(run_placed(graph, placement, cluster), expected, strict=True)
-        matches += not any(graph.frontend.difference(*pair) for pair in pairs)
+        matches += not any(graph.frontend.arrays.difference(*pair) for pair in pairs)
     return matches
 
 

@@ -85,7 +85,7 @@ def main(options, folder):
                 result = results[key] = results.get(key) or ape.run(
                     graph, plan, cluster, check=False
                 )
-                wrong = any(map(graph.frontend.difference, result.outputs, expected))
+                wrong = any(map(graph.frontend.arrays.difference, result.outputs, expected))
                 result.record.save(folder / f"{graph.name}.run{number}.json")
                 error = plan.makespan / result.seconds - 1
                 alone = options.workers > 1 and not plan.transfers  # it ran without MPI

@@ -86,7 +86,7 @@ class Case:
 
     def matches(self, result):
         pairs = zip(tree_leaves(result), self.expected, strict=True)
-        return not any(self.graph.frontend.difference(*pair) for pair in pairs)
+        return not any(self.graph.frontend.arrays.difference(*pair) for pair in pairs)
 
     def error(self, result):
         pairs = zip(tree_leaves(result), self.expected, strict=True)

@@ -117,7 +117,7 @@ def test_the_cache_is_not_used_under_other_conditions(monkeypatch):
     samples = profile_here(graph).cost("sin_1", "local").samples
     assert not cached(profile_here(graph, min_samples=samples + 1))
     assert not cached(profile_here(graph, runner="compiled"))
-    assert not cached(profile_here(toys.graph(toys.Frontend("2"), y=(np.sin, "x"))))
+    assert not cached(profile_here(toys.graph(toys.frontend_of("2"), y=(np.sin, "x"))))
     assert cached(profile_here(graph))
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "77")
     assert not cached(profile_here(graph))

@@ -10,7 +10,7 @@ from ape.costs.profile import Profile
 from ape.errors import NoGpuFormError
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.graph import Graph
-from ape.graph.protocols import GpuForm
+from ape.graph.protocols import Frontend, GpuForm
 from ape.timings.profiling import measure_profile
 from ape.timings.session import ProfilingSession
 from ape.workers.rpc.calls import Worker
@@ -45,7 +45,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Frontend(NumpyArrays):
+class Importer:
     version: str = "1"
 
     def job(self, node):
@@ -53,6 +53,10 @@ class Frontend(NumpyArrays):
 
     def versions(self, runner):
         return {"toys": self.version}
+
+
+def frontend_of(version="1"):
+    return Frontend(Importer(version), NumpyArrays())
 
 
 def graph(frontend=None, **jobs):
@@ -63,7 +67,7 @@ def graph(frontend=None, **jobs):
         outputs=(list(jobs)[-1],),
         samples={"x": np.linspace(1, 2, 100)},
         labels={"x": "x"},
-        frontend=frontend or Frontend(),
+        frontend=frontend or frontend_of(),
     )
 
 

@@ -1,4 +1,4 @@
-"""The half of a front end that handles data, for libraries whose data are NumPy arrays."""
+"""The array back end for libraries whose data are NumPy arrays."""
 
 import hashlib
 import pickle
@@ -23,6 +23,7 @@ _NUMBERS = "biufc"  # kinds of dtype
 class NumpyArrays:
     """What is not an array (a random generator, a sparse matrix) is known by its pickle."""
 
+    library = "numpy"
     gpu_library_nbytes = WORKSPACE_NBYTES
 
     def layout(self, data: Data) -> Layout:

@@ -21,7 +21,7 @@ def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
     """Graphs of one outline can do very different work, as loops of 10 and of 1,000 steps do."""
     program = program_of(graph)
     small = {
-        name: graph.frontend.digest(program.samples[name])
+        name: graph.frontend.arrays.digest(program.samples[name])
         for name in sorted(program.samples.keys() - {*record.inputs, *record.updates})
         if math.prod(record.values[name].shape) <= _MOST_COUNTS
         and any(kind in record.values[name].dtype for kind in ("int", "float"))

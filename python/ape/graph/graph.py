@@ -72,7 +72,7 @@ class Graph:
     @cached_property
     def _jobs(self) -> dict[Key, tuple[DagNode, Job]]:
         nodes = {key: node_at(self.dag, key) for key in toposort(self.dag)}
-        return {key: (node, self.frontend.job(node)) for key, node in nodes.items()}
+        return {key: (node, self.frontend.importer.job(node)) for key, node in nodes.items()}
 
     @cached_property
     def _named(self) -> tuple[dict[str, Key], dict[Value, str]]:

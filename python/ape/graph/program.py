@@ -31,5 +31,5 @@ class Program:
     frontend: Frontend
 
     def __reduce__(self) -> tuple[Any, ...]:
-        packed = {name: self.frontend.pack(data) for name, data in self.samples.items()}
+        packed = {name: self.frontend.arrays.pack(data) for name, data in self.samples.items()}
         return Program, (self.nodes, packed, self.seeded, self.frontend)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from ape.graph.dicts.dag import DagNode
 
@@ -77,17 +77,25 @@ class Job(Protocol):
         """Raises `NoGpuFormError` with the reason if there is none. Needs no GPU."""
 
 
-class Frontend(Protocol):
-    """A graph library. A front end can be pickled."""
-
-    @property
-    def gpu_library_nbytes(self) -> int:
-        """The GPU memory that the library keeps for itself once it has run anything there."""
+class Importer(Protocol):
+    """The part of a front end that turns its library's nodes into jobs."""
 
     def job(self, node: DagNode) -> Job: ...
 
     def versions(self, runner: Runner) -> dict[str, str]:
         """The versions of the libraries that do the work, the graph's own library first."""
+
+
+class ArrayBackend(Protocol):
+    """The part of a front end that describes, moves and compares its library's data."""
+
+    @property
+    def library(self) -> str:
+        """The array library's name. Links and overheads are timed once for each."""
+
+    @property
+    def gpu_library_nbytes(self) -> int:
+        """The GPU memory that the library keeps for itself once it has run anything there."""
 
     def layout(self, data: Data) -> Layout: ...
 
@@ -135,3 +143,19 @@ class Frontend(Protocol):
 
     def gpu_peak_nbytes(self, call: Callable[[], object]) -> int:
         """The most GPU memory that the call holds at once, with its results."""
+
+
+@dataclass(frozen=True)
+class Frontend:
+    """A graph library, in two parts. Both can be pickled."""
+
+    importer: Importer
+    arrays: ArrayBackend
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Released programs call either part's methods on the front end itself."""
+            if name.startswith("__"):  # pickle looks for its hooks before the parts are set
+                raise AttributeError(name)
+            return getattr(self.importer if hasattr(self.importer, name) else self.arrays, name)

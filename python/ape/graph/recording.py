@@ -15,7 +15,7 @@ def record_graph(
 ) -> GraphRecord:
     """`layouts` has those of the values that nodes make, as far as they are known."""
     program, names = program_of(graph), graph.names
-    given = {name: graph.frontend.layout(data) for name, data in program.samples.items()}
+    given = {name: graph.frontend.arrays.layout(data) for name, data in program.samples.items()}
     return GraphRecord(
         name=graph.name,
         rewritten=graph.rewritten,

@@ -79,7 +79,7 @@ class MpiBackend:
     def __init__(
         self, parts: Sequence[Part], ranks: Mapping[str, Rank], threads: Mapping[str, int | None]
     ) -> None:
-        self._parts, self._pack = parts, parts[0].frontend.pack
+        self._parts, self._pack = parts, parts[0].arrays.pack
         self._ranks = [ranks[part.host] for part in parts]
         self._ticket = os.getpid(), next(self._tickets)
         self.needs_on_host = [True] * len(parts[0].fed)
@@ -173,7 +173,7 @@ class _Member:
         return self._communicator.receive(name, self._numbers[host])
 
     def call(self, fed: Sequence[Data]) -> list[object]:
-        return list(map(self._part.frontend.pack, self._executor.call(fed)))
+        return list(map(self._part.arrays.pack, self._executor.call(fed)))
 
     def timed(self, fed: Sequence[Data], count: int) -> list[float]:
         times = []

@@ -19,7 +19,7 @@ class Caller:
         self, graph: Graph, record: GraphRecord, backend: Backend, output_gpu: int | None = None
     ) -> None:
         self.backend = backend
-        self._name, self._frontend, self._output_gpu = graph.name, graph.frontend, output_gpu
+        self._name, self._arrays, self._output_gpu = graph.name, graph.frontend.arrays, output_gpu
         self._samples, staying = program_of(graph).samples, record.staying
         self._inputs, self._fed, self._updated = record.inputs, record.fed, list(record.updates)
         self._varying = [name for name in record.inputs if name not in staying]
@@ -61,7 +61,7 @@ class Caller:
 
     def _advance(self, state: Sequence[Data], outputs: Sequence[Data]) -> None:
         """The outputs are the user's to overwrite, so the state shares no memory with them."""
-        storage = self._frontend.storage
+        storage = self._arrays.storage
         given_away = set(map(storage, outputs))
         self._state = {
             name: copy.deepcopy(data) if storage(data) in given_away else data
@@ -70,17 +70,17 @@ class Caller:
 
     def _conformed(self, name: str, given: object) -> Data:
         try:
-            return self._frontend.conform(given, self._samples[name])
+            return self._arrays.conform(given, self._samples[name])
         except ApeError as error:
             raise type(error)(f"input {name}: {error}") from None
 
     def _at_home(self, data: Data) -> Data:
-        on_gpu = isinstance(self._frontend.as_array(data), apecore.DeviceArray)
-        return self._frontend.to_host(data) if on_gpu else data
+        on_gpu = isinstance(self._arrays.as_array(data), apecore.DeviceArray)
+        return self._arrays.to_host(data) if on_gpu else data
 
     def _on_gpu(self, data: Data) -> Data:
         assert self._output_gpu is not None
-        if isinstance(self._frontend.as_array(data), apecore.DeviceArray | None):
+        if isinstance(self._arrays.as_array(data), apecore.DeviceArray | None):
             return data
         with apecore.use_device(self._output_gpu):
-            return self._frontend.to_gpu(data)
+            return self._arrays.to_gpu(data)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from ape.errors import summarise
-from ape.graph.protocols import Data, Frontend
+from ape.graph.protocols import ArrayBackend, Data
 from ape.runtime.actions import Action, ValueTable, take_all
 from ape.scheduling.lowering.steps import Replay
 from apecore.collector import collector_paused
@@ -22,8 +22,8 @@ class Recorder:
     captured ones, they are captured again, ever more rarely.
     """
 
-    def __init__(self, frontend: Frontend) -> None:
-        self.frontend = frontend
+    def __init__(self, arrays: ArrayBackend) -> None:
+        self.arrays = arrays
         self.segments: list[CudaGraphSegment] = []
         self.capturing = False
         self.missed = False  # in this call, some segment could not be replayed
@@ -45,7 +45,7 @@ class Recorder:
 
     def memory_on(self, device: int) -> AbstractContextManager[object]:
         if device not in self._memories:
-            self._memories[device] = self.frontend.private_gpu_memory()
+            self._memories[device] = self.arrays.private_gpu_memory()
         return self._memories[device]
 
 
@@ -61,7 +61,7 @@ class CudaGraphSegment:
         recorder: Recorder,
     ) -> None:
         self._step, self._actions, self._values = step, actions, memory.values
-        self._stream, self._recorder, self._digest = stream, recorder, recorder.frontend.digest
+        self._stream, self._recorder, self._digest = stream, recorder, recorder.arrays.digest
         self._by_identity = memory.places(set(step.args) - set(step.compared))
         self._by_contents = memory.places(step.compared)
         self._outputs = memory.places(step.outputs)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import apecore
 from ape.errors import NoGpuFormError
-from ape.graph.protocols import Call, Data, Frontend
+from ape.graph.protocols import ArrayBackend, Call, Data
 from ape.runtime.actions import Action, StepError, ValueTable, blamed, freeing, launching
 from ape.runtime.cuda_graphs import CudaGraphSegment, Recorder
 from ape.runtime.gpus import Gpu
@@ -48,12 +48,12 @@ class Executor:
     def __init__(
         self, part: Part, messenger: Messenger | None = None, *, on_device: bool = False
     ) -> None:
-        self._part, self._frontend, self._messenger = part, part.frontend, messenger
-        self._memory, self._recorder = ValueTable(), Recorder(part.frontend)
+        self._part, self._arrays, self._messenger = part, part.arrays, messenger
+        self._memory, self._recorder = ValueTable(), Recorder(part.arrays)
         steps = part.routine.steps
         used = {step.machine for step in steps if isinstance(step, Launch | Replay)}
         self.gpus = {
-            name: Gpu(device, part.frontend, self._memory)
+            name: Gpu(device, part.arrays, self._memory)
             for name, device in part.devices.items()
             if name in used
         }
@@ -81,7 +81,7 @@ class Executor:
                 if gpu := self.gpus.get(slot.machine):
                     self._recorder.forget()
                     with apecore.use_device(gpu.device), current_everywhere(gpu.stream):
-                        data = self._frontend.to_gpu(data)
+                        data = self._arrays.to_gpu(data)
                 self._between_calls[self._memory.place(slot)] = data
         self._memory.values[:] = self._between_calls
 
@@ -208,7 +208,7 @@ class Executor:
 
     def _send(self, step: Send, place: int) -> None:
         assert self._messenger is not None
-        packed = for_sending(self._frontend, self._memory.values[place])
+        packed = for_sending(self._arrays, self._memory.values[place])
         self._messenger.send(step.source.value, packed, step.destination.machine, step.bulky)
 
     def _receive(self, step: Recv, place: int) -> None:
@@ -225,12 +225,12 @@ class Executor:
         return any(isinstance(s, Launch) and s.machine == machine for s in self._part.routine.steps)
 
 
-def for_sending(frontend: Frontend, data: Data) -> object:
-    array = frontend.as_array(data)
+def for_sending(arrays: ArrayBackend, data: Data) -> object:
+    array = arrays.as_array(data)
     # A column mustn't take its matrix along.
     if array is not None and not is_dense(array.shape, array.strides, array.itemsize):
-        data = frontend.from_array(array.copy("K"), frontend.layout(data).dtype)
-    return frontend.pack(data)
+        data = arrays.from_array(array.copy("K"), arrays.layout(data).dtype)
+    return arrays.pack(data)
 
 
 def _on_device(device: int, take: Callable[[], None]) -> None:

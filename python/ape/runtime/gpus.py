@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import apecore
-from ape.graph.protocols import Data, Frontend
+from ape.graph.protocols import ArrayBackend, Data
 from ape.runtime.actions import ValueTable
 from ape.scheduling.lowering.steps import Copy, Slot
 from apecore.staging import Download, Upload
@@ -18,8 +18,8 @@ _SPARE_STREAMS: dict[int, list[apecore.Stream]] = defaultdict(list)
 class Gpu:
     """Nodes run on `stream`. Each direction has another for its bulky copies."""
 
-    def __init__(self, device: int, frontend: Frontend, memory: ValueTable) -> None:
-        self.device, self._frontend, self._memory = device, frontend, memory
+    def __init__(self, device: int, arrays: ArrayBackend, memory: ValueTable) -> None:
+        self.device, self._arrays, self._memory = device, arrays, memory
         with apecore.use_device(device):
             spares = _SPARE_STREAMS[device]
             self.stream = spares.pop() if spares else apecore.Stream()
@@ -27,22 +27,22 @@ class Gpu:
         self._finishes: dict[Slot, Callable[[], None]] = {}
 
     def upload(self, step: Copy) -> Callable[[], None]:
-        frontend, values = self._frontend, self._memory.values
+        arrays, values = self._arrays, self._memory.values
         source, destination = self._memory.places((step.source, step.destination))
         shuttle = Upload(self.stream, self.upward if step.bulky else None)
         target, arrived = None, None
 
         def upload() -> None:
             nonlocal target, arrived
-            array = shuttle.start(frontend.as_array(values[source]))
+            array = shuttle.start(arrays.as_array(values[source]))
             if array is not target:  # a replay knows its arguments by their identity
-                target, arrived = array, frontend.from_array(array, self._dtype(values[source]))
+                target, arrived = array, arrays.from_array(array, self._dtype(values[source]))
             values[destination] = arrived
 
         return upload
 
     def download(self, step: Copy) -> Callable[[], None]:
-        frontend, values = self._frontend, self._memory.values
+        arrays, values = self._arrays, self._memory.values
         source, destination = self._memory.places((step.source, step.destination))
         shuttle = Download(self.stream, self.downward if step.bulky else None)
         dtype = ""
@@ -50,23 +50,23 @@ class Gpu:
         def start() -> None:
             nonlocal dtype
             dtype = dtype or self._dtype(values[source])
-            shuttle.start(frontend.as_array(values[source]))
+            shuttle.start(arrays.as_array(values[source]))
 
         def finish() -> None:
-            values[destination] = frontend.from_array(shuttle.finish(), dtype)
+            values[destination] = arrays.from_array(shuttle.finish(), dtype)
 
         self._finishes[step.destination] = finish
         return start
 
     def hand_over(self, step: Copy) -> Callable[[], None]:
         """In place of a download, for an output that is wanted on the GPU."""
-        frontend, values = self._frontend, self._memory.values
+        arrays, values = self._arrays, self._memory.values
         source, destination = self._memory.places((step.source, step.destination))
 
         def copy() -> None:
             with self.stream:
-                array = copy_of(frontend.as_array(values[source]), "K")
-            values[destination] = frontend.from_array(array, self._dtype(values[source]))
+                array = copy_of(arrays.as_array(values[source]), "K")
+            values[destination] = arrays.from_array(array, self._dtype(values[source]))
 
         self._finishes[step.destination] = lambda: None
         return copy
@@ -85,4 +85,4 @@ class Gpu:
         _SPARE_STREAMS[self.device].append(self.stream)
 
     def _dtype(self, data: Data) -> str:
-        return self._frontend.layout(data).dtype
+        return self._arrays.layout(data).dtype

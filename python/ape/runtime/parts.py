@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ape.cluster.cluster import Cluster
 from ape.graph.program import Program
-from ape.graph.protocols import Frontend, Job, Runner
+from ape.graph.protocols import ArrayBackend, Job, Runner
 from ape.graph.record import GraphRecord
 from ape.scheduling.lowering.routines import lower
 from ape.scheduling.lowering.steps import Routine
@@ -20,7 +20,7 @@ class Part:
     routine: Routine
     jobs: Mapping[str, Job]  # by node
     devices: Mapping[str, int]  # the host's GPUs
-    frontend: Frontend
+    arrays: ArrayBackend
     runner: Runner
     fed: Sequence[str] = ()
     results: Sequence[str] = ()
@@ -50,7 +50,7 @@ def parts_of(
                 t.name: t.job for t in program.nodes if cluster.host_of(placement[t.name]) == host
             },
             devices=devices_of(cluster, host),
-            frontend=program.frontend,
+            arrays=program.frontend.arrays,
             runner=runner,
             fed=graph.fed if host == cluster.home else (),
             results=graph.results if host == cluster.home else (),

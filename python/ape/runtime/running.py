@@ -153,7 +153,7 @@ def _mismatches(
     graph: Graph, actual: Sequence[Data], expected: Sequence[Data], whose: str
 ) -> Iterator[str]:
     for number, (value, *pair) in enumerate(zip(graph.outputs, actual, expected, strict=True), 1):
-        if difference := graph.frontend.difference(*pair):
+        if difference := graph.frontend.arrays.difference(*pair):
             yield f"output {number} ({graph.names[value]}) differs from {whose}: {difference}"
 
 

@@ -20,7 +20,7 @@ class ProfileBuilder:
         program = program_of(graph)
         self._tasks = {task.name: task for task in program.nodes}
         self._layouts = {
-            name: program.frontend.layout(data) for name, data in program.samples.items()
+            name: program.frontend.arrays.layout(data) for name, data in program.samples.items()
         }
         self._signatures: dict[str, str] = {}  # by node, as first reported
         self._reported: dict[str, dict[str, str]] = defaultdict(dict)  # by machine, then node

@@ -69,7 +69,7 @@ class ProfilingSession:
             for host, wait in waits.items():
                 found |= wait()
                 if frontend:
-                    _check_library(frontend.versions("numpy"), found[host].versions)
+                    _check_library(frontend.importer.versions("numpy"), found[host].versions)
         except ApeError as error:
             error.args = (f"machine {host!r}: {error}",)
             raise
@@ -84,7 +84,7 @@ def _look(
     host: str, gpus: dict[str, int], frontend: Frontend | None, runner: Runner
 ) -> dict[str, MachineRecord]:
     """In a worker."""
-    return describe_host(host, gpus, frontend.versions(runner) if frontend else {})
+    return describe_host(host, gpus, frontend.importer.versions(runner) if frontend else {})
 
 
 def _check_library(ours: dict[str, str], theirs: dict[str, str]) -> None:

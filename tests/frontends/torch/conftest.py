@@ -4,6 +4,6 @@ import ape
 
 
 @pytest.fixture(scope="session")
-def frontend():
+def arrays():
     torch = pytest.importorskip("torch")
-    return ape.from_torch(torch.nn.ReLU(), (torch.ones(1),)).frontend
+    return ape.from_torch(torch.nn.ReLU(), (torch.ones(1),)).frontend.arrays

@@ -149,7 +149,7 @@ def assert_matches(graph, actual, expected):
         torch.utils._pytree.tree_flatten, (actual, expected)
     )
     assert nesting == wanted
-    assert list(map(graph.frontend.difference, actual, expected)) == [None] * len(expected)
+    assert list(map(graph.frontend.arrays.difference, actual, expected)) == [None] * len(expected)
 
 
 def assert_close(actual, expected):

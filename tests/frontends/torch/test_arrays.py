@@ -23,21 +23,21 @@ TENSORS = {
 
 
 @pytest.mark.parametrize("name", TENSORS)
-def test_a_tensor_crosses_beside_its_pickle_with_its_strides(frontend, name):
+def test_a_tensor_crosses_beside_its_pickle_with_its_strides(arrays, name):
     tensor, buffers = TENSORS[name], []
-    body = pickle.dumps(frontend.pack(tensor), protocol=5, buffer_callback=buffers.append)
+    body = pickle.dumps(arrays.pack(tensor), protocol=5, buffer_callback=buffers.append)
     [buffer] = buffers
     arrived = pickle.loads(body, buffers=[bytes(buffer.raw())])
     assert torch.equal(arrived, tensor)
-    assert frontend.layout(arrived) == frontend.layout(tensor)
-    assert frontend.digest(arrived) == frontend.digest(tensor) != frontend.digest(BASE + 1)
+    assert arrays.layout(arrived) == arrays.layout(tensor)
+    assert arrays.digest(arrived) == arrays.digest(tensor) != arrays.digest(BASE + 1)
 
 
 @pytest.mark.parametrize("name", TENSORS)
-def test_an_array_is_the_same_memory(frontend, name):
+def test_an_array_is_the_same_memory(arrays, name):
     tensor = TENSORS[name]
-    array, layout = frontend.as_array(tensor), frontend.layout(tensor)
-    back = frontend.from_array(array, layout.dtype)
+    array, layout = arrays.as_array(tensor), arrays.layout(tensor)
+    back = arrays.from_array(array, layout.dtype)
     assert (type(array), array.nbytes, back.dtype) == (np.ndarray, layout.nbytes, tensor.dtype)
     assert torch.equal(back, tensor)
     assert name == "empty" or back.data_ptr() == tensor.data_ptr()
@@ -52,37 +52,37 @@ def test_an_array_is_the_same_memory(frontend, name):
         (torch.ones(1, requires_grad=True), [1]),
     ],
 )
-def test_a_tensors_flags_reach_its_array_and_its_pickle(frontend, tensor, values):
-    assert frontend.as_array(tensor).tolist() == values
-    assert pickle.loads(pickle.dumps(frontend.pack(tensor), protocol=5)).tolist() == values
+def test_a_tensors_flags_reach_its_array_and_its_pickle(arrays, tensor, values):
+    assert arrays.as_array(tensor).tolist() == values
+    assert pickle.loads(pickle.dumps(arrays.pack(tensor), protocol=5)).tolist() == values
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_every_dtype_has_an_array_or_none(frontend):
+def test_every_dtype_has_an_array_or_none(arrays):
     for dtype in {each for each in vars(torch).values() if isinstance(each, torch.dtype)}:
         tensor = torch.empty(2, 4, dtype=dtype)
         if tensor.is_quantized:
-            assert frontend.as_array(tensor) is None
+            assert arrays.as_array(tensor) is None
         else:
-            assert frontend.as_array(tensor[:, ::2]).nbytes == 4 * dtype.itemsize
-    assert frontend.as_array(BASE.to_sparse()) is None
+            assert arrays.as_array(tensor[:, ::2]).nbytes == 4 * dtype.itemsize
+    assert arrays.as_array(BASE.to_sparse()) is None
 
 
-def test_what_is_no_tensor_has_no_array(frontend):
-    assert frontend.as_array(3) is frontend.as_array(None) is None
-    assert frontend.layout(3).dtype == "int"
+def test_what_is_no_tensor_has_no_array(arrays):
+    assert arrays.as_array(3) is arrays.as_array(None) is None
+    assert arrays.layout(3).dtype == "int"
 
 
-def test_infinities_are_not_nan(frontend):
-    assert not frontend.has_nan(torch.tensor([math.inf, -math.inf]))
-    assert frontend.has_nan(torch.tensor([1, math.nan]).bfloat16())
+def test_infinities_are_not_nan(arrays):
+    assert not arrays.has_nan(torch.tensor([math.inf, -math.inf]))
+    assert arrays.has_nan(torch.tensor([1, math.nan]).bfloat16())
 
 
-def test_the_tolerance_is_that_of_the_coarsest_arithmetic_in_the_graph(frontend):
+def test_the_tolerance_is_that_of_the_coarsest_arithmetic_in_the_graph(arrays):
     expected = torch.randn(1000, generator=torch.Generator().manual_seed(0))
-    with_tf32 = ape.from_torch(*models.build("residual")).frontend
-    assert frontend.difference(expected * 1.00001, expected) is None
-    assert frontend.difference(expected * 1.002, expected)
+    with_tf32 = ape.from_torch(*models.build("residual")).frontend.arrays
+    assert arrays.difference(expected * 1.00001, expected) is None
+    assert arrays.difference(expected * 1.002, expected)
     assert with_tf32.difference(expected * 1.002, expected) is None
     assert (
         with_tf32.difference(expected * 1.02, expected) == "the elements are off by 2.00% overall"
@@ -103,15 +103,15 @@ def test_the_tolerance_is_that_of_the_coarsest_arithmetic_in_the_graph(frontend)
         ([1], [1.0], "int64 (1,) for float32 (1,)"),
     ],
 )
-def test_differences(frontend, actual, expected, fault):
-    assert frontend.difference(torch.tensor(actual), torch.tensor(expected)) == fault
+def test_differences(arrays, actual, expected, fault):
+    assert arrays.difference(torch.tensor(actual), torch.tensor(expected)) == fault
 
 
 @pytest.mark.parametrize(
     "given", [nn.Parameter(torch.ones(2)), torch.ones(2).bfloat16(), np.ones(2, "f4")[::-1], [1, 1]]
 )
-def test_an_argument_is_converted_if_nothing_is_lost(frontend, given):
-    data = frontend.conform(given, torch.zeros(2))
+def test_an_argument_is_converted_if_nothing_is_lost(arrays, given):
+    data = arrays.conform(given, torch.zeros(2))
     assert (data.tolist(), data.dtype, data.requires_grad) == ([1, 1], torch.float32, False)
 
 
@@ -125,9 +125,9 @@ def test_an_argument_is_converted_if_nothing_is_lost(frontend, given):
         (None, "not a tensor"),
     ],
 )
-def test_any_other_argument_is_refused(frontend, given, cause):
+def test_any_other_argument_is_refused(arrays, given, cause):
     with pytest.raises(ape.ApeError, match=cause):
-        frontend.conform(given, torch.zeros(2))
+        arrays.conform(given, torch.zeros(2))
 
 
 def test_a_graph_is_not_made_under_autocast():
@@ -135,6 +135,6 @@ def test_a_graph_is_not_made_under_autocast():
         ape.from_torch(nn.Linear(6, 2), (BASE,))
 
 
-def test_a_call_under_autocast_is_refused(frontend):
+def test_a_call_under_autocast_is_refused(arrays):
     with torch.autocast("cpu"), pytest.raises(ape.ApeError, match="inside the model's `forward`"):
-        frontend.conform(BASE, BASE)
+        arrays.conform(BASE, BASE)

@@ -21,19 +21,19 @@ pytestmark = [
 
 
 @pytest.mark.parametrize("name", TENSORS)
-def test_tensors_and_device_arrays_share_memory(frontend, name):
+def test_tensors_and_device_arrays_share_memory(arrays, name):
     tensor = TENSORS[name]
-    mirror, layout = frontend.mirror_on_gpu(tensor), frontend.layout(tensor)
-    assert frontend.layout(mirror) == layout
-    assert torch.equal(frontend.to_host(frontend.to_gpu(tensor)), tensor)
-    array = frontend.as_array(mirror)
+    mirror, layout = arrays.mirror_on_gpu(tensor), arrays.layout(tensor)
+    assert arrays.layout(mirror) == layout
+    assert torch.equal(arrays.to_host(arrays.to_gpu(tensor)), tensor)
+    array = arrays.as_array(mirror)
     assert array.pointer == mirror.data_ptr()
-    assert torch.equal(frontend.from_array(array.copy_to_host(), layout.dtype), tensor)
+    assert torch.equal(arrays.from_array(array.copy_to_host(), layout.dtype), tensor)
 
-    uploaded = apecore.to_device(frontend.as_array(tensor))
-    pointer, borrowed = uploaded.pointer, frontend.from_array(uploaded, layout.dtype)
+    uploaded = apecore.to_device(arrays.as_array(tensor))
+    pointer, borrowed = uploaded.pointer, arrays.from_array(uploaded, layout.dtype)
     del uploaded
-    other = apecore.to_device(frontend.as_array(torch.zeros_like(tensor)))
+    other = apecore.to_device(arrays.as_array(torch.zeros_like(tensor)))
     assert name == "empty" or borrowed.data_ptr() == pointer != other.pointer
     assert torch.equal(borrowed.cpu(), tensor)
 
@@ -58,15 +58,15 @@ def test_a_model_on_the_gpu_stays_there_and_gives_a_graph_on_the_host():
     models.assert_close(models.result_of(graph, models.evaluate(graph)), expected)
 
 
-def test_an_op_without_a_gpu_kernel_says_so(frontend):
+def test_an_op_without_a_gpu_kernel_says_so(arrays):
     whole = torch.ones(4, 4, dtype=torch.int64)
     [task] = program_of(ape.from_torch(Function(torch.mm), (whole, whole))).tasks
     with pytest.raises(NoGpuFormError, match="no GPU kernel"):
-        task.job.gpu_form().call(*[frontend.to_gpu(whole)] * 2)
+        task.job.gpu_form().call(*[arrays.to_gpu(whole)] * 2)
 
 
-def test_memory_that_a_replay_uses_is_not_handed_out_again(frontend):
-    x, stream, private = torch.ones(1000).cuda(), apecore.Stream(), frontend.private_gpu_memory()
+def test_memory_that_a_replay_uses_is_not_handed_out_again(arrays):
+    x, stream, private = torch.ones(1000).cuda(), apecore.Stream(), arrays.private_gpu_memory()
     results = []
     with current_everywhere(stream):
         (x + 1) * 3
@@ -81,26 +81,26 @@ def test_memory_that_a_replay_uses_is_not_handed_out_again(frontend):
     assert not any(each.any() for each in bystanders)
 
 
-def test_a_peak_includes_what_the_call_has_freed(frontend):
+def test_a_peak_includes_what_the_call_has_freed(arrays):
     x = torch.ones(1 << 16, device="cuda")
-    assert frontend.gpu_peak_nbytes(lambda: (x + 1) * 3) == 2 * x.nbytes
+    assert arrays.gpu_peak_nbytes(lambda: (x + 1) * 3) == 2 * x.nbytes
 
 
-def test_the_library_keeps_no_more_than_it_declares(frontend):
+def test_the_library_keeps_no_more_than_it_declares(arrays):
     layer, x = nn.Linear(64, 64).cuda().requires_grad_(False), torch.ones(64, 64, device="cuda")
     torch.cuda.synchronize()
     torch._C._cuda_clearCublasWorkspaces()
     gc.collect()
     before = torch.cuda.memory_allocated()
     layer(x) @ x
-    assert 0 < torch.cuda.memory_allocated() - before <= frontend.gpu_library_nbytes
+    assert 0 < torch.cuda.memory_allocated() - before <= arrays.gpu_library_nbytes
 
 
-def test_an_argument_on_the_gpu_is_finished_before_it_is_used(frontend):
+def test_an_argument_on_the_gpu_is_finished_before_it_is_used(arrays):
     x, stream = torch.zeros(4, device="cuda"), torch.cuda.Stream()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(10**8)
-    assert frontend.conform(x, torch.zeros(4)).data_ptr() == x.data_ptr()
+    assert arrays.conform(x, torch.zeros(4)).data_ptr() == x.data_ptr()
     assert stream.query()
     foreign = apecore.to_device(torch.ones(4).numpy())
-    assert frontend.conform(foreign, torch.zeros(4)).tolist() == [1] * 4
+    assert arrays.conform(foreign, torch.zeros(4)).tolist() == [1] * 4

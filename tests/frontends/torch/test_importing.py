@@ -35,13 +35,17 @@ def test_jobs_compute_what_the_model_does_whatever_the_strides(name):
     for task, twin in zip(program_of(graph).nodes, arrived.nodes, strict=True):
         assert task.job.signature == twin.job.signature
         given = [data[name] for name in task.args]
-        before = list(map(graph.frontend.digest, given))
+        before = list(map(graph.frontend.arrays.digest, given))
         outputs = twin.job.cpu_call("numpy")(*given)
-        assert list(map(graph.frontend.digest, given)) == before
-        blocks = {graph.frontend.storage(arg) for arg in given if isinstance(arg, torch.Tensor)}
+        assert list(map(graph.frontend.arrays.digest, given)) == before
+        blocks = {
+            graph.frontend.arrays.storage(arg) for arg in given if isinstance(arg, torch.Tensor)
+        }
         for position, output in enumerate(outputs):
             assert not getattr(output, "requires_grad", False)
-            assert graph.frontend.storage(output) not in blocks or position in task.job.aliases
+            assert (
+                graph.frontend.arrays.storage(output) not in blocks or position in task.job.aliases
+            )
 
 
 def test_nodes_are_the_kernels_that_the_model_runs_and_know_their_modules():

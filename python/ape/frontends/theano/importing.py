@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ape.errors import InputError, summarise
-from ape.frontends.theano.frontend import TheanoFrontend
+from ape.frontends.numpy_arrays import NumpyArrays
+from ape.frontends.theano.jobs import TheanoImporter
 from ape.frontends.theano.library import Variable, is_a, library_of
 from ape.frontends.theano.rewriting import rewritten
 from ape.frontends.theano.samples import ByInput, find_input, sample_inputs
@@ -14,6 +15,7 @@ from ape.frontends.theano.walking import copy_graph, leaves, list_of_nodes, node
 from ape.graph.dicts.dag import dag_of
 from ape.graph.graph import Baseline, Graph
 from ape.graph.naming import Namer
+from ape.graph.protocols import Frontend
 
 
 def from_theano(
@@ -53,7 +55,7 @@ def from_theano(
         samples={twin[v]: samples[v] for v in given} | {v: v.data for v in constants},
         labels={twin[v]: labels[v] for v in given}
         | {v: namer.numbered("constant") for v in constants},
-        frontend=TheanoFrontend.of(outputs[0]),
+        frontend=Frontend(TheanoImporter.of(outputs[0]), NumpyArrays()),
         resident=frozenset([*(twin[v] for v in staying), *constants]),
         seeded=frozenset(twin[v] for v in seeded),
         updates=dict(zip((twin[v] for v in updates), results[len(outputs) :], strict=True)),

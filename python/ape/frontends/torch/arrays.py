@@ -1,4 +1,4 @@
-"""PyTorch behind the `Frontend` protocol."""
+"""The array back end for PyTorch's tensors."""
 
 import hashlib
 import pickle
@@ -12,31 +12,18 @@ import torch
 import apecore
 from ape.errors import InputError, WrongTypeError, summarise
 from ape.frontends.torch import comparing, gpu, tensors
-from ape.frontends.torch.jobs import TorchJob
-from ape.frontends.torch.math_mode import MathMode, under_autocast
+from ape.frontends.torch.math_mode import under_autocast
 from ape.frontends.torch.tensors import dtype_name
-from ape.graph.dicts.dag import DagNode
-from ape.graph.protocols import Data, Layout, Runner
+from ape.graph.protocols import Data, Layout
 
 
 @dataclass(frozen=True)
-class TorchFrontend:
+class TorchArrays:
     """Data are tensors that need no gradient, Python's numbers, and None."""
 
-    mode: MathMode
     epsilon: float  # of the coarsest arithmetic in the graph
+    library = "torch"
     gpu_library_nbytes = gpu.LIBRARY_NBYTES
-
-    def job(self, node: DagNode) -> TorchJob:
-        job: TorchJob = node.fn
-        return job
-
-    def versions(self, runner: Runner) -> dict[str, str]:
-        if runner == "compiled":
-            raise InputError("a PyTorch model runs PyTorch's own kernels, and can't be `compiled`")
-        release, _, build = str(torch.__version__).partition("+")
-        others = {"build": build, "cuda": torch.version.cuda}
-        return {"torch": release} | {name: str(value) for name, value in others.items() if value}
 
     def layout(self, data: Data) -> Layout:
         if not isinstance(data, torch.Tensor):
@@ -108,15 +95,6 @@ class TorchFrontend:
 
     def gpu_peak_nbytes(self, call: Callable[[], object]) -> int:
         return gpu.peak_nbytes(call)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The math mode goes wherever the front end does."""
-        return _arriving, (self.mode, self.epsilon)
-
-
-def _arriving(mode: MathMode, epsilon: float) -> TorchFrontend:
-    mode.adopt()
-    return TorchFrontend(mode, epsilon)
 
 
 def _as_tensor(data: Any, dtype: torch.dtype) -> torch.Tensor:

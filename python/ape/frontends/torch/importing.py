@@ -9,12 +9,13 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from ape.errors import InputError
 from ape.frontends.memory import check_inputs_fit
-from ape.frontends.torch.arrays import TorchFrontend
+from ape.frontends.torch.arrays import TorchArrays
 from ape.frontends.torch.baseline import baseline_of
 from ape.frontends.torch.calling import TorchCalling, leaves_of
 from ape.frontends.torch.comparing import epsilon_of
 from ape.frontends.torch.exporting import Export
 from ape.frontends.torch.functionalising import functional
+from ape.frontends.torch.importer import TorchImporter
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.mutation import pure_twins
@@ -23,6 +24,7 @@ from ape.frontends.torch.translating import Ref, Translator
 from ape.graph.dicts.dag import DagNode, dag_of
 from ape.graph.graph import Graph
 from ape.graph.naming import Namer
+from ape.graph.protocols import Frontend
 
 _STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -57,13 +59,14 @@ def graph_of(export: Export) -> Graph:
     calling = TorchCalling(in_spec, out_spec, sources.fixed, fixed_outputs)
     overwrites_inputs = any(spec.kind is OutputKind.USER_INPUT_MUTATION for spec, _ in returned)
     random_state = tensors[generator.value] if generator.value in updates else None
+    epsilon = max((_epsilon(node.fn) for node in nodes), default=0.0)
     return Graph(
         dag=dag_of(nodes),
         inputs=tuple(sources.inputs),
         outputs=outputs,
         samples={v: _on_host(tensor, copy=v in updates) for v, tensor in tensors.items()},
         labels={value: value for value in tensors},
-        frontend=TorchFrontend(mode, max((_epsilon(node.fn) for node in nodes), default=0.0)),
+        frontend=Frontend(TorchImporter(mode), TorchArrays(epsilon)),
         resident=frozenset(tensors).difference(sources.inputs),
         updates=updates,
         name="model" if export.module is None else type(export.module).__name__,

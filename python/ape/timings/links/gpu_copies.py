@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter
-from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,7 +13,6 @@ import apecore
 from ape.costs.links import Point, values_in_turn
 from ape.errors import WorkerError
 from ape.frontends.numpy_arrays import NumpyArrays
-from ape.graph.protocols import Frontend
 from ape.runtime.actions import ValueTable
 from ape.runtime.gpus import Gpu
 from ape.scheduling.lowering.steps import BULKY_COPY_NBYTES, Copy, Slot
@@ -35,7 +33,7 @@ def copies(device: int, upward: bool, sizes: Sizes) -> Iterator[Point]:
 
 def _point(device: int, upward: bool, nbytes: int) -> Point:
     memory, pattern = ValueTable(), noise(nbytes)
-    gpu = Gpu(device, cast(Frontend, NumpyArrays()), memory)
+    gpu = Gpu(device, NumpyArrays(), memory)
     ends = ("host", "gpu") if upward else ("gpu", "host")
     count = values_in_turn(nbytes)
     bulky = nbytes >= BULKY_COPY_NBYTES

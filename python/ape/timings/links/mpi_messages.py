@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
-from typing import cast
 
 import numpy as np
 import psutil
@@ -20,7 +19,6 @@ from ape.costs.links import Point
 from ape.costs.records import Curve
 from ape.errors import WorkerError
 from ape.frontends.numpy_arrays import NumpyArrays
-from ape.graph.protocols import Frontend
 from ape.runtime.executor import for_sending
 from ape.scheduling.lowering.steps import BULKY_MESSAGE_NBYTES
 from ape.timings.links.sizes import Sizes, point_of
@@ -35,7 +33,7 @@ METHOD = "round trip of a new array with an empty reply, less the reply"
 
 _BATCH_NBYTES = 256 << 10  # smaller messages are timed several in a row
 _LONGEST_BATCH = 16
-_FRONTEND = cast(Frontend, NumpyArrays())
+_ARRAYS = NumpyArrays()
 
 
 def send_to(peer: int, sizes: Sizes) -> Iterator[Point]:
@@ -69,7 +67,7 @@ def message_chill() -> Curve:
 
     def trip() -> float:
         start = perf_counter()
-        communicator.send("", for_sending(_FRONTEND, data), rank, bulky=False)
+        communicator.send("", for_sending(_ARRAYS, data), rank, bulky=False)
         communicator.receive("", rank)
         communicator.flush()
         return (perf_counter() - start) / 2
@@ -107,9 +105,7 @@ def _round_trips(peer: int, nbytes: int) -> apecore.Timing:
         start = perf_counter()
         for data in values:
             begun = perf_counter()
-            communicator.send(
-                "", data if data is None else for_sending(_FRONTEND, data), peer, bulky
-            )
+            communicator.send("", data if data is None else for_sending(_ARRAYS, data), peer, bulky)
             sending.append(perf_counter() - begun)
             communicator.receive("", peer)
         seconds = perf_counter() - start

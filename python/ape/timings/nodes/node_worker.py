@@ -9,7 +9,7 @@ from typing import Literal
 from ape.costs.records import Cost
 from ape.errors import ApeError, InputError, TooLargeError, summarise
 from ape.graph.program import Program, ProgramNode
-from ape.graph.protocols import Call, Data, Frontend, Layout, Runner
+from ape.graph.protocols import ArrayBackend, Call, Data, Layout, Runner
 from ape.units import format_shape
 from ape.workers.tuning import shorten_blas_spin
 
@@ -22,7 +22,7 @@ class EvaluatedNode:
     cpu_call: Call
     args: Sequence[Data]
     outputs: Sequence[Data]
-    frontend: Frontend
+    arrays: ArrayBackend
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def survey(
 ) -> Iterator[Begun | Evaluated | Timed]:
     """Signatures in `known` are not timed again. Nodes in `lost` are not even evaluated."""
     shorten_blas_spin()
-    frontend = program.frontend
+    arrays = program.frontend.arrays
     data = dict(program.samples)
     seeds = {name: frozenset([name]) for name in program.seeded}  # those that each value rests on
     uses = Counter(name for task in program.nodes for name in task.args)
@@ -65,9 +65,9 @@ def survey(
             continue
         yield Begun(task.name, "evaluating")
         guesses = frozenset[str]().union(*(seeds.get(name, ()) for name in task.args))
-        trial = _evaluate(task, [data[name] for name in task.args], frontend, runner, guesses)
+        trial = _evaluate(task, [data[name] for name in task.args], arrays, runner, guesses)
         signature = _signature(trial)
-        yield Evaluated(task.name, signature, tuple(map(frontend.layout, trial.outputs)))
+        yield Evaluated(task.name, signature, tuple(map(arrays.layout, trial.outputs)))
         if signature not in timed:
             timed.add(signature)
             yield Begun(task.name, "timing")
@@ -95,10 +95,14 @@ def trials_of(program: Program, runner: Runner) -> dict[str, EvaluatedNode]:
 
 
 def _evaluate(
-    task: ProgramNode, args: list[Data], frontend: Frontend, runner: Runner, guesses: frozenset[str]
+    task: ProgramNode,
+    args: list[Data],
+    arrays: ArrayBackend,
+    runner: Runner,
+    guesses: frozenset[str],
 ) -> EvaluatedNode:
     def place() -> str:
-        shapes = ", ".join(format_shape(frontend.layout(arg).shape) for arg in args)
+        shapes = ", ".join(format_shape(arrays.layout(arg).shape) for arg in args)
         return f"node {task.name} ({task.job.description}, on shapes {shapes})"
 
     advice = f"ape made up {', '.join(sorted(guesses))} from shapes alone: give `input_values`"
@@ -112,23 +116,23 @@ def _evaluate(
     except Exception as error:
         cure = f"{advice}, or check the shapes" if guesses else "Check the graph's inputs"
         raise InputError(f"{place()} failed: {summarise(error).rstrip('.')}. {cure}") from None
-    if guesses and any(map(frontend.has_nan, outputs)) and not any(map(frontend.has_nan, args)):
+    if guesses and any(map(arrays.has_nan, outputs)) and not any(map(arrays.has_nan, args)):
         raise InputError(f"{place()} gave NaN, which would make its time untypical. {advice}")
-    return EvaluatedNode(task, call, args, outputs, frontend)
+    return EvaluatedNode(task, call, args, outputs, arrays)
 
 
 def _signature(trial: EvaluatedNode) -> str:
     """What two nodes must agree in to share a measurement."""
-    frontend, job = trial.frontend, trial.task.job
+    arrays, job = trial.arrays, trial.task.job
     # x @ x.T reads half the memory of x @ y.T, and BLAS has a quicker routine for it.
-    storage = [frontend.storage(arg) for arg in trial.args]
+    storage = [arrays.storage(arg) for arg in trial.args]
     sharing = [storage.index(block) for block in storage]
-    layouts = [frontend.layout(data) for data in (*trial.args, *trial.outputs)]
+    layouts = [arrays.layout(data) for data in (*trial.args, *trial.outputs)]
     facts = (
         job.signature,
         [(layout.dtype, layout.shape, layout.strides) for layout in layouts],
         [block if layouts[i].shape else None for i, block in enumerate(sharing)],
-        [frontend.has_nan(output) for output in trial.outputs],  # a failed Cholesky stops early
-        [frontend.digest(trial.args[position]) for position in job.value_dependent_args()],
+        [arrays.has_nan(output) for output in trial.outputs],  # a failed Cholesky stops early
+        [arrays.digest(trial.args[position]) for position in job.value_dependent_args()],
     )
     return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()

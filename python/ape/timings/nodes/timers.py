@@ -26,8 +26,8 @@ class CpuNodeTimer:
 
     def __call__(self, trial: EvaluatedNode) -> Cost:
         timing = apecore.measure(cpu_work(trial), device="cpu", min_samples=self.min_samples)
-        gathering = tuple(_gather_seconds(trial.frontend.as_array(data)) for data in trial.outputs)
-        storage, views = trial.frontend.storage, trial.task.job.aliases.items()
+        gathering = tuple(_gather_seconds(trial.arrays.as_array(data)) for data in trial.outputs)
+        storage, views = trial.arrays.storage, trial.task.job.aliases.items()
         return msgspec.structs.replace(
             _cost(timing, host_seconds=0.0),
             gather_seconds=gathering if any(gathering) else (),
@@ -84,10 +84,10 @@ def _gather_seconds(array: np.ndarray | None) -> float:
 
 
 def _workspace_nbytes(call: Callable[[], object], trial: EvaluatedNode, copies: bool) -> int:
-    frontend, views = trial.frontend, {} if copies else trial.task.job.aliases
-    own = (frontend.layout(data) for i, data in enumerate(trial.outputs) if i not in views)
+    arrays, views = trial.arrays, {} if copies else trial.task.job.aliases
+    own = (arrays.layout(data) for i, data in enumerate(trial.outputs) if i not in views)
     results = sum(block_size(layout.nbytes) for layout in own)
-    return max(frontend.gpu_peak_nbytes(call) - results, 0)
+    return max(arrays.gpu_peak_nbytes(call) - results, 0)
 
 
 def _with_bound(cost: Cost, trial: EvaluatedNode) -> Cost:
@@ -107,7 +107,7 @@ def _on_gpu(form: GpuForm, trial: EvaluatedNode) -> list[Data]:
     for position, name in enumerate(trial.task.args):
         if position not in form.host_args:
             if name not in mirrors:
-                mirrors[name] = trial.frontend.mirror_on_gpu(args[position])
+                mirrors[name] = trial.arrays.mirror_on_gpu(args[position])
             args[position] = mirrors[name]
     return args
 
@@ -116,8 +116,8 @@ def _check(form: GpuForm, trial: EvaluatedNode, outputs: list[Data]) -> tuple[st
     """The time of a wrong answer is worth nothing, so every GPU result is compared."""
     doubts = []
     for position, (output, expected) in enumerate(zip(outputs, trial.outputs, strict=True)):
-        actual = output if position in form.host_outputs else trial.frontend.to_host(output)
-        if difference := trial.frontend.difference(actual, expected):
+        actual = output if position in form.host_outputs else trial.arrays.to_host(output)
+        if difference := trial.arrays.difference(actual, expected):
             doubts.append(f"the GPU's result differs from the CPU's: {difference}")
     return tuple(doubts)
 

@@ -13,7 +13,7 @@ import numpy as np
 import apecore
 from ape.costs.records import Overheads
 from ape.frontends.numpy_arrays import NumpyArrays
-from ape.graph.protocols import Frontend, GpuForm, Job
+from ape.graph.protocols import GpuForm, Job
 from ape.runtime.actions import Action
 from ape.runtime.executor import Executor
 from ape.runtime.parts import Part
@@ -58,7 +58,7 @@ def _round_trip(device: int) -> Executor:
         routine=Routine(steps, frozenset()),
         jobs={"y": cast(Job, job)},
         devices={"gpu": device},
-        frontend=cast(Frontend, NumpyArrays()),
+        arrays=NumpyArrays(),
         runner="numpy",
         fed=["x"],
         results=["y"],

@@ -13,7 +13,7 @@ from ape.costs.records import Overheads
 from ape.errors import WorkerError
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.graph import Graph
-from ape.graph.protocols import Frontend
+from ape.graph.protocols import Frontend, Importer
 from ape.graph.recording import record_graph
 from ape.runtime.backends import LocalBackend
 from ape.runtime.caller import Caller
@@ -60,7 +60,7 @@ def _measured(
 ) -> Overheads:
     machine, worker = session.cluster.machines[name], session.workers.of(name)
     if machine.type == "gpu":
-        return worker.call(gpu_overheads, machine.device, frontend.gpu_library_nbytes)
+        return worker.call(gpu_overheads, machine.device, frontend.arrays.gpu_library_nbytes)
     return replace(worker.call(_on_cpu), chill=rank.call(message_chill) if rank else ())
 
 
@@ -74,7 +74,7 @@ def _on_cpu() -> Overheads:
 
 
 def _empty_call_seconds(count: int) -> float:
-    names, frontend = tuple(map(str, range(count))), cast(Frontend, NumpyArrays())
+    names, frontend = tuple(map(str, range(count))), Frontend(cast(Importer, None), NumpyArrays())
     samples, labels = dict.fromkeys(names, np.zeros(1)), {name: name for name in names}
     graph = Graph(
         dag={}, inputs=names, outputs=(), samples=samples, labels=labels, frontend=frontend
@@ -82,7 +82,13 @@ def _empty_call_seconds(count: int) -> float:
     fed = [graph.names[name] for name in names]
     routine = Routine([], frozenset())
     part = Part(
-        host="", routine=routine, jobs={}, devices={}, frontend=frontend, runner="numpy", fed=fed
+        host="",
+        routine=routine,
+        jobs={},
+        devices={},
+        arrays=frontend.arrays,
+        runner="numpy",
+        fed=fed,
     )
     with contextlib.closing(LocalBackend(part, None)) as backend:
         caller = Caller(graph, record_graph(graph), backend)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ape.errors import InputError, NoGpuFormError
-from ape.frontends.theano.frontend import TheanoFrontend
 from ape.frontends.theano.gpu.forms import check_movable
 from ape.frontends.theano.host_side import stays_on_host
+from ape.frontends.theano.jobs import TheanoImporter
 from ape.frontends.theano.library import Op, Variable, is_a
 from ape.frontends.theano.original.dags import (
     Variables,
@@ -54,7 +54,7 @@ class _Gpu:
         return twins[self]
 
     def job(self, node: DagNode) -> GpuJob:
-        job = TheanoFrontend.of(node.fn).job(node)
+        job = TheanoImporter.of(node.fn).job(node)
         if stays_on_host(job.node):
             return GpuJob(node.fn, range(len(node.args)), range(len(node.outputs)))
         try:

@@ -13,7 +13,7 @@ from pytensor.tensor import TensorType, as_tensor_variable
 
 import apecore
 from ape.errors import InputError, WrongTypeError
-from ape.frontends.theano.frontend import TheanoJob
+from ape.frontends.theano.jobs import TheanoJob
 from ape.frontends.theano.samples import declared_shape
 from ape.graph.protocols import Call, Data
 

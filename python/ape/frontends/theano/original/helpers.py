@@ -43,7 +43,7 @@ def shape_of_variables(
         data.update(zip(task.outputs, results, strict=True))
     # `from_theano` may have copied the graph, so the user's variables are matched by position.
     pairs = zip(_variables(i, o), _variables(graph.inputs, graph.outputs), strict=True)
-    return {ours: graph.frontend.layout(data[graph.names[its]]).shape for ours, its in pairs}
+    return {ours: graph.frontend.arrays.layout(data[graph.names[its]]).shape for ours, its in pairs}
 
 
 def give_variables_names(variables: Iterable[Variable]) -> list[Variable]:

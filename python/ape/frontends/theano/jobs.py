@@ -1,4 +1,4 @@
-"""PyTensor and Theano behind the `Frontend` and `Job` protocols."""
+"""PyTensor and Theano behind the `Importer` and `Job` protocols."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ape.frontends.numpy_arrays import NumpyArrays
 from ape.frontends.theano import compiled_calls, host_side, numpy_calls, signatures
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.gpu import custom, forms
@@ -29,14 +28,14 @@ _SAME_IN_EVERY_VERSION = {
 
 
 @dataclass(frozen=True)
-class TheanoFrontend(NumpyArrays):
+class TheanoImporter:
     """`float_dtype` is the graph's `floatX`, which a worker's own configuration may not match."""
 
     library: str
     float_dtype: str
 
     @classmethod
-    def of(cls, thing: object) -> "TheanoFrontend":
+    def of(cls, thing: object) -> "TheanoImporter":
         """For the library that a variable or op comes from, as it is configured now."""
         library = library_of(thing)
         return cls(library.name, library.module.config.floatX)
@@ -58,13 +57,13 @@ class TheanoFrontend(NumpyArrays):
         return versions
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Users' GPU forms go wherever the front end does."""
+        """Users' GPU forms go wherever the importer does."""
         return _arriving, (self.library, self.float_dtype, list(custom.REGISTERED.items()))
 
 
-def _arriving(library: str, float_dtype: str, registered: list[tuple[Any, Any]]) -> TheanoFrontend:
+def _arriving(library: str, float_dtype: str, registered: list[tuple[Any, Any]]) -> TheanoImporter:
     custom.REGISTERED.update(registered)
-    return TheanoFrontend(library, float_dtype)
+    return TheanoImporter(library, float_dtype)
 
 
 @dataclass(frozen=True)
