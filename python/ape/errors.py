@@ -50,6 +50,10 @@ class WorkerError(ApeError, RuntimeError):
     """A worker could not start, raised an error, hung or died."""
 
 
+class RankLostError(WorkerError):
+    """A rank died or hung. MPI can't go on without it, so no other measurement can follow."""
+
+
 def summarise(error: BaseException) -> str:
     """Another library's error in one line, without the pages of context that some append."""
     lines = str(error).strip().splitlines()

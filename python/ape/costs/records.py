@@ -119,5 +119,6 @@ class MachineRecord(Record, frozen=True, kw_only=True):
     host: str | None = None
     hardware: dict[str, str | int]
     versions: dict[str, str]
-    environment: dict[str, str] = {}  # the variables that were set, of those that change speed
+    # The variables that were set, of those that change speed.
+    environment: dict[str, str] = msgspec.field(default_factory=dict)
     same_as: str | None = None  # the member of its group that was measured in its place

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import Any, Protocol
 
-from ape.errors import ApeError, WorkerError
+from ape.errors import ApeError, RankLostError, WorkerError
 from ape.graph.protocols import Data
 from ape.runtime.executor import Executor, Watcher
 from ape.runtime.parts import Part
@@ -16,7 +16,7 @@ from ape.scheduling.lowering.steps import Launch
 from ape.scheduling.run_record import Span
 from ape.workers.mpi import mpi_library
 from ape.workers.mpi.communicator import Communicator
-from ape.workers.mpi.remote import Rank, RankLostError, SilenceError
+from ape.workers.mpi.remote import Rank, SilenceError
 from ape.workers.rpc.calls import for_another_process
 from ape.workers.threads import thread_limit
 from ape.workers.tuning import memory_kept

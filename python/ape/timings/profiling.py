@@ -12,7 +12,7 @@ from ape.costs.database import CacheTable
 from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.profile import Profile
 from ape.costs.records import Cost
-from ape.errors import ApeError, InputError
+from ape.errors import ApeError, InputError, RankLostError
 from ape.graph.fingerprint import fingerprint_of
 from ape.graph.graph import Graph, program_of
 from ape.graph.protocols import Runner
@@ -26,7 +26,6 @@ from ape.timings.profile_builder import ProfileBuilder
 from ape.timings.session import CACHE_MODE, ProfilingSession
 from ape.timings.stages import Progress, Stage, StageProgress
 from ape.workers.mpi.allocation import together
-from ape.workers.mpi.remote import RankLostError
 from ape.workers.session import start_workers
 
 MIN_SAMPLES = 3

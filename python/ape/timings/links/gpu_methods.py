@@ -7,11 +7,9 @@ from msgspec.structs import replace
 
 import apecore
 from ape.costs.links import GpuTransfer, Point
-from ape.errors import WorkerError
 from ape.timings.links.sizes import Sizes, point_of
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
-from ape.workers.mpi.remote import RankLostError
 from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES
 
 _LARGE_NBYTES = 128 << 20  # well beyond a GPU's L2 cache
@@ -64,13 +62,10 @@ def _measured(session: ProfilingSession, method: GpuTransfer) -> GpuTransfer:
     machines, worker = session.cluster.machines, session.workers.of(method.machine)
     device, memory = machines[method.machine].device, method.memory or "pinned"
     peer = machines[method.peer].device if method.peer else None
-    try:
+    with worker.attempt() as attempt:
         tiny, large = worker.stream(_copy, device, method.direction, memory, _tiny_and_large, peer)
-    except RankLostError:
-        raise
-    except WorkerError as error:
-        worker.renew()
-        return replace(method, reason=str(error))
+    if attempt.error:
+        return replace(method, reason=str(attempt.error))
     rate = large.nbytes / large.seconds
     return replace(
         method, points=(tiny, large), latency_seconds=tiny.seconds, bytes_per_second=rate

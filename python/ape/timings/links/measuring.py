@@ -5,14 +5,12 @@ from functools import partial
 
 from ape.costs.database import CacheTable
 from ape.costs.links import Link, Point
-from ape.errors import WorkerError
 from ape.graph.routes import Ends
 from ape.timings.links import gpu_copies, mpi_messages
 from ape.timings.links.sizes import Sizes, size_grid, trace
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
 from ape.workers import environment
-from ape.workers.mpi.remote import RankLostError
 
 
 def measure_links(session: ProfilingSession, largest_nbytes: int = 0) -> tuple[Link, ...]:
@@ -76,16 +74,15 @@ def _measure(
     expected = len(size_grid(largest_nbytes))
     sizes = partial(trace, largest_nbytes=largest_nbytes, known=tuple(points.values()))
     step("", 0, expected)
-    try:
+    with session.workers.of(ends[0]).attempt() as attempt:
         for point in time_link(session, ends, sizes):
             table.keep(str(point.nbytes), point)
             points[point.nbytes] = point
             step("", len(points), max(expected, len(points) + 1))
-    except WorkerError as error:
-        if kind == "mpi" or isinstance(error, RankLostError):
-            raise
-        session.workers.of(ends[0]).renew()
-        return link(reason=str(error))
+    if attempt.error:
+        if kind == "mpi":  # an error in a rank has ended the job
+            raise attempt.error
+        return link(reason=str(attempt.error))
     step("", len(points), len(points))
     return link(
         method=_method(session, ends), points=tuple(points[nbytes] for nbytes in sorted(points))

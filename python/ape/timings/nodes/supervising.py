@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ape.costs.records import Cost
-from ape.errors import WorkerError
+from ape.errors import RankLostError, WorkerError
 from ape.graph.program import Program
 from ape.graph.protocols import Runner
 from ape.timings.nodes.node_worker import Begun, Evaluated, EvaluatedNode, Timed, survey
-from ape.workers.mpi.remote import RankLostError
 from ape.workers.rpc.calls import Worker
 
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 import apecore
 from ape.costs.records import Overheads
-from ape.errors import WorkerError
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.graph import Graph
 from ape.graph.protocols import Frontend, Importer
@@ -23,7 +22,7 @@ from ape.timings.links.mpi_messages import message_chill
 from ape.timings.overheads.gpu import gpu_overheads
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
-from ape.workers.mpi.remote import Rank, RankLostError
+from ape.workers.mpi.remote import Rank
 
 _INPUTS = 16
 _COPIED_NBYTES = 8 << 20
@@ -37,17 +36,14 @@ def measure_overheads(session: ProfilingSession, frontend: Frontend) -> dict[str
         table = session.table(Overheads, name)
         rank = session.workers.ranks.get(name) if len(cluster.cpus) > 1 else None
         key = rank.hello.versions["MPI"] if rank else ""
-        try:
+        with session.workers.of(name).attempt() as attempt:
             if key not in table.recalled:
                 found[name] = _measured(session, name, frontend, rank)
                 table.keep(key, found[name])
             else:
                 found[name] = table.recalled[key]
-        except RankLostError:
-            raise
-        except WorkerError as error:
-            session.doubts.append(f"The overheads of {name} could not be measured: {error}")
-            session.workers.of(name).renew()
+        if attempt.error:
+            session.doubts.append(f"The overheads of {name} could not be measured: {attempt.error}")
 
     firsts = {name: cluster.group_of(name)[0] for name in cluster.machines}
     measured = dict.fromkeys(firsts.values())

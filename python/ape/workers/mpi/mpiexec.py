@@ -13,12 +13,12 @@ from typing import Self
 import msgspec
 
 from ape.cluster.cluster import Cluster
-from ape.errors import WorkerError
+from ape.errors import RankLostError, WorkerError
 from ape.workers import environment
 from ape.workers.hosts import is_this_host
 from ape.workers.mpi import mpi_library
 from ape.workers.mpi.launcher import RANK_FAILURE, find_launcher
-from ape.workers.mpi.remote import Rank, RankLostError, Roster
+from ape.workers.mpi.remote import Rank, Roster
 from ape.workers.mpi.rendezvous import INVITATION_VARIABLE, Invitation, Reception
 from ape.workers.rpc.process import last_lines
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import ape
 from ape.cluster.machines import Machine
-from ape.errors import WorkerError
+from ape.errors import RankLostError, WorkerError
 from ape.workers.mpi.rendezvous import Hello
 from ape.workers.rpc.calls import Worker
 from ape.workers.rpc.channel import Channel, Message
@@ -21,10 +21,6 @@ from ape.workers.rpc.process import import_paths
 
 _GRACE_SECONDS = 5  # a rank gets this long to report that its child has hung
 _IDLE_REPLY_SECONDS = 30
-
-
-class RankLostError(WorkerError):
-    """A rank died or hung. MPI can't go on without it, so no other measurement can follow."""
 
 
 class SilenceError(RankLostError):

@@ -4,18 +4,27 @@ A request is answered by "begun" once it is unpickled, an "item" for each thing 
 and then "done" or "error". An MPI rank says "taken" before any of those.
 """
 
+import contextlib
 import pickle
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ape.errors import ApeError, InputError, WorkerError, summarise
+from ape.errors import ApeError, InputError, RankLostError, WorkerError, summarise
 from ape.workers.rpc.channel import Channel, Message
 
 T = TypeVar("T")
 
 IMPORT_SECONDS = 120  # an import from a network file system can take this long
+
+
+@dataclass
+class Attempt:
+    """What `Worker.attempt` gives. After the block, `error` is what ended it early, if anything."""
+
+    error: WorkerError | None = None
 
 
 class Worker(ABC):
@@ -37,6 +46,18 @@ class Worker(ABC):
     def stream(self, generator: Callable[..., Iterator[T]], *args: Any) -> Iterator[T]:
         """Start `generator(*args)`, and give what it yields. Leaving early ends the worker."""
         return self._items(generator, args, self.timeout_seconds)
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[Attempt]:
+        """If the worker fails within the block, replace its process and go on after the block."""
+        outcome = Attempt()
+        try:
+            yield outcome
+        except RankLostError:
+            raise
+        except WorkerError as error:
+            outcome.error = error
+            self.renew()
 
     def exchange(self, request: Message, seconds: float) -> Generator[Message, None, None]:
         """The replies to a request, still pickled."""
