@@ -60,7 +60,7 @@ def test_a_model_on_the_gpu_stays_there_and_gives_a_graph_on_the_host():
 
 def test_an_op_without_a_gpu_kernel_says_so(arrays):
     whole = torch.ones(4, 4, dtype=torch.int64)
-    [task] = program_of(ape.from_torch(Function(torch.mm), (whole, whole))).tasks
+    [task] = program_of(ape.from_torch(Function(torch.mm), (whole, whole))).nodes
     with pytest.raises(NoGpuFormError, match="no GPU kernel"):
         task.job.gpu_form().call(*[arrays.to_gpu(whole)] * 2)
 

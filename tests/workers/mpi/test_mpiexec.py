@@ -11,6 +11,8 @@ import pytest
 
 import ape
 from ape.errors import WorkerError
+from ape.frontends.numpy_arrays import NumpyArrays
+from ape.graph.protocols import Frontend
 from ape.workers.session import start_workers
 from tests.timings import toys
 from tests.workers.namespaces import make_hosts, ssh_arguments
@@ -172,12 +174,14 @@ def test_a_mismatch_is_explained(tmp_path, code, message):
 
 
 def test_another_version_of_the_graph_library_is_explained(tmp_path):
-    class Frontend(toys.Frontend):
+    class Importer(toys.Importer):
         def versions(self, runner):
             return {"toys": "2" if os.getenv("MKL_NUM_THREADS") == "7" else "1"}
 
     with pytest.raises(WorkerError, match="'b': it has toys 2, but the graph was made with 1"):
-        ape.profile(toys.graph(Frontend(), y=(np.sin, "x")), pair(threads=7))
+        ape.profile(
+            toys.graph(Frontend(Importer(), NumpyArrays()), y=(np.sin, "x")), pair(threads=7)
+        )
 
 
 def test_ranks_in_separate_worlds_are_noticed(tmp_path):
