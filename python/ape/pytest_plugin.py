@@ -159,7 +159,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_benchmark_update_machine_info(machine_info: dict[str, Any]) -> None:
     """Clocks are left out: they would make every run look like another machine."""
-    from apecore.timer.conditions import installed_gpus
+    from apecore.api.hardware import installed_gpus
 
     if gpus := installed_gpus():
         machine_info["gpus"] = gpus

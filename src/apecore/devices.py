@@ -68,6 +68,16 @@ def describe_device(index: int) -> Device:
     return Device(name, f"GPU-{uuid.UUID(bytes=identity)}", *rest)  # type: ignore[arg-type]
 
 
+def get_device() -> int:
+    """The number of this thread's current GPU."""
+    return cuda.get_device()
+
+
+def set_device(index: int) -> None:
+    """Make a GPU current, without the checks and the restoring that `use_device` does."""
+    cuda.set_device(index)
+
+
 def current_device() -> Device:
     return describe_device(cuda.get_device())
 

@@ -12,10 +12,8 @@ import apecore
 from ape.errors import InputError, NoGpuFormError, WrongTypeError
 from ape.frontends import differences
 from ape.graph.protocols import Data, Layout
-from apecore.layout import is_dense, span_of
-from apecore.linalg.handles import WORKSPACE_NBYTES
-from apecore.private_memory import PrivateMemory
-from apecore.transfers import mirror
+from apecore.api.arrays import PrivateMemory, is_dense, mirror, span_of
+from apecore.api.linalg import WORKSPACE_NBYTES
 
 _NUMBERS = "biufc"  # kinds of dtype
 

@@ -18,7 +18,7 @@ from ape.scheduling.lowering.steps import (
     Step,
     WaitCopy,
 )
-from apecore.errors import OutOfRangeError, SingularMatrixError
+from apecore.api.execution import OutOfRangeError, SingularMatrixError
 
 
 class Action(NamedTuple):

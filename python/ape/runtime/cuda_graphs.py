@@ -8,10 +8,8 @@ from ape.errors import summarise
 from ape.graph.protocols import ArrayBackend, Data
 from ape.runtime.actions import Action, ValueTable, take_all
 from ape.scheduling.lowering.steps import Replay
-from apecore.collector import collector_paused
-from apecore.streams import Stream
-from apecore.timer.graphs import CapturedCalls
-from apecore.timer.redirecting import current_everywhere
+from apecore import Stream
+from apecore.api.execution import CapturedCalls, collector_paused, current_everywhere
 
 
 class Recorder:

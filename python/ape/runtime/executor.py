@@ -27,9 +27,9 @@ from ape.scheduling.lowering.steps import (
     reads,
 )
 from ape.workers.tuning import shorten_blas_spin
-from apecore.layout import is_dense
-from apecore.native import cuda
-from apecore.timer.redirecting import current_everywhere
+from apecore.api.arrays import is_dense
+from apecore.api.execution import current_everywhere
+from apecore.api.hardware import get_device, set_device
 
 Watcher = Callable[[Sequence[Action]], Iterable[Action]]  # gives each action when it may be taken
 
@@ -120,7 +120,7 @@ class Executor:
 
     def _take_with_gpus(self, watcher: Watcher) -> None:
         self._recorder.begin_call()
-        device = cuda.get_device()
+        device = get_device()
         try:
             if self._eager:
                 with contextlib.ExitStack() as streams:
@@ -130,7 +130,7 @@ class Executor:
             else:
                 self._take(watcher)
         finally:
-            cuda.set_device(device)
+            set_device(device)
 
     def _take(self, watcher: Watcher) -> None:
         remaining, action, all_taken = iter(watcher(self.actions)), None, False
@@ -234,7 +234,7 @@ def for_sending(arrays: ArrayBackend, data: Data) -> object:
 
 
 def _on_device(device: int, take: Callable[[], None]) -> None:
-    cuda.set_device(device)
+    set_device(device)
     take()
 
 

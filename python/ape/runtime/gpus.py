@@ -8,8 +8,8 @@ import apecore
 from ape.graph.protocols import ArrayBackend, Data
 from ape.runtime.actions import ValueTable
 from ape.scheduling.lowering.steps import Copy, Slot
-from apecore.staging import Download, Upload
-from apecore.transfers import copy_of
+from apecore.api.arrays import copy_of
+from apecore.api.execution import Download, Upload
 
 # PyTorch keeps a workspace for good for each stream that it has seen, so streams are reused.
 _SPARE_STREAMS: dict[int, list[apecore.Stream]] = defaultdict(list)

@@ -14,7 +14,7 @@ from ape.timings.context import sequence
 from ape.timings.stages import Progress, Stage, run_stages
 from ape.workers.hardware import describe_host, devices_of
 from ape.workers.session import Workers
-from apecore.kernels.compiler import cache_folder
+from apecore.api.hardware import cache_folder
 
 CACHE_MODE: Final = "hot"
 

@@ -16,9 +16,7 @@ from ape.cluster.cluster import Cluster
 from ape.costs.records import MachineRecord
 from ape.errors import InputError
 from ape.workers import environment
-from apecore.devices import cuda_versions, describe_device
-from apecore.kernels.compiler import templates_version
-from apecore.libraries import library_versions
+from apecore.api.hardware import cuda_versions, describe_device, library_versions, templates_version
 
 
 def local_cluster(workers: int = 1) -> Cluster:

@@ -9,8 +9,7 @@ from ape.workers.hardware import describe_host, devices_of, local_cluster
 from ape.workers.mpi import mpi_library
 from ape.workers.mpi.launcher import find_launcher
 from ape.workers.rpc.process import LocalWorker
-from apecore.devices import build_description
-from apecore.libraries import missing_libraries
+from apecore.api.hardware import build_description, missing_libraries
 
 
 class Inventory(msgspec.Struct, frozen=True):

@@ -9,7 +9,7 @@ import torch
 from ape.errors import NoGpuFormError, summarise
 from ape.frontends.torch.tensors import span_of
 from ape.graph.protocols import Data
-from apecore.collector import collector_paused
+from apecore.api.execution import collector_paused
 
 NO_CUDA = f"PyTorch {torch.__version__} can't use CUDA here; install a build for this driver"
 LIBRARY_NBYTES = 33 << 20  # for a stream: cuBLAS's workspace at its largest, and cuBLASLt's

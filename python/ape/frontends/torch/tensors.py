@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import apecore
-from apecore.pool import Allocation
+from apecore.api.arrays import Allocation
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 _IN_NUMPY = (

@@ -8,12 +8,16 @@ import numpy as np
 import scipy.special
 
 from apecore import DeviceArray
-from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Instruction, constant
-from apecore.kernels.prefix import running_total
-from apecore.kernels.reduction import Reduction
-from apecore.kernels.softmax import softmax
-from apecore.transfers import copy_of
+from apecore.api.arrays import copy_of
+from apecore.api.kernels import (
+    Elementwise,
+    Expression,
+    Instruction,
+    Reduction,
+    constant,
+    running_total,
+    softmax,
+)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ import numpy as np
 import apecore
 from ape.costs.records import Bound
 from ape.graph.protocols import Work
-from apecore.kernels.creation import zeros
-from apecore.kernels.elementwise import write
-from apecore.linalg.products import matmul
-from apecore.timer import conditions
+from apecore.api.hardware import rest
+from apecore.api.kernels import write, zeros
+from apecore.api.linalg import matmul
 
 LARGEST_COPY_NBYTES = 512 << 20  # read and written together; far beyond any cache
 
@@ -46,7 +45,7 @@ def flops_per_second(device: int, dtype: str) -> float:
     with apecore.use_device(device):
         operand = apecore.to_device(matrix.astype(dtype))
         seconds = apecore.measure(lambda: matmul(operand, operand), max_seconds=0.03).seconds
-        conditions.rest()
+        rest()
     return 2 * _GEMM_SIZE**3 / seconds
 
 

@@ -12,9 +12,8 @@ from ape.errors import InputError, WorkerError
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.timings.bench import limits
 from ape.timings.bench.kernel_cases import kernel_cases
-from apecore.devices import describe_device
-from apecore.kernels import sweep
-from apecore.kernels.elementwise import write
+from apecore.api.hardware import describe_device
+from apecore.api.kernels import sweep, write
 
 SIDE = 8192
 BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)

@@ -27,10 +27,8 @@ from ape.runtime.actions import Action
 from ape.runtime.executor import Executor
 from ape.runtime.parts import Part, parts_of
 from ape.scheduling.lowering.steps import Launch, Replay
-from apecore.collector import collector_paused
-from apecore.timer.cpu import RULE
-from apecore.timer.stamps import Stamps
-from apecore.timer.stopping import doubts
+from apecore.api.execution import collector_paused
+from apecore.api.timing import RULE, Stamps, doubts
 
 METHOD = "host clock, in sequence"
 LONGEST_SECONDS = 1.0  # the nodes of a slower graph outlast any cache

@@ -17,9 +17,7 @@ from ape.runtime.actions import ValueTable
 from ape.runtime.gpus import Gpu
 from ape.scheduling.lowering.steps import BULKY_COPY_NBYTES, Copy, Slot
 from ape.timings.links.sizes import Sizes, point_of
-from apecore.timer.cpu import RULE
-from apecore.timer.stopping import collect
-from apecore.timer.transfers import noise
+from apecore.api.timing import RULE, collect, noise
 
 METHOD = "host clock, to completion, through a kept pinned buffer"
 

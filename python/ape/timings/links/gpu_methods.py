@@ -10,7 +10,7 @@ from ape.costs.links import GpuTransfer, Point
 from ape.timings.links.sizes import Sizes, point_of
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
-from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES
+from apecore.api.timing import HOST_DIRECTIONS, MEMORIES
 
 _LARGE_NBYTES = 128 << 20  # well beyond a GPU's L2 cache
 

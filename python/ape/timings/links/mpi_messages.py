@@ -26,8 +26,7 @@ from ape.timings.overheads.cold_cache import chill_curve
 from ape.workers.mpi import mpi_library
 from ape.workers.mpi.communicator import Communicator
 from ape.workers.tuning import memory_kept
-from apecore.timer.cpu import RULE
-from apecore.timer.stopping import collect
+from apecore.api.timing import RULE, collect
 
 METHOD = "round trip of a new array with an empty reply, less the reply"
 

@@ -13,9 +13,8 @@ from ape.errors import NoGpuFormError
 from ape.graph.protocols import Data, GpuForm
 from ape.timings.bench.limits import least_seconds
 from ape.timings.nodes.node_worker import EvaluatedNode
-from apecore.layout import axis_order, is_dense
-from apecore.pool import block_size
-from apecore.timer.gpu import NO_WORK, REPLAY, UNGATED
+from apecore.api.arrays import axis_order, block_size, is_dense
+from apecore.api.timing import NO_WORK, REPLAY, UNGATED
 
 _MOST_GATHERED_NBYTES = 32 << 20
 

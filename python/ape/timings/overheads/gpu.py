@@ -20,9 +20,8 @@ from ape.runtime.parts import Part
 from ape.scheduling.lowering.steps import Copy, Launch, Replay, Routine, Slot, Step, WaitCopy
 from ape.timings.overheads.cold_cache import chill_curve
 from ape.timings.overheads.uploads import upload_habits
-from apecore.kernels.elementwise import converted
-from apecore.staging import Download, Upload
-from apecore.timer.graphs import CapturedCalls
+from apecore.api.execution import CapturedCalls, Download, Upload
+from apecore.api.kernels import converted
 
 _IN_A_ROW = 8
 _KERNELS_IN_A_GRAPH = 65

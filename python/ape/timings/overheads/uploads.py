@@ -8,8 +8,7 @@ import numpy as np
 
 import apecore
 from ape.costs.records import Curve, UploadHabits
-from apecore.copying import most_threads
-from apecore.staging import STAGED_FROM_NBYTES, Upload
+from apecore.api.execution import STAGED_FROM_NBYTES, Upload, most_threads
 
 _PLAIN_NBYTES, _THREADED_NBYTES = 512 << 10, 4 << 20
 _FOOTPRINTS = tuple(int(mib * (1 << 20)) for mib in (0.5, 1, 2, 4, 8, 16, 32, 96))

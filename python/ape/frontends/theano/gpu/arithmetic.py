@@ -10,13 +10,18 @@ from ape.frontends.theano.gpu.forms import form_of, from_position, host_scalars
 from ape.frontends.theano.library import Apply
 from ape.frontends.theano.scalar_graphs import broadcaster, flatten_elemwise, scalar_name
 from ape.graph.protocols import Call, Data, GpuForm
-from apecore.kernels.combining import COMBINERS
-from apecore.kernels.elementwise import MOST_OPERANDS, Elementwise, converted
-from apecore.kernels.expression import Expression
-from apecore.kernels.prefix import running_total
-from apecore.kernels.reduction import Reduction
-from apecore.kernels.softmax import softmax
-from apecore.kernels.sorting import distinct, sort
+from apecore.api.kernels import (
+    COMBINERS,
+    MOST_OPERANDS,
+    Elementwise,
+    Expression,
+    Reduction,
+    converted,
+    distinct,
+    running_total,
+    softmax,
+    sort,
+)
 
 
 @form_of("Elemwise")

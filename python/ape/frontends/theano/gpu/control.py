@@ -22,8 +22,8 @@ from ape.frontends.theano.walking import leaves, list_of_nodes, node_of
 from ape.graph.dicts.dag import DagNode, dag_of, nodes_of
 from ape.graph.dicts.gpu_rewrite import GpuJob, on_gpu
 from ape.graph.protocols import Call, Data, GpuForm
-from apecore.kernels.elementwise import write
-from apecore.transfers import copy_of
+from apecore.api.arrays import copy_of
+from apecore.api.kernels import write
 
 
 @form_of("CheckAndRaise", "Assert")

@@ -9,7 +9,7 @@ from ape.frontends.theano.host_side import is_array
 from ape.frontends.theano.library import Apply, Op, inner_graph, is_a
 from ape.frontends.theano.walking import list_of_nodes
 from ape.graph.protocols import Data, GpuForm
-from apecore.arrays import pointer_on
+from apecore.api.arrays import pointer_on
 
 REGISTERED: dict[Any, Callable[..., Any]] = {}
 

@@ -2,7 +2,7 @@
 
 from ape.errors import NoGpuFormError
 from ape.frontends.theano.scalar_graphs import ScalarGraph, scalar_name
-from apecore.kernels.expression import DTYPES, OPERATIONS, Expression, Instruction, constant
+from apecore.api.kernels import DTYPES, OPERATIONS, Expression, Instruction, constant
 
 # Other ops have apecore's name, but for its lower case.
 _OPERATION = {

@@ -7,10 +7,8 @@ from ape.frontends.theano.gpu.forms import form_of, from_position, host_scalars
 from ape.frontends.theano.host_side import is_array
 from ape.frontends.theano.library import Apply, family, library_of
 from ape.graph.protocols import Data, GpuForm
-from apecore.kernels.elementwise import write
-from apecore.kernels.indexing import gather, scatter
-from apecore.kernels.searching import nonzero
-from apecore.transfers import copy_of
+from apecore.api.arrays import copy_of
+from apecore.api.kernels import gather, nonzero, scatter, write
 
 # PyTensor's own refusals of an undeclared broadcast. They read only shapes.
 _BROADCAST_CHECKS = ("_check_runtime_broadcasting", "_check_runtime_broadcast_of_vector_index")

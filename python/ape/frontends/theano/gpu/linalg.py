@@ -6,9 +6,8 @@ from ape.errors import NoGpuFormError
 from ape.frontends.theano.gpu.forms import form_of
 from ape.frontends.theano.library import Apply, family
 from ape.graph.protocols import Data, GpuForm
-from apecore.kernels.elementwise import converted
-from apecore.kernels.expression import arithmetic_dtype
-from apecore.linalg import factors, products, solves
+from apecore.api import linalg
+from apecore.api.kernels import arithmetic_dtype, converted
 
 TAKE_STACKS = frozenset(
     """Cholesky CholeskySolve Dot LUFactor MatrixInverse PivotToPermutations Solve
@@ -21,7 +20,7 @@ def _product(node: Apply) -> GpuForm:
     """cuBLAS, with no TF32; floats only"""
     if family(node.op) == "BatchedDot" and any(arg.type.ndim != 3 for arg in node.inputs):
         raise NoGpuFormError("ape's batched product takes stacks of matrices only")
-    return _in_floats(node, products.matmul)
+    return _in_floats(node, linalg.matmul)
 
 
 @form_of("Solve")
@@ -31,19 +30,19 @@ def _solve(node: Apply) -> GpuForm:
     structure = getattr(op, "A_structure", None)  # Theano's, which solves all others by LU
     if structure in ("lower_triangular", "upper_triangular"):
         lower = structure == "lower_triangular"
-        return _in_floats(node, lambda a, b: solves.solve_triangular(a, b, lower=lower))
+        return _in_floats(node, lambda a, b: linalg.solve_triangular(a, b, lower=lower))
     match getattr(op, "assume_a", "gen"):
         case "gen" | "general":
-            return _in_floats(node, solves.solve)
+            return _in_floats(node, linalg.solve)
         case "sym" | "symmetric" | "her" | "hermitian":
             return _in_floats(
-                node, lambda a, b: solves.solve(solves.symmetric(a, lower=op.lower), b)
+                node, lambda a, b: linalg.solve(linalg.symmetric(a, lower=op.lower), b)
             )
         case "pos" | "positive definite":
             return _in_floats(
                 node,
-                lambda a, b: solves.solve_cholesky(
-                    factors.cholesky(a, lower=op.lower), b, lower=op.lower
+                lambda a, b: linalg.solve_cholesky(
+                    linalg.cholesky(a, lower=op.lower), b, lower=op.lower
                 ),
             )
     raise NoGpuFormError(f"ape has no GPU solver for assume_a={op.assume_a!r}")
@@ -53,13 +52,13 @@ def _solve(node: Apply) -> GpuForm:
 def _solve_triangular(node: Apply) -> GpuForm:
     """cuBLAS"""
     options = {"lower": node.op.lower, "unit_diagonal": node.op.unit_diagonal}
-    return _in_floats(node, lambda a, b: solves.solve_triangular(a, b, **options))
+    return _in_floats(node, lambda a, b: linalg.solve_triangular(a, b, **options))
 
 
 @form_of("CholeskySolve")
 def _cholesky_solve(node: Apply) -> GpuForm:
     """Two triangular solves"""
-    return _in_floats(node, lambda factor, b: solves.solve_cholesky(factor, b, lower=node.op.lower))
+    return _in_floats(node, lambda factor, b: linalg.solve_cholesky(factor, b, lower=node.op.lower))
 
 
 @form_of("Cholesky")
@@ -67,19 +66,19 @@ def _cholesky(node: Apply) -> GpuForm:
     """cuSOLVER"""
     if getattr(node.op, "on_error", "nan") != "nan":
         raise NoGpuFormError("the GPU's Cholesky gives NaN where this one would raise")
-    return _in_floats(node, lambda a: factors.cholesky(a, lower=node.op.lower))
+    return _in_floats(node, lambda a: linalg.cholesky(a, lower=node.op.lower))
 
 
 @form_of("MatrixInverse")
 def _inverse(node: Apply) -> GpuForm:
     """An LU solve of the identity"""
-    return _in_floats(node, solves.inverse)
+    return _in_floats(node, linalg.inverse)
 
 
 @form_of("LUFactor")
 def _lu_factor(node: Apply) -> GpuForm:
     """cuSOLVER, or cuBLAS for a stack of small matrices"""
-    return _in_floats(node, factors.lu_factor)
+    return _in_floats(node, linalg.lu_factor)
 
 
 @form_of("PivotToPermutations")
@@ -87,7 +86,7 @@ def _pivots_to_permutation(node: Apply) -> GpuForm:
     """One thread follows each row through the swaps"""
     inverse, dtype = node.op.inverse, node.outputs[0].type.dtype
     return GpuForm(
-        lambda pivots: [converted(factors.permutation(converted(pivots, "int32"), inverse), dtype)]
+        lambda pivots: [converted(linalg.permutation(converted(pivots, "int32"), inverse), dtype)]
     )
 
 

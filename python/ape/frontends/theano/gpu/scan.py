@@ -11,9 +11,8 @@ from ape.frontends.theano.gpu.forms import form_of
 from ape.frontends.theano.inner_graphs import body_of
 from ape.frontends.theano.library import Apply, library_of
 from ape.graph.protocols import Data, GpuForm
-from apecore.kernels.creation import joined, zeros
-from apecore.kernels.elementwise import write
-from apecore.transfers import copy_of
+from apecore.api.arrays import copy_of
+from apecore.api.kernels import joined, write, zeros
 
 
 @form_of("Scan")

@@ -8,10 +8,9 @@ from ape.errors import NoGpuFormError
 from ape.frontends.theano.gpu.forms import form_of, from_position, host_scalars
 from ape.frontends.theano.library import Apply
 from ape.graph.protocols import Data, GpuForm
-from apecore.arrays import shuffled
-from apecore.kernels import creation
-from apecore.kernels.elementwise import write
-from apecore.transfers import copy_of
+from apecore.api import kernels
+from apecore.api.arrays import copy_of, shuffled
+from apecore.api.kernels import write
 
 
 @form_of("DimShuffle")
@@ -33,7 +32,7 @@ def _extract_diagonal(node: Apply) -> GpuForm:
     op = node.op
 
     def call(x: Data) -> Sequence[Data]:
-        diagonal = creation.diagonal(x, op.offset, op.axis1, op.axis2)
+        diagonal = kernels.diagonal(x, op.offset, op.axis1, op.axis2)
         return [diagonal if op.view else copy_of(diagonal, "C")]
 
     return GpuForm(call)
@@ -47,7 +46,7 @@ def _split(node: Apply) -> GpuForm:
         *axis, lengths = layout
         if len(lengths) != len(node.outputs):
             raise ValueError(f"{len(lengths)} lengths were given for {len(node.outputs)} parts")
-        return creation.split(x, lengths.tolist(), int(axis[0]) if axis else node.op.axis)
+        return kernels.split(x, lengths.tolist(), int(axis[0]) if axis else node.op.axis)
 
     return GpuForm(call, from_position(node, 1))
 
@@ -91,7 +90,7 @@ def _alloc(node: Apply) -> GpuForm:
         for may, have, want in zip(segments[::-1], value.shape[::-1], shape[::-1], strict=False):
             if have != want and not may:
                 raise ValueError(f"shape {value.shape} can't be broadcast to {shape}")
-        return [creation.full(shape, value)]
+        return [kernels.full(shape, value)]
 
     return GpuForm(call, from_position(node, 1) | host_scalars(node, [0]))
 
@@ -101,7 +100,7 @@ def _alloc_empty(node: Apply) -> GpuForm:
     """Zeros, as on the CPU"""
     dtype = _dtype(node)
     return GpuForm(
-        lambda *shape: [creation.zeros(tuple(map(int, shape)), dtype)], from_position(node, 0)
+        lambda *shape: [kernels.zeros(tuple(map(int, shape)), dtype)], from_position(node, 0)
     )
 
 
@@ -111,7 +110,7 @@ def _arange(node: Apply) -> GpuForm:
     dtype = _dtype(node)
 
     def call(start: Data, stop: Data, step: Data) -> Sequence[Data]:
-        return [creation.arange(start.item(), stop.item(), step.item(), dtype)]
+        return [kernels.arange(start.item(), stop.item(), step.item(), dtype)]
 
     return GpuForm(call, from_position(node, 0))
 
@@ -121,7 +120,7 @@ def _eye(node: Apply) -> GpuForm:
     """The elementwise kernel"""
     dtype = _dtype(node)
     return GpuForm(
-        lambda n, m, k: [creation.eye(int(n), int(m), int(k), dtype)], from_position(node, 0)
+        lambda n, m, k: [kernels.eye(int(n), int(m), int(k), dtype)], from_position(node, 0)
     )
 
 
@@ -133,8 +132,8 @@ def _alloc_diagonal(node: Apply) -> GpuForm:
     def call(x: Data) -> Sequence[Data]:
         others, side = iter(x.shape[:-1]), x.shape[-1] + abs(offset)
         shape = tuple(side if axis in pair else next(others) for axis in range(x.ndim + 1))
-        out = creation.zeros(shape, x.dtype)
-        write(creation.diagonal(out, offset, *pair), x)
+        out = kernels.zeros(shape, x.dtype)
+        write(kernels.diagonal(out, offset, *pair), x)
         return [out]
 
     return GpuForm(call)
@@ -146,10 +145,10 @@ def _join(node: Apply) -> GpuForm:
     dtype = _dtype(node)
     if hasattr(node.op, "axis"):
         return GpuForm(
-            lambda *parts: [creation.joined(parts, node.op.axis, dtype)], host_scalars(node)
+            lambda *parts: [kernels.joined(parts, node.op.axis, dtype)], host_scalars(node)
         )
     on_host = host_scalars(node) | {0}
-    return GpuForm(lambda axis, *parts: [creation.joined(parts, int(axis), dtype)], on_host)
+    return GpuForm(lambda axis, *parts: [kernels.joined(parts, int(axis), dtype)], on_host)
 
 
 @form_of("MakeVector")
@@ -157,7 +156,7 @@ def _make_vector(node: Apply) -> GpuForm:
     """As Join"""
     dtype = _dtype(node)
     return GpuForm(
-        lambda *items: [creation.joined([x[None] for x in items], 0, dtype)], host_scalars(node)
+        lambda *items: [kernels.joined([x[None] for x in items], 0, dtype)], host_scalars(node)
     )
 
 

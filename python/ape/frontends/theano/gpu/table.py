@@ -3,7 +3,7 @@
 import textwrap
 
 from ape.frontends.theano.gpu.forms import BUILDERS, Builder
-from apecore.kernels.expression import OPERATIONS
+from apecore.api.kernels import OPERATIONS
 
 
 def op_table() -> str:

@@ -1,0 +1,20 @@
+"""Running work again and again: repeated copies, CUDA graphs, and their errors."""
+
+from apecore.collector import collector_paused
+from apecore.copying import most_threads
+from apecore.errors import OutOfRangeError, SingularMatrixError
+from apecore.staging import STAGED_FROM_NBYTES, Download, Upload
+from apecore.timer.graphs import CapturedCalls
+from apecore.timer.redirecting import current_everywhere
+
+__all__ = [
+    "STAGED_FROM_NBYTES",
+    "CapturedCalls",
+    "Download",
+    "OutOfRangeError",
+    "SingularMatrixError",
+    "Upload",
+    "collector_paused",
+    "current_everywhere",
+    "most_threads",
+]

@@ -1,0 +1,50 @@
+"""The kernels that ops' GPU forms are built from."""
+
+from apecore.kernels import sweep
+from apecore.kernels.combining import COMBINERS
+from apecore.kernels.creation import arange, diagonal, eye, full, joined, split, zeros
+from apecore.kernels.elementwise import MOST_OPERANDS, Elementwise, converted, write
+from apecore.kernels.expression import (
+    DTYPES,
+    OPERATIONS,
+    Expression,
+    Instruction,
+    arithmetic_dtype,
+    constant,
+)
+from apecore.kernels.indexing import gather, scatter
+from apecore.kernels.prefix import running_total
+from apecore.kernels.reduction import Reduction
+from apecore.kernels.searching import nonzero
+from apecore.kernels.softmax import softmax
+from apecore.kernels.sorting import distinct, sort
+
+__all__ = [
+    "COMBINERS",
+    "DTYPES",
+    "MOST_OPERANDS",
+    "OPERATIONS",
+    "Elementwise",
+    "Expression",
+    "Instruction",
+    "Reduction",
+    "arange",
+    "arithmetic_dtype",
+    "constant",
+    "converted",
+    "diagonal",
+    "distinct",
+    "eye",
+    "full",
+    "gather",
+    "joined",
+    "nonzero",
+    "running_total",
+    "scatter",
+    "softmax",
+    "sort",
+    "split",
+    "sweep",
+    "write",
+    "zeros",
+]

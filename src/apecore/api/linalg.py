@@ -1,0 +1,19 @@
+"""Products, factorisations and solves, through cuBLAS and cuSOLVER."""
+
+from apecore.linalg.factors import cholesky, lu_factor, permutation
+from apecore.linalg.handles import WORKSPACE_NBYTES
+from apecore.linalg.products import matmul
+from apecore.linalg.solves import inverse, solve, solve_cholesky, solve_triangular, symmetric
+
+__all__ = [
+    "WORKSPACE_NBYTES",
+    "cholesky",
+    "inverse",
+    "lu_factor",
+    "matmul",
+    "permutation",
+    "solve",
+    "solve_cholesky",
+    "solve_triangular",
+    "symmetric",
+]

@@ -1,0 +1,20 @@
+"""The parts of the timer from which ape builds its own measurements."""
+
+from apecore.timer.cpu import RULE
+from apecore.timer.gpu import NO_WORK, REPLAY, UNGATED
+from apecore.timer.stamps import Stamps
+from apecore.timer.stopping import collect, doubts
+from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES, noise
+
+__all__ = [
+    "HOST_DIRECTIONS",
+    "MEMORIES",
+    "NO_WORK",
+    "REPLAY",
+    "RULE",
+    "UNGATED",
+    "Stamps",
+    "collect",
+    "doubts",
+    "noise",
+]
