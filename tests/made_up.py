@@ -3,7 +3,8 @@
 import ape
 from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.links import Link, Point
-from ape.costs.records import Cost, MachineRecord, Overheads
+from ape.costs.overheads import Overheads
+from ape.costs.records import Cost, MachineRecord
 from ape.graph.fingerprint import with_digests
 from ape.graph.graph import program_of
 from ape.graph.recording import record_graph

@@ -15,7 +15,8 @@ from typing import Generic, TypeVar
 import msgspec
 
 from ape.costs.links import Point
-from ape.costs.records import Cost, Overheads
+from ape.costs.overheads import Overheads
+from ape.costs.records import Cost
 from ape.files import write_atomically
 
 R = TypeVar("R", Cost, Overheads, Point)

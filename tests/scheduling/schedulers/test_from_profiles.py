@@ -5,7 +5,8 @@ import pytensor.tensor as pt
 import pytest
 
 import ape
-from ape.costs.records import Cost, Overheads
+from ape.costs.overheads import Overheads
+from ape.costs.records import Cost
 from tests.graphs import HOST, has_gpu_form
 from tests.made_up import US, profile_of
 from tests.random_graphs import random_graph

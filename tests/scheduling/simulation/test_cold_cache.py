@@ -5,7 +5,7 @@ import pytest
 
 import ape
 from ape.costs.links import Point
-from ape.costs.records import Overheads, UploadHabits
+from ape.costs.overheads import Overheads, UploadHabits
 from tests.made_up import US, profile_of
 from tests.scheduling.simulation.test_simulator import ONE_GPU, SMALL, TWO_CPUS, chain, costing
 

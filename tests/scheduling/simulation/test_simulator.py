@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 import ape
-from ape.costs.records import Cost, Overheads
+from ape.costs.overheads import Overheads
+from ape.costs.records import Cost
 from ape.scheduling.simulation.memory import gpu_block_nbytes
 from apecore.pool import block_size
 from tests.graphs import HOST

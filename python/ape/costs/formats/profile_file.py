@@ -9,7 +9,8 @@ from ape.costs.formats import documents
 from ape.costs.formats.converting import convert
 from ape.costs.formats.profile_checks import check_profile
 from ape.costs.links import Link
-from ape.costs.records import Cost, MachineRecord, Overheads
+from ape.costs.overheads import Overheads
+from ape.costs.records import Cost, MachineRecord
 from ape.errors import InputError
 from ape.files import PathLike, read_text
 from ape.graph.record import Count, GraphRecord, Record

@@ -11,7 +11,7 @@ from operator import not_
 from typing import NamedTuple
 
 from ape.costs.links import values_in_turn
-from ape.costs.records import Curve, UploadHabits, on_curve
+from ape.costs.overheads import Curve, UploadHabits, on_curve
 from ape.graph.routes import Ends
 from ape.scheduling.lowering.steps import (
     Copy,

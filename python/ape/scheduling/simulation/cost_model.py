@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from ape.costs.overheads import Overheads
 from ape.costs.profile import Profile
-from ape.costs.records import Cost, Overheads
+from ape.costs.records import Cost
 from ape.graph.routes import Ends
 from ape.scheduling.lowering.steps import BULKY_COPY_NBYTES, Slot
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ape.costs.records import Overheads, on_curve
+from ape.costs.overheads import Overheads, on_curve
 from ape.graph.routes import Ends
 from ape.scheduling.lowering.steps import (
     Copy,

@@ -1,5 +1,6 @@
 """Measuring a cluster's links: one for each two groups, and several at a time."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,6 +12,7 @@ from ape.timings.links.sizes import Sizes, size_grid, trace
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
 from ape.workers import environment
+from ape.workers.rpc.calls import Attempt
 
 
 def measure_links(session: ProfilingSession, largest_nbytes: int = 0) -> tuple[Link, ...]:
@@ -74,14 +76,13 @@ def _measure(
     expected = len(size_grid(largest_nbytes))
     sizes = partial(trace, largest_nbytes=largest_nbytes, known=tuple(points.values()))
     step("", 0, expected)
-    with session.workers.of(ends[0]).attempt() as attempt:
+    worker = session.workers.of(ends[0])  # an error in an MPI rank itself ends the job
+    with contextlib.nullcontext(Attempt()) if kind == "mpi" else worker.attempt() as attempt:
         for point in time_link(session, ends, sizes):
             table.keep(str(point.nbytes), point)
             points[point.nbytes] = point
             step("", len(points), max(expected, len(points) + 1))
     if attempt.error:
-        if kind == "mpi":  # an error in a rank has ended the job
-            raise attempt.error
         return link(reason=str(attempt.error))
     step("", len(points), len(points))
     return link(

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 import apecore
 from ape.costs.links import Point
-from ape.costs.records import Curve
+from ape.costs.overheads import Curve
 from ape.errors import WorkerError
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.runtime.executor import for_sending

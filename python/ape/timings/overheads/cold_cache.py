@@ -6,7 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
-from ape.costs.records import Curve
+from ape.costs.overheads import Curve
 
 _WARM_TRIPS, _COOLED_TRIPS = 100, 17
 _COOLING_NBYTES = (0, 1 << 17, 1 << 19, 1 << 21, 1 << 23, 1 << 24)

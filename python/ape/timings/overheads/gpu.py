@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 import apecore
-from ape.costs.records import Overheads
+from ape.costs.overheads import Overheads
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.protocols import GpuForm, Job
 from ape.runtime.actions import Action

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 import apecore
-from ape.costs.records import Overheads
+from ape.costs.overheads import Overheads
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.graph import Graph
 from ape.graph.protocols import Frontend, Importer

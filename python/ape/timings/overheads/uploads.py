@@ -7,7 +7,7 @@ from time import perf_counter
 import numpy as np
 
 import apecore
-from ape.costs.records import Curve, UploadHabits
+from ape.costs.overheads import Curve, UploadHabits
 from apecore.api.execution import STAGED_FROM_NBYTES, Upload, most_threads
 
 _PLAIN_NBYTES, _THREADED_NBYTES = 512 << 10, 4 << 20
