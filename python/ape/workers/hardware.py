@@ -1,17 +1,16 @@
 """Finding out what this host has."""
 
-import os
 import platform
 import socket
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import psutil
 import threadpoolctl
 
 import ape
 import apecore
+from ape.cluster import cgroups
 from ape.cluster.cluster import Cluster
 from ape.costs.records import MachineRecord
 from ape.errors import InputError
@@ -26,7 +25,7 @@ def local_cluster(workers: int = 1) -> Cluster:
     """
     if not isinstance(workers, int) or workers < 1:
         raise InputError(f"`workers` must be a whole number, 1 or more, not {workers!r}")
-    threads = max(1, len(os.sched_getaffinity(0)) // workers) if workers > 1 else None
+    threads = max(1, cgroups.core_count() // workers) if workers > 1 else None
     cpus = {worker_name(i): {"address": "localhost", "threads": threads} for i in range(workers)}
     gpus = gpu_machines("local", range(apecore.device_count()))
     return Cluster(cpus | gpus, machine_groups=[list(cpus)])
@@ -67,7 +66,7 @@ def describe_host(
 
 def describe_cpu(versions: dict[str, str]) -> MachineRecord:
     """This process's CPU. `versions` are those of the libraries that will do the work."""
-    cores = len(os.sched_getaffinity(0))
+    cores = cgroups.core_count()
     pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
     blas = sorted({f"{pool['internal_api']} {pool['version']}" for pool in pools})
     return MachineRecord(
@@ -77,7 +76,7 @@ def describe_cpu(versions: dict[str, str]) -> MachineRecord:
             "hostname": socket.gethostname(),
             "cores": cores,
             "threads": max((pool["num_threads"] for pool in pools), default=cores),
-            "memory_nbytes": psutil.virtual_memory().total,
+            "memory_nbytes": cgroups.memory_nbytes(),
         },
         versions=_own_versions() | versions | ({"blas": ", ".join(blas)} if blas else {}),
         environment=environment.variables(environment.COMPUTING),
