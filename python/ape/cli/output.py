@@ -55,7 +55,7 @@ def once_for_the_job(command: Callable[P, None]) -> Callable[P, None]:
         from ape.workers.mpi import allocation
 
         try:
-            allocation.together(functools.partial(command, *args, **kwargs))
+            allocation.run_on_rank_zero(functools.partial(command, *args, **kwargs))
         except ApeError:
             if allocation.position()[0] == 0:
                 raise

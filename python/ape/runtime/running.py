@@ -19,7 +19,7 @@ from ape.runtime.caller import Caller
 from ape.runtime.function import start
 from ape.scheduling.plan import Plan
 from ape.scheduling.run_record import FORMAT, VERSION, RunRecord
-from ape.workers.mpi.allocation import together
+from ape.workers.mpi.allocation import run_on_rank_zero
 
 _WARM_UP_SECONDS, _SAMPLING_SECONDS = 0.1, 0.4
 _FEWEST_CALLS, _MOST_CALLS = 5, 2000
@@ -63,7 +63,7 @@ def run(
     """`outputs` are what a first call gives. `check` compares them with the unsplit graph's, and
     warns of a mismatch. `baseline` also times the graph under its own library."""
     work = partial(measure_run, graph, plan, cluster, check, baseline, timeout_seconds)
-    outputs, record = together(work, lambda: repr(getattr(plan, "order", None)))
+    outputs, record = run_on_rank_zero(work, lambda: repr(getattr(plan, "order", None)))
     for mismatch in record.mismatches:
         warnings.warn(mismatch, stacklevel=2)
     return Result(graph.calling.result(outputs), record)

@@ -25,7 +25,7 @@ from ape.timings.overheads.measuring import measure_overheads
 from ape.timings.profile_builder import ProfileBuilder
 from ape.timings.session import CACHE_MODE, ProfilingSession
 from ape.timings.stages import Progress, Stage, StageProgress
-from ape.workers.mpi.allocation import together
+from ape.workers.mpi.allocation import run_on_rank_zero
 from ape.workers.session import start_workers
 
 MIN_SAMPLES = 3
@@ -62,7 +62,7 @@ def profile(
             session = ProfilingSession(workers, graph.frontend, cpu, fresh=fresh, progress=progress)
             return measure_profile(session, graph, min_samples), session.doubts
 
-    record, doubts = together(work, partial(fingerprint_of, graph))
+    record, doubts = run_on_rank_zero(work, partial(fingerprint_of, graph))
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     return Profile(record)

@@ -58,7 +58,7 @@ def check_is_cluster(cluster: object) -> None:
 def start_workers(
     cluster: Cluster | None, timeout_seconds: float = 600, preload: tuple[str, ...] = ()
 ) -> Iterator[Workers]:
-    """With no cluster: the running job's ranks if `allocation.together` has any, or this host.
+    """With no cluster: the running job's ranks if `allocation.run_on_rank_zero` has any, or this host.
 
     A lone local worker imports `preload` while the caller goes on.
     """

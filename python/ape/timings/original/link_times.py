@@ -16,7 +16,7 @@ from ape.timings.links.measuring import measure_links, time_link
 from ape.timings.links.sizes import exactly
 from ape.timings.profiling import check_count
 from ape.timings.session import ProfilingSession
-from ape.workers.mpi.allocation import together
+from ape.workers.mpi.allocation import run_on_rank_zero
 from ape.workers.session import start_workers
 
 _FLOAT32_NBYTES = 4
@@ -46,7 +46,7 @@ def commtime_dict(network: Network, machines: Machines | None = None) -> dict[En
             return measure_links(ProfilingSession(workers, fresh=True))
 
     measured = {}
-    for ends, link in by_ends(together(work)).items():
+    for ends, link in by_ends(run_on_rank_zero(work)).items():
         if link.reason is not None:
             raise WorkerError(f"{' → '.join(ends)} has no times: {link.reason}")
         first, last = link.points[0], link.points[-1]
@@ -91,7 +91,7 @@ def _gpu_times(sizes: Iterable[int], host: str, ends: Ends) -> list[tuple[int, f
             nbytes = [int(count) * _FLOAT32_NBYTES for count in counts]
             return list(time_link(ProfilingSession(workers), ends, exactly(nbytes)))
 
-    points = together(work)
+    points = run_on_rank_zero(work)
     for point in points:
         for caveat in point.warnings:
             warnings.warn(f"{' → '.join(ends)}, {point.nbytes:,} bytes: {caveat}", stacklevel=3)

@@ -16,7 +16,7 @@ from ape.frontends.theano.samples import ByInput
 from ape.graph.fingerprint import fingerprint_of
 from ape.timings.profiling import check_count, measure_graph
 from ape.timings.session import ProfilingSession
-from ape.workers.mpi.allocation import together
+from ape.workers.mpi.allocation import run_on_rank_zero
 from ape.workers.session import start_workers
 
 Groups = Iterable[Iterable[str]] | None
@@ -190,7 +190,7 @@ def _measure(
             builder = measure_graph(session, graph, [group[0] for group in groups], niter)
         return {group: builder.costs_by_node(group[0]) for group in groups}, session.doubts
 
-    costs, doubts = together(work, partial(fingerprint_of, graph))
+    costs, doubts = run_on_rank_zero(work, partial(fingerprint_of, graph))
     names = named_nodes(inputs, outputs, graph)
     for group, by_node in costs.items():
         for node, name in names.items():

@@ -40,7 +40,7 @@ def position() -> tuple[int, int]:
     return 0, 1
 
 
-def together(work: Callable[[], T], subject: Callable[[], str] = str) -> T:
+def run_on_rank_zero(work: Callable[[], T], subject: Callable[[], str] = str) -> T:
     """`work()`. In a running job, rank 0 does it with the ranks as workers; all get the result.
 
     `subject()` identifies what is measured. Every rank must have asked for the same thing.
