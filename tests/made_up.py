@@ -18,12 +18,12 @@ WAITING = ("Nonzero", "Unique")
 
 def usual_cost(task, kind):
     if kind == "cpu":
-        return Cost(seconds=100 * US)
+        return Cost(seconds=100 * US, samples=9)
     if not has_gpu_form(task):
         return Cost(reason="it has no GPU form")
     waits = task.job.label in WAITING
     replayable = not waits and task.job.gpu_form().replayable
-    return Cost(seconds=2 * US, host_seconds=20 * US, replayable=replayable, waits=waits)
+    return Cost(seconds=2 * US, host_seconds=20 * US, samples=9, replayable=replayable, waits=waits)
 
 
 def usual_points(kind):

@@ -4,12 +4,22 @@ import math
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from ape.graph.record import Count, Record
 from ape.limits import MAX_CALL_SECONDS
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_CALL_SECONDS)]
 Bound = Literal["launch", "memory", "compute"]
+Origin = Literal["measured", "interpolated", "projected", "given"]
+Flag = Literal["noisy", "contended", "mismatch"]
+
+# Older files and `apecore.Timing` have only the text of each warning. Nothing else reads that.
+_FLAGS_BY_WARNING: dict[str, Flag] = {
+    "noisy": "noisy",
+    "another process is using this GPU": "contended",
+    "the GPU's result differs from the CPU's": "mismatch",
+}
 
 
 class Cost(Record, frozen=True, kw_only=True):
@@ -17,6 +27,10 @@ class Cost(Record, frozen=True, kw_only=True):
 
     `seconds` is a median: a CPU's time, or a GPU's device time. `host_seconds` is the time that a
     GPU's host takes to launch the node. `spread_seconds` is the samples' interquartile range.
+    A time with no samples was not measured, so its `origin` is "given" unless another is named.
+
+    `warnings` are for people to read. `flags` say the same to code: the samples were "noisy",
+    other work "contended" for the machine, or the GPU's result was a "mismatch" with the CPU's.
     """
 
     seconds: Seconds = math.inf
@@ -24,7 +38,9 @@ class Cost(Record, frozen=True, kw_only=True):
     spread_seconds: Seconds = 0.0
     samples: Count = 0
     method: str = ""
+    origin: Origin = "measured"
     warnings: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
     reason: str | None = None  # why `seconds` is infinite
     failed: bool = False  # the node should have run here, and measuring it went wrong
     age_seconds: Seconds | None = None  # if it came from the cache, how old it was then
@@ -43,7 +59,13 @@ class Cost(Record, frozen=True, kw_only=True):
             raise ValueError("a cost needs either `seconds` or a `reason`")
         if self.reason is not None:
             # JSON has no infinity. msgspec leaves a field out only if it *is* the default.
-            msgspec.structs.force_setattr(self, "seconds", math.inf)
+            force_setattr(self, "seconds", math.inf)
+        elif self.origin == "measured" and not self.samples:
+            force_setattr(self, "origin", "given")
+        if self.warnings:
+            headings = (warning.partition(":")[0] for warning in self.warnings)
+            flags = (_FLAGS_BY_WARNING[each] for each in headings if each in _FLAGS_BY_WARNING)
+            force_setattr(self, "flags", tuple(dict.fromkeys([*self.flags, *flags])))
 
 
 class MachineRecord(Record, frozen=True, kw_only=True):

@@ -206,9 +206,9 @@ class Planner:
         doubtful = Counter[str]()
         for node, machine in chosen.placement.items():
             cost = self.cost_model.costs[machine][node]
-            if any("differs" in warning for warning in cost.warnings):
+            if "mismatch" in cost.flags:
                 yield f"When it was profiled, {node} gave another result on {machine}."
-            if any(warning.startswith("noisy") for warning in cost.warnings):
+            if "noisy" in cost.flags:
                 doubtful[node] = round(cost.seconds * 1e9)
         if doubtful.total() * 1e-9 > _DOUBTFUL_SHARE * chosen.simulation.seconds:
             worst = ", ".join(node for node, _ in doubtful.most_common(3))
