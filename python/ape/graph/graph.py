@@ -26,10 +26,16 @@ class Calling:
 
 class Baseline(NamedTuple):
     """The graph as its own library runs it. `prepare()` compiles it, and gives a function that
-    computes the outputs for the sample inputs, in order and in host memory."""
+    computes the outputs for the sample inputs, in order and in host memory.
+
+    `reference()` gives the same outputs by a cheap route that compiles nothing and shares no code
+    with ape's jobs. It gives None if the library has no such route for this graph, which may show
+    only once the sizes of intermediate values are known.
+    """
 
     name: str
     prepare: Callable[[], Callable[[], Sequence[Data]]]
+    reference: Callable[[], Sequence[Data] | None] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

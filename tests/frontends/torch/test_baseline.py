@@ -7,6 +7,18 @@ from tests.frontends.torch.models import Function, assert_matches, evaluate, nn,
 def assert_both_give(graph, expected):
     assert_matches(graph, result_of(graph, evaluate(graph)), expected)
     assert_matches(graph, graph.calling.result(graph.baseline.prepare()()), expected)
+    assert_matches(graph, graph.calling.result(graph.baseline.reference()), expected)
+
+
+@pytest.mark.parametrize(
+    "change", [nn.Module.eval, nn.Module.double, lambda m: m(torch.rand(3, 2))]
+)
+def test_a_model_that_changed_after_import_is_no_reference(change):
+    model = nn.BatchNorm1d(2)
+    graph = ape.from_torch(model, (torch.rand(3, 2),))
+    assert graph.baseline.reference() is not None
+    change(model)
+    assert graph.baseline.reference() is None
 
 
 def test_samples_keep_their_gaps_and_repeats():

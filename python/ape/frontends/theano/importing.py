@@ -2,18 +2,19 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ape.errors import InputError, summarise
 from ape.frontends.numpy_arrays import NumpyArrays
+from ape.frontends.theano.baseline import WrittenGraph, baseline_of
 from ape.frontends.theano.jobs import TheanoImporter
 from ape.frontends.theano.library import Variable, is_a, library_of
 from ape.frontends.theano.rewriting import rewritten
 from ape.frontends.theano.samples import ByInput, find_input, sample_inputs
 from ape.frontends.theano.walking import copy_graph, leaves, list_of_nodes, node_of
 from ape.graph.dicts.dag import dag_of
-from ape.graph.graph import Baseline, Graph
+from ape.graph.graph import Graph
 from ape.graph.naming import Namer
 from ape.graph.protocols import Frontend
 
@@ -60,7 +61,7 @@ def from_theano(
         seeded=frozenset(twin[v] for v in seeded),
         updates=dict(zip((twin[v] for v in updates), results[len(outputs) :], strict=True)),
         rewritten=rewrite,
-        baseline=_baseline(inputs, outputs, samples),
+        baseline=baseline_of(WrittenGraph(inputs, outputs, shared, updates, samples), rewrite),
     )
 
 
@@ -103,27 +104,6 @@ def checked_ends(
             raise InputError(f"{variable} has its own value, so leave it out of `inputs`")
         seen.add(variable)
     return inputs, outputs
-
-
-def _baseline(inputs: list[Variable], outputs: list[Variable], samples: ByInput) -> Baseline:
-    library = library_of(outputs[0])
-
-    def prepare() -> Callable[[], Any]:
-        # Its own copies of the shared variables, so that the user's random states don't advance.
-        shared, updates = _shared_state(inputs, outputs)
-        twins = {v: library.module.shared(copy.deepcopy(samples[v])) for v in shared}
-        compiled = library.module.function(
-            inputs,
-            outputs,
-            givens=twins,
-            updates={twins[variable]: new for variable, new in updates.items()},
-            no_default_updates=True,
-            on_unused_input="ignore",
-        )
-        values = [samples[variable] for variable in inputs]
-        return lambda: compiled(*values)
-
-    return Baseline(f"{library.name}.function", prepare)
 
 
 def _variables(given: Any, argument: str) -> list[Variable]:

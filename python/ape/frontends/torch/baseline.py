@@ -26,16 +26,35 @@ def baseline_of(
     """`random_state` is the graph's, if it draws. A GPU would draw other numbers."""
     on_gpu = torch.cuda.is_available() and random_state is None
     device, where = ("cuda", "GPU") if on_gpu else ("cpu", "CPU")
-    prepare = partial(_prepare, export, calling, device, overwrites_inputs, random_state)
-    return Baseline(f"eager PyTorch on the {where}", prepare)
+    prepare_on = partial(_prepare, export, calling, overwrites_inputs, random_state)
+    imported = _state_of(export)
+
+    def reference() -> Sequence[Data] | None:
+        if _state_of(export) != imported:
+            return None
+        try:
+            with torch.compiler.set_stance("force_eager"):
+                return prepare_on("cpu")()
+        except Exception:  # the model can't be copied, or it runs only on a GPU
+            return None
+
+    return Baseline(f"eager PyTorch on the {where}", partial(prepare_on, device), reference)
+
+
+def _state_of(export: Export) -> list[object]:
+    """A value that changes if the model is trained, converted or put in another mode."""
+    owner = export.program if export.module is None else export.module
+    tensors = [*owner.parameters(), *owner.buffers()]
+    modes = [] if export.module is None else [part.training for part in export.module.modules()]
+    return [*modes, *((t.data_ptr(), t.is_inference() or t._version) for t in tensors)]
 
 
 def _prepare(
     export: Export,
     calling: TorchCalling,
-    device: str,
     overwrites_inputs: bool,
     random_state: torch.Tensor | None,
+    device: str,
 ) -> Callable[[], Sequence[Data]]:
     if export.module is None:
         program = copy_of_program(export.program, share_tensors=False)
