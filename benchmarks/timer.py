@@ -16,8 +16,8 @@ from scoreboard import Scoreboard
 from triton.testing import do_bench, do_bench_cudagraph
 
 import apecore
+from apecore.jit.expression import Expression, Step
 from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Step
 from apecore.streams import as_stream
 from apecore.timer.gpu_timer import timer_for
 from apecore.timer.graphs import CapturedCalls

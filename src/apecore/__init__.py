@@ -3,12 +3,17 @@
 The names here are the public interface; the modules behind them are private.
 """
 
-from apecore.arrays import DeviceArray, device_array, device_array_like
+from apecore.arrays import (
+    DeviceArray,
+    as_device_array,
+    device_array,
+    device_array_like,
+    from_dlpack,
+)
 from apecore.devices import device_count, synchronize, use_device, why_no_device
 from apecore.errors import CudaError
 from apecore.pinning import pinned, pinned_array
 from apecore.pool import free_unused_memory
-from apecore.sharing import as_device_array, from_dlpack
 from apecore.streams import Event, Stream, current_stream
 from apecore.timer.measuring import measure
 from apecore.timer.timing import Timing

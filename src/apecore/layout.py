@@ -1,4 +1,4 @@
-"""Arithmetic on shapes and strides. It needs no GPU."""
+"""Checks of shapes and dtypes, and arithmetic on strides. It needs no GPU."""
 
 import ctypes
 import functools
@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from apecore.errors import ArgumentError, OutOfRangeError, UnsupportedTypeError
+from apecore.errors import ArgumentError, OutOfRangeError, UnsupportedTypeError, check_choice
 
 Ints = tuple[int, ...]
 
@@ -22,6 +23,16 @@ def as_shape(shape: Any) -> Ints:
     if any(length < 0 for length in lengths):
         raise ArgumentError(f"a shape can't have negative lengths, as {shape!r} has")
     return lengths
+
+
+def as_dtype(dtype: DTypeLike) -> np.dtype:
+    try:
+        kind = np.dtype(dtype)
+    except TypeError:
+        raise UnsupportedTypeError(f"{dtype!r} is not a dtype") from None
+    if kind.hasobject or not kind.isnative or kind.subdtype or not kind.itemsize:
+        raise UnsupportedTypeError(f"a GPU can't hold dtype {kind}")
+    return kind
 
 
 def axis_order(strides: Sequence[int]) -> list[int]:
@@ -44,6 +55,12 @@ def dense_strides(shape: Ints, itemsize: int, order: Sequence[int] | None = None
         strides[axis] = itemsize
         itemsize *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def strides_in_order(shape: Ints, itemsize: int, order: str) -> Ints:
+    """Dense strides in "C" or "F" order."""
+    check_choice("order", order, ("C", "F"))
+    return dense_strides(shape, itemsize, range(len(shape))[:: 1 if order == "C" else -1])
 
 
 def same_strides(shape: Ints, these: Sequence[int], those: Sequence[int]) -> bool:

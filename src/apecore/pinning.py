@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from apecore.arrays import as_dtype
 from apecore.errors import OutOfMemoryError, UnsupportedTypeError, check_choice
-from apecore.layout import as_shape, span_of
+from apecore.layout import as_dtype, as_shape, span_of
 from apecore.native import cuda, release
 
 

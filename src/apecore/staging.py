@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from apecore import faults
-from apecore.arrays import DeviceArray, device_array_like, pointer_on
+from apecore.array_copies import assign, dense, rearranged
+from apecore.arrays import DeviceArray, device_array_like
 from apecore.copying import most_threads, staged
 from apecore.errors import OutOfMemoryError
 from apecore.native import cuda
 from apecore.pinning import pinned_array
 from apecore.streams import Event, Stream
-from apecore.transfers import assign, dense, rearranged
+from apecore.strided import pointer_on
 
 # A call's values are seldom in the core's cache, so these ways pay sooner than for a lone copy.
 _STREAMED_FROM_NBYTES, STAGED_FROM_NBYTES, _NBYTES_PER_THREAD = 32 << 10, 3 << 19, 1 << 18

@@ -53,7 +53,8 @@ def python_names(roots):
         yield path
         if inspect.isroutine(thing):
             yield from parameters(path, thing)
-            results = own_classes(hints(thing).get("return"))
+            result = hints(thing).get("return")
+            results = [None] if result is typing.Self else own_classes(result)
             pending += [(f"{path}()", kind, described | exported) for kind in results]
         elif inspect.isclass(thing) and thing not in described:
             if is_exported_class(path, thing) and not issubclass(thing, BaseException):

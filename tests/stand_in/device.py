@@ -14,7 +14,7 @@ import numpy as np
 
 from apecore import devices
 from apecore.errors import CudaError, OutOfMemoryError
-from apecore.kernels import compiler
+from apecore.jit import compiler
 from apecore.linalg import handles
 from apecore.native import cuda
 from tests.stand_in import kernels, linalg

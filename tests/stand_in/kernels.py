@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from apecore.kernels import compiler
+from apecore.jit import compiler
 from apecore.native import installed_file
 
 HERE = Path(__file__).parent

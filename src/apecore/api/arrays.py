@@ -1,10 +1,11 @@
 """Layouts, views and copies of arrays, and the memory behind them."""
 
-from apecore.arrays import pointer_on, shuffled
+from apecore.array_copies import copy_of
 from apecore.layout import axis_order, is_dense, span_of
 from apecore.pool import Allocation, block_size
 from apecore.private_memory import PrivateMemory
-from apecore.transfers import copy_of, mirror
+from apecore.strided import pointer_on, shuffled
+from apecore.transfers import mirror
 
 __all__ = [
     "Allocation",

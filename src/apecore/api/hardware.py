@@ -7,7 +7,7 @@ from apecore.devices import (
     get_device,
     set_device,
 )
-from apecore.kernels.compiler import cache_folder, templates_version
+from apecore.jit.compiler import cache_folder, templates_version
 from apecore.libraries import library_versions, missing_libraries
 from apecore.timer.conditions import installed_gpus, rest
 

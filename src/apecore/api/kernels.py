@@ -1,10 +1,6 @@
 """The kernels that ops' GPU forms are built from."""
 
-from apecore.kernels import sweep
-from apecore.kernels.combining import COMBINERS
-from apecore.kernels.creation import arange, diagonal, eye, full, joined, split, zeros
-from apecore.kernels.elementwise import MOST_OPERANDS, Elementwise, converted, write
-from apecore.kernels.expression import (
+from apecore.jit.expression import (
     DTYPES,
     OPERATIONS,
     Expression,
@@ -12,6 +8,10 @@ from apecore.kernels.expression import (
     arithmetic_dtype,
     constant,
 )
+from apecore.kernels import sweep
+from apecore.kernels.combining import COMBINERS
+from apecore.kernels.creation import arange, diagonal, eye, full, joined, split, zeros
+from apecore.kernels.elementwise import MOST_OPERANDS, Elementwise, converted, write
 from apecore.kernels.indexing import gather, scatter
 from apecore.kernels.prefix import running_total
 from apecore.kernels.reduction import Reduction

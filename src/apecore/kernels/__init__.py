@@ -1,1 +1,1 @@
-"""Planning and launching the kernels whose templates are in `cuda/kernels/`."""
+"""Operations on device arrays, each of which allocates its result and launches ape's kernels."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from apecore.kernels.expression import OPERATIONS
+from apecore.jit.expression import OPERATIONS
 
 COMBINERS = ("add", "mul", "maximum", "minimum", "and", "or", "xor")
 

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from apecore import layout
-from apecore.arrays import DeviceArray, device_array, pointer_on
+from apecore.arrays import DeviceArray, device_array
 from apecore.errors import ArgumentError
+from apecore.jit.expression import Expression, Instruction, arithmetic_dtype
+from apecore.jit.launching import Positions
 from apecore.kernels.elementwise import Elementwise, write
-from apecore.kernels.expression import Expression, Instruction, arithmetic_dtype
-from apecore.kernels.launching import Positions
 from apecore.layout import Ints
 from apecore.native import cuda
 from apecore.streams import current_stream
+from apecore.strided import pointer_on
 
 
 def zeros(shape: Ints, dtype: np.dtype) -> DeviceArray:

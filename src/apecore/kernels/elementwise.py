@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from apecore import layout
-from apecore.arrays import DeviceArray, allocate, shuffled, view
+from apecore.arrays import DeviceArray, allocate
 from apecore.errors import ArgumentError
-from apecore.kernels.elementwise_plan import plan, result_order
-from apecore.kernels.expression import Expression, Instruction
-from apecore.kernels.launching import PLANS_KEPT, KernelLaunch, Operand, Placement, placement
-from apecore.layout import Ints
+from apecore.jit.elementwise_plan import plan, result_order
+from apecore.jit.expression import Expression, Instruction, cast
+from apecore.jit.launching import PLANS_KEPT, KernelLaunch, Operand, Placement, placement
 from apecore.streams import current_stream
+from apecore.strided import shuffled
 
 MOST_OPERANDS = 128  # their pointers and strides must fit in a kernel's parameters
 
@@ -76,21 +76,6 @@ def write(target: DeviceArray, source: Operand, *, add: bool = False) -> None:
         _cast(*dtypes[::-1]).into([target], source)
 
 
-def copy_into(target: DeviceArray, source: DeviceArray) -> None:
-    """Copy between any two layouts, a transpose among them. Any dtype moves, as unsigned words."""
-    arrays = (target, source)
-    offsets = [offset for array in arrays for offset in (array.pointer, *array.strides)]
-    word = np.dtype(f"u{math.gcd(8, target.dtype.itemsize, *offsets)}")
-    target, source = (as_words(array, word) for array in arrays)
-    _cast(word, word).into([target], source)
-
-
-def as_words(array: DeviceArray, word: np.dtype) -> DeviceArray:
-    """A view with one more axis, which runs along each element."""
-    shape: Ints = (*array.shape, array.dtype.itemsize // word.itemsize)
-    return view(array, shape, (*array.strides, word.itemsize), word)
-
-
 @functools.cache
 def _adder(target: np.dtype, source: np.dtype) -> Elementwise:
     steps = (
@@ -102,4 +87,4 @@ def _adder(target: np.dtype, source: np.dtype) -> Elementwise:
 
 @functools.cache
 def _cast(source: np.dtype, target: np.dtype) -> Elementwise:
-    return Elementwise(Expression((source.name,), (Instruction("cast", (0,), target.name),), (1,)))
+    return Elementwise(cast(source.name, target.name))

@@ -11,13 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from apecore import faults, layout
-from apecore.arrays import DeviceArray, device_array, shuffled
+from apecore.arrays import DeviceArray, device_array
 from apecore.errors import ArgumentError, OutOfRangeError
-from apecore.kernels import launching
-from apecore.kernels.compiler import specialised
-from apecore.kernels.creation import zeros
-from apecore.kernels.elementwise import converted
-from apecore.kernels.launching import (
+from apecore.jit import launching
+from apecore.jit.compiler import specialised
+from apecore.jit.launching import (
     PLANS_KEPT,
     THREADS,
     KernelLaunch,
@@ -25,9 +23,12 @@ from apecore.kernels.launching import (
     integers,
     placement,
 )
+from apecore.kernels.creation import zeros
+from apecore.kernels.elementwise import converted
 from apecore.kernels.searching import nonzero
 from apecore.layout import Ints
 from apecore.streams import current_stream
+from apecore.strided import shuffled
 from apecore.transfers import to_device
 
 GATHER, ADD, VOTE, SET = range(4)  # Mode in indexed.cuh

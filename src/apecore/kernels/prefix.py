@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from apecore import layout
+from apecore.array_copies import dense
 from apecore.arrays import DeviceArray, allocate, device_array
 from apecore.devices import describe_device
-from apecore.kernels.combining import combiner_macros
-from apecore.kernels.compiler import specialised
-from apecore.kernels.creation import zeros
-from apecore.kernels.expression import arithmetic_dtype
-from apecore.kernels.launching import (
+from apecore.jit.compiler import specialised
+from apecore.jit.expression import arithmetic_dtype
+from apecore.jit.launching import (
     PLANS_KEPT,
     THREADS,
     WARP,
@@ -24,8 +23,9 @@ from apecore.kernels.launching import (
     placement,
     power_of_two,
 )
+from apecore.kernels.combining import combiner_macros
+from apecore.kernels.creation import zeros
 from apecore.streams import current_stream
-from apecore.transfers import dense
 
 _SHORTEST_ROW = 64  # a shorter one is better given to one thread
 _BYTES_PER_ROW_THREAD = 128

@@ -11,8 +11,8 @@ from apecore import layout
 from apecore.arrays import DeviceArray, allocate
 from apecore.devices import describe_device
 from apecore.errors import ArgumentError
-from apecore.kernels.expression import Expression, Instruction, arithmetic_dtype, identity
-from apecore.kernels.launching import (
+from apecore.jit.expression import Expression, Instruction, arithmetic_dtype, identity
+from apecore.jit.launching import (
     PLANS_KEPT,
     KernelLaunch,
     Operand,

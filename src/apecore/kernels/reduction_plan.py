@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from apecore import layout
-from apecore.kernels import launching
-from apecore.kernels.combining import combiner_macros
-from apecore.kernels.compiler import specialised
-from apecore.kernels.expression import Expression, statements
-from apecore.kernels.launching import (
+from apecore.jit import launching
+from apecore.jit.compiler import specialised
+from apecore.jit.expression import Expression, statements
+from apecore.jit.launching import (
     THREADS,
     WARP,
     KernelLaunch,
@@ -18,6 +17,7 @@ from apecore.kernels.launching import (
     blocks_for,
     power_of_two,
 )
+from apecore.kernels.combining import combiner_macros
 from apecore.layout import Ints
 
 _BLOCKS_PER_MULTIPROCESSOR = 32  # several waves, so that the last one's idle time is small

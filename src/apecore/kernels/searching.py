@@ -6,10 +6,10 @@ import numpy as np
 
 from apecore import layout
 from apecore.arrays import DeviceArray, device_array
-from apecore.kernels.compiler import specialised
+from apecore.jit.compiler import specialised
+from apecore.jit.expression import Expression, Instruction
+from apecore.jit.launching import PLANS_KEPT, THREADS, KernelLaunch, blocks_for, integers
 from apecore.kernels.elementwise import Elementwise, converted
-from apecore.kernels.expression import Expression, Instruction
-from apecore.kernels.launching import PLANS_KEPT, THREADS, KernelLaunch, blocks_for, integers
 from apecore.kernels.prefix import running_total
 from apecore.streams import current_stream
 

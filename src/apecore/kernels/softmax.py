@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from apecore import layout
-from apecore.arrays import DeviceArray, allocate, shuffled
-from apecore.kernels import launching
-from apecore.kernels.compiler import specialised
+from apecore.arrays import DeviceArray, allocate
+from apecore.jit import launching
+from apecore.jit.compiler import specialised
+from apecore.jit.expression import Expression, Instruction, arithmetic_dtype
+from apecore.jit.launching import PLANS_KEPT, THREADS, KernelLaunch, Placement, blocks_for
 from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Instruction, arithmetic_dtype
-from apecore.kernels.launching import PLANS_KEPT, THREADS, KernelLaunch, Placement, blocks_for
 from apecore.kernels.reduction import Reduction
 from apecore.streams import current_stream
+from apecore.strided import shuffled
 
 _MOST_THREADS = 1024
 _REGISTER_NBYTES = 128  # of a row, in each thread

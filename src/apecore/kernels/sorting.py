@@ -5,15 +5,15 @@ import functools
 import numpy as np
 
 from apecore import layout
+from apecore.array_copies import copy_of
 from apecore.arrays import DeviceArray, device_array, device_array_like
-from apecore.kernels.compiler import specialised
+from apecore.jit.compiler import specialised
+from apecore.jit.expression import Expression, Instruction
+from apecore.jit.launching import PLANS_KEPT, THREADS, KernelLaunch, blocks_for, integers
 from apecore.kernels.creation import full
 from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Instruction
 from apecore.kernels.indexing import gather
-from apecore.kernels.launching import PLANS_KEPT, THREADS, KernelLaunch, blocks_for, integers
 from apecore.streams import current_stream
-from apecore.transfers import copy_of
 
 _FIRST_RUN = 64
 

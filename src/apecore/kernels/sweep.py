@@ -1,7 +1,7 @@
 """Vector addition and copies with a chosen launch shape, for comparing shapes."""
 
-from apecore.kernels.compiler import specialised
-from apecore.kernels.launching import KernelLaunch, blocks_for, integers
+from apecore.jit.compiler import specialised
+from apecore.jit.launching import KernelLaunch, blocks_for, integers
 
 TASKS = ("add", "direct copy", "shared-memory copy")  # Task in sweep.cuh
 

@@ -5,12 +5,12 @@ import functools
 import numpy as np
 
 from apecore import faults
+from apecore.array_copies import copy_of
 from apecore.arrays import DeviceArray, device_array
 from apecore.errors import ArgumentError
-from apecore.kernels.compiler import specialised
-from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Instruction, constant
-from apecore.kernels.launching import (
+from apecore.jit.compiler import specialised
+from apecore.jit.expression import Expression, Instruction, constant
+from apecore.jit.launching import (
     PLANS_KEPT,
     THREADS,
     KernelLaunch,
@@ -18,6 +18,7 @@ from apecore.kernels.launching import (
     blocks_for,
     integers,
 )
+from apecore.kernels.elementwise import Elementwise
 from apecore.linalg.handles import LOWER, UPPER, common_dtype, handle
 from apecore.linalg.stacks import (
     address_table,
@@ -28,7 +29,6 @@ from apecore.linalg.stacks import (
     stacked,
 )
 from apecore.streams import current_stream
-from apecore.transfers import copy_of
 
 _COUNT_FROM_ZERO = Elementwise(
     Expression(("int32",), (constant(np.int32(1)), Instruction("sub", (0, 1), "int32")), (2,))

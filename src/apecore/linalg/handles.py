@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from apecore.arrays import DeviceArray, device_array, pointer_on
+from apecore.arrays import DeviceArray, device_array
 from apecore.errors import ArgumentError, CudaError, OutOfMemoryError
 from apecore.libraries import library
 from apecore.streams import Stream
+from apecore.strided import pointer_on
 
 PLAIN, TRANSPOSED = 0, 1  # cublasOperation_t
 LOWER, UPPER = 0, 1  # cublasFillMode_t

@@ -3,13 +3,14 @@
 import math
 
 from apecore import layout
-from apecore.arrays import DeviceArray, allocate, pointer_on, view
+from apecore.array_copies import copy_of
+from apecore.arrays import DeviceArray, allocate
 from apecore.errors import ArgumentError
 from apecore.kernels.creation import zeros
 from apecore.layout import Ints
 from apecore.linalg.handles import ONE, ZERO, column_major, common_dtype, handle
 from apecore.streams import current_stream
-from apecore.transfers import copy_of
+from apecore.strided import pointer_on, view
 
 
 def matmul(a: DeviceArray, b: DeviceArray) -> DeviceArray:

@@ -9,11 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from apecore import layout
-from apecore.arrays import DeviceArray, device_array, pointer_on, shuffled
+from apecore.arrays import DeviceArray, device_array
 from apecore.errors import ArgumentError
+from apecore.jit.expression import Expression, Instruction, constant
 from apecore.kernels.creation import eye
 from apecore.kernels.elementwise import Elementwise
-from apecore.kernels.expression import Expression, Instruction, constant
 from apecore.linalg.factors import depth_in_triangle, lu_in_place
 from apecore.linalg.handles import LOWER, ONE, PLAIN, UPPER, column_major, common_dtype, handle
 from apecore.linalg.stacks import (
@@ -25,6 +25,7 @@ from apecore.linalg.stacks import (
     stacked,
 )
 from apecore.streams import current_stream
+from apecore.strided import pointer_on, shuffled
 
 _LEFT = 0  # cublasSideMode_t
 _HOST_STATUS = np.zeros(1, np.int32)  # only says which argument was invalid, as the error does too

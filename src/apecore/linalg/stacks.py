@@ -6,14 +6,15 @@ import math
 import numpy as np
 
 from apecore import faults, layout
-from apecore.arrays import DeviceArray, allocate, pointer_on
+from apecore.arrays import DeviceArray, allocate
 from apecore.errors import ArgumentError
-from apecore.kernels.compiler import specialised
+from apecore.jit.compiler import specialised
+from apecore.jit.launching import PLANS_KEPT, THREADS, KernelLaunch, integers
 from apecore.kernels.creation import arange
 from apecore.kernels.elementwise import write
-from apecore.kernels.launching import PLANS_KEPT, THREADS, KernelLaunch, integers
 from apecore.layout import Ints
 from apecore.streams import current_stream
+from apecore.strided import pointer_on
 
 _LARGEST_BATCHED = 256  # the batched routines are made for small matrices
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apecore.arrays import DeviceArray, pointer_on
+from apecore.arrays import DeviceArray
 from apecore.devices import current_device
 from apecore.kernels.creation import zeros
 from apecore.native import cuda
 from apecore.streams import Event, Stream
+from apecore.strided import pointer_on
 from apecore.timer.gate import Gate
 from apecore.timer.graphs import CapturedCalls
 

@@ -11,14 +11,14 @@ from functools import partial
 import numpy as np
 
 from apecore import copying
-from apecore.arrays import DeviceArray, pointer_on
+from apecore.arrays import DeviceArray, IpcHandle
 from apecore.devices import device_count, synchronize, use_device
 from apecore.errors import ArgumentError, CudaError, check_choice
-from apecore.ipc import IpcHandle
 from apecore.kernels.creation import zeros
 from apecore.native import cuda
 from apecore.pinning import pinned_array
 from apecore.streams import Stream, current_stream
+from apecore.strided import pointer_on
 from apecore.timer.measuring import measure
 from apecore.timer.timing import Timing
 from apecore.transfers import to_device

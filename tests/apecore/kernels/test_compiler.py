@@ -2,17 +2,9 @@ import numpy as np
 import pytest
 
 import apecore
-from apecore.kernels import (
-    compiler,
-    elementwise_plan,
-    indexing,
-    prefix,
-    searching,
-    softmax,
-    sorting,
-    sweep,
-)
-from apecore.kernels.expression import OPERATIONS, Expression, Instruction
+from apecore.jit import compiler, elementwise_plan
+from apecore.jit.expression import OPERATIONS, Expression, Instruction
+from apecore.kernels import indexing, prefix, searching, softmax, sorting, sweep
 from apecore.kernels.reduction import Reduction
 from apecore.linalg import factors, stacks
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import apecore
-from apecore.kernels import elementwise_plan
+from apecore.array_copies import copy_of
+from apecore.jit import elementwise_plan
+from apecore.jit.expression import Expression, Instruction, constant
+from apecore.jit.launching import extents
 from apecore.kernels.elementwise import Elementwise, converted
-from apecore.kernels.expression import Expression, Instruction, constant
-from apecore.kernels.launching import extents
-from apecore.transfers import copy_of
 from tests.samples import assert_matches, on_gpu, random_array, random_shape, random_view
 
 F4 = np.dtype("f4")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from apecore.arrays import view
 from apecore.kernels.prefix import running_total
+from apecore.strided import view
 from tests.samples import assert_matches, on_gpu, random_array, random_shape, random_view
 
 pytestmark = pytest.mark.device

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import apecore
-from apecore.arrays import view
-from apecore.kernels.expression import Expression, Instruction
+from apecore.jit.expression import Expression, Instruction
 from apecore.kernels.reduction import Reduction
+from apecore.strided import view
 from tests.samples import assert_matches, on_gpu, random_array, random_shape, random_view
 
 pytestmark = pytest.mark.device

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 
 import ape
-from apecore.kernels.launching import KernelLaunch
+from apecore.jit.launching import KernelLaunch
 from apecore.linalg.handles import Handle
 from tests.graphs import assert_all_match, by_ape, random_placement
 from tests.placed import run_placed

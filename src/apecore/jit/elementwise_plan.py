@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import compress
 
 from apecore import layout
-from apecore.kernels.compiler import specialised
-from apecore.kernels.expression import Expression, statements
-from apecore.kernels.launching import (
+from apecore.jit.compiler import specialised
+from apecore.jit.expression import Expression, statements
+from apecore.jit.launching import (
     THREADS,
     WIDEST_ACCESS_NBYTES,
     KernelLaunch,

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apecore.arrays import DeviceArray, pointer_on
 from apecore.errors import ArgumentError
-from apecore.kernels import compiler
+from apecore.jit import compiler
 from apecore.layout import Ints, dense_strides, reach
 from apecore.native import cuda
 from apecore.streams import Stream
+from apecore.strided import StridedArray, pointer_on
 
 THREADS = 256
 WIDEST_ACCESS_NBYTES = 16
@@ -44,7 +44,7 @@ class Positions(NamedTuple):
 
 
 # A NumPy operand has one element, which travels among the kernel's parameters.
-Operand = DeviceArray | Positions | np.ndarray | np.generic
+Operand = StridedArray | Positions | np.ndarray | np.generic
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class KernelLaunch:
 
     def __call__(self, stream: Stream, operands: Sequence[Operand | None]) -> None:
         pointers = [
-            pointer_on(x, stream) if type(x) is DeviceArray else _in_place_of_a_pointer(x)
+            pointer_on(x, stream) if isinstance(x, StridedArray) else _in_place_of_a_pointer(x)
             for x in operands
         ]
         parameters = struct.pack(f"{len(pointers)}Q", *pointers) + self.constants
@@ -75,7 +75,7 @@ def _in_place_of_a_pointer(operand: Operand | None) -> int:
 
 
 def placement(x: Operand) -> Placement:
-    if isinstance(x, DeviceArray):
+    if isinstance(x, StridedArray):
         return x.shape, x.strides, x.dtype, x.pointer % WIDEST_ACCESS_NBYTES
     if isinstance(x, Positions):
         return x.shape, tuple(step * _INT64.itemsize for step in x.steps), _INT64, _POSITIONS

@@ -45,6 +45,10 @@ def identity(dtype: str) -> Expression:
     return Expression((dtype,), (), (0,))
 
 
+def cast(source: str, target: str) -> Expression:
+    return Expression((source,), (Instruction("cast", (0,), target),), (1,))
+
+
 def constant(value: np.generic) -> Instruction:
     return Instruction("constant", (), value.dtype.name, int.from_bytes(value.tobytes(), "little"))
 

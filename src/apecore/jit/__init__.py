@@ -1,0 +1,1 @@
+"""Generating, compiling and launching kernels from the templates in `cuda/kernels/`."""

@@ -1,0 +1,1 @@
+"""Sharing device memory, with no copy, with other libraries and other processes."""
