@@ -14,7 +14,7 @@ from scoreboard import Scoreboard
 import apecore
 from ape.units import format_bytes
 from apecore.copying import STAGED_FROM_NBYTES
-from apecore.timer.gpu_timer import rig_for
+from apecore.timer.gpu_timer import timer_for
 
 DIRECTIONS = {
     "to_device": runtime.cudaMemcpyKind.cudaMemcpyHostToDevice,
@@ -59,7 +59,7 @@ def nvbandwidths_method(direction):
         for _ in range(16):
             runtime.cudaMemcpyAsync(*arguments)
 
-    readings = [rig_for(0).gated(copies, apecore.current_stream()).seconds for _ in range(3)]
+    readings = [timer_for(0).gated(copies, apecore.current_stream()).seconds for _ in range(3)]
     return 16 * host.nbytes / statistics.median(readings)
 
 

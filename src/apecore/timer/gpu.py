@@ -149,7 +149,7 @@ class _Measurement:
         behaviour: Callable[[], Behaviour],
     ) -> Timing:
         first_clock = conditions.sm_clock_mhz()
-        samples, doubts = collect(lambda: max(sample(), 0.0), self.rule)
+        samples, warnings = collect(lambda: max(sample(), 0.0), self.rule)
         now = conditions.read_conditions()
         synchronize()
         fallback = [_WARNINGS[behaviour()]] if behaviour() in _WARNINGS else []
@@ -157,7 +157,7 @@ class _Measurement:
             samples=samples,
             host_seconds=subject.host_seconds,
             method=method,
-            warnings=(*fallback, *doubts, *conditions.warnings_about(first_clock, now)),
+            warnings=(*fallback, *warnings, *conditions.warnings_about(first_clock, now)),
             cache=self.cache,
             sm_clock_mhz=now.sm_clock_mhz,
             memory_clock_mhz=now.memory_clock_mhz,

@@ -54,7 +54,7 @@ def is_warm(readings: Sequence[float], rule: Rule) -> bool:
 def collect(
     sample: Callable[[], float], rule: Rule, clock: Callable[[], float] = time.perf_counter
 ) -> tuple[tuple[float, ...], list[str]]:
-    """Warm up, then sample. Every sample after the warm-up is kept; doubts become warnings."""
+    """Warm up, then sample. Return every sample after the warm-up, and warnings about them."""
     start = clock()
     readings = [sample()]
     while not is_warm(readings, rule) and clock() - start < _WARM_UP_SHARE * rule.max_seconds:
@@ -72,10 +72,10 @@ def collect(
             if uncertainty(samples) <= rule.allowance(statistics.median(samples)):
                 break
             next_check = len(samples) + 1 + len(samples) // 8  # each check sorts
-    return tuple(samples), doubts(samples, rule)
+    return tuple(samples), sample_warnings(samples, rule)
 
 
-def doubts(samples: Sequence[float], rule: Rule) -> list[str]:
+def sample_warnings(samples: Sequence[float], rule: Rule) -> list[str]:
     median = statistics.median(samples)
     limit = _DOUBTFUL * rule.allowance(median)
     if uncertainty(samples) > limit:

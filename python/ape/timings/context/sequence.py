@@ -28,7 +28,7 @@ from ape.runtime.executor import Executor
 from ape.runtime.parts import Part, parts_of
 from ape.scheduling.lowering.steps import Launch, Replay
 from apecore.api.execution import collector_paused
-from apecore.api.timing import RULE, Stamps, doubts
+from apecore.api.timing import RULE, Stamps, sample_warnings
 
 METHOD = "host clock, in sequence"
 LONGEST_SECONDS = 1.0  # the nodes of a slower graph outlast any cache
@@ -88,7 +88,7 @@ def revised(cost: Cost, nodes: Sequence[str], readings: Readings, on_gpu: bool) 
         spread_seconds=timing.spread_seconds,
         samples=len(samples),
         method=METHOD,
-        warnings=tuple(doubts(samples, RULE)),
+        warnings=tuple(sample_warnings(samples, RULE)),
         looped_seconds=cost.seconds,
         age_seconds=None,
     )
