@@ -3,7 +3,7 @@
 from apecore.timer.cpu import RULE
 from apecore.timer.gpu import NO_WORK, REPLAY, UNGATED
 from apecore.timer.stamps import Stamps
-from apecore.timer.stopping import collect, sample_warnings
+from apecore.timer.stopping import Rule, collect, sample_warnings
 from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES, noise
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "REPLAY",
     "RULE",
     "UNGATED",
+    "Rule",
     "Stamps",
     "collect",
     "noise",

@@ -1,6 +1,7 @@
 """One GPU's instruments, and the fixed costs of using them, which are measured on that GPU."""
 
 import functools
+import operator
 import statistics
 import threading
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from apecore.streams import Event, Stream
 from apecore.strided import pointer_on
 from apecore.timer.gate import Gate
 from apecore.timer.graphs import CapturedCalls
+from apecore.timer.stopping import Rule, collect
 
 Workload = Callable[[], object]
 
@@ -74,8 +76,10 @@ class GpuTimer:
 
     def idle(self, stream: Stream) -> Reading:
         """A typical reading of no work at all. It depends on which streams exist, so isn't kept."""
-        readings = [self.gated(lambda: None, stream, everywhere=True) for _ in range(3)]
-        return sorted(readings, key=lambda reading: reading.total_seconds)[1]
+        read = functools.partial(self.gated, lambda: None, stream, everywhere=True)
+        total = operator.attrgetter("total_seconds")
+        readings, _ = collect(read, Rule.fixed(3), key=total)
+        return sorted(readings, key=total)[1]
 
     def event_overhead(self, stream: Stream) -> float:
         """What a gated pair of events adds to a kernel's time. It drifts, so it isn't kept."""
@@ -131,8 +135,8 @@ class GpuTimer:
 
 def _midmean(read: Callable[[], float]) -> float:
     """The mean of the middle half of some readings, which is finer than the events' clock."""
-    readings = sorted(read() for _ in range(_READINGS))
-    return statistics.fmean(readings[_READINGS // 4 : -_READINGS // 4])
+    readings, _ = collect(read, Rule.fixed(_READINGS))
+    return statistics.fmean(sorted(readings)[_READINGS // 4 : -_READINGS // 4])
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """The code being timed, and probes that find out how it behaves."""
 
 import enum
+import math
 import statistics
 from collections.abc import Callable
 from time import perf_counter
@@ -9,6 +10,7 @@ from apecore.devices import synchronize
 from apecore.streams import Stream
 from apecore.timer.gpu_timer import GpuTimer
 from apecore.timer.graphs import CapturedCalls
+from apecore.timer.stopping import Rule, collect
 
 _BATCH_SECONDS = 1e-3
 _MOST_CALLS_IN_A_BATCH = 12  # a stream's queue is finite, and filling it behind a gate would block
@@ -81,9 +83,13 @@ class Subject:
 
     def time_launches(self) -> None:
         """A replay doesn't call the function, so its host time needs some calls of its own."""
-        deadline = perf_counter() + _LAUNCH_TIMING_SECONDS
-        while len(self._host_times) < _LAUNCHES_TIMED and perf_counter() < deadline:
-            self._timer.gated(self._batch, self._stream, self.patience_seconds(self._batch_calls))
+
+        def sample() -> float:
+            patience = self.patience_seconds(self._batch_calls)
+            return self._timer.gated(self._batch, self._stream, patience).seconds
+
+        batches = math.ceil((_LAUNCHES_TIMED - len(self._host_times)) / self._batch_calls)
+        collect(sample, Rule.fixed(batches, max_seconds=_LAUNCH_TIMING_SECONDS))
 
     def capture(self, count: int) -> CapturedCalls | Behaviour:
         """Captured work doesn't run, so whatever the GPU does meanwhile was on another stream.

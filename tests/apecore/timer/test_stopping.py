@@ -2,6 +2,7 @@ import itertools
 import statistics
 
 import numpy as np
+import pytest
 
 from apecore.timer.stopping import Rule, collect, uncertainty
 
@@ -47,6 +48,28 @@ def test_the_least_number_of_samples_outranks_the_cap():
 
 def test_a_drift_is_flagged():
     assert "drifted" in run(np.linspace(1, 1.3, 1001), min_samples=900)[1][0]
+
+
+@pytest.mark.parametrize(
+    ("rule", "count"),
+    [
+        (Rule.fixed(32), 32),
+        (Rule.fixed(32, max_seconds=10), 10),
+        (Rule.fixed(32, max_seconds=10, min_samples=12), 12),
+    ],
+)
+@pytest.mark.parametrize("readings", [[1.0] * 40, [2.0**-n for n in range(40)]])
+def test_a_fixed_rule_keeps_the_first_readings_whatever_they_are(rule, count, readings):
+    left = list(readings)
+    collected = collect(lambda: left.pop(0), rule, clock=lambda: -len(left))
+    assert collected == (tuple(readings[:count]), [])
+
+
+def test_a_row_of_times_is_judged_by_its_key():
+    rows = ((n, 100.0 - n) for n in itertools.count())
+    rule = Rule(tolerance=0.01, resolution_seconds=0, min_samples=3, max_seconds=1000)
+    samples, warnings = collect(lambda: next(rows), rule, key=sum)
+    assert ([first for first, _ in samples], warnings) == ([3, 4, 5, 6, 7, 8, 9], [])
 
 
 def test_the_interval_covers_the_true_median(rng):
