@@ -27,7 +27,7 @@ def mirror(data: Data) -> torch.Tensor:
         span, skew = span_of(data), data.storage_offset() % _ALIGNMENT
         copy = torch.empty(skew + len(span), dtype=span.dtype, device="cuda")
         copy[skew:].copy_(span)
-        return copy.as_strided(data.shape, data.stride(), skew)
+        return copy.as_strided(data.shape, data.stride(), skew).detach()
 
 
 def peak_nbytes(call: Callable[[], object]) -> int:

@@ -19,6 +19,7 @@ from ape.frontends.torch.importer import TorchImporter
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.mutation import pure_twins
+from ape.frontends.torch.recurrent import with_flat_weights
 from ape.frontends.torch.tensors import is_plain, memory_of, resolved
 from ape.frontends.torch.translating import Ref, Translator
 from ape.graph.dicts.dag import DagNode, dag_of
@@ -60,14 +61,16 @@ def graph_of(export: Export) -> Graph:
     overwrites_inputs = any(spec.kind is OutputKind.USER_INPUT_MUTATION for spec, _ in returned)
     random_state = tensors[generator.value] if generator.value in updates else None
     epsilon = max((_epsilon(node.fn) for node in nodes), default=0.0)
+    resident = frozenset(tensors).difference(sources.inputs)
+    constants = resident.difference(updates)
     return Graph(
-        dag=dag_of(nodes),
+        dag=dag_of(with_flat_weights(node, constants) for node in nodes),
         inputs=tuple(sources.inputs),
         outputs=outputs,
         samples={v: _on_host(tensor, copy=v in updates) for v, tensor in tensors.items()},
         labels={value: value for value in tensors},
         frontend=Frontend(TorchImporter(mode), TorchArrays(epsilon)),
-        resident=frozenset(tensors).difference(sources.inputs),
+        resident=resident,
         updates=updates,
         name="model" if export.module is None else type(export.module).__name__,
         calling=calling,

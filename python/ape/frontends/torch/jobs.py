@@ -12,6 +12,7 @@ from ape.frontends.torch import calls, work
 from ape.frontends.torch.calls import OpName
 from ape.frontends.torch.gpu import NO_CUDA
 from ape.frontends.torch.math_mode import MathMode
+from ape.frontends.torch.recurrent import RnnWeights
 from ape.graph.protocols import Call, Data, GpuForm, Runner, Work
 
 # Integers and masks steer any op that isn't elementwise. These are steered by floats too.
@@ -39,6 +40,7 @@ class TorchJob:
     aliases: Mapping[int, int]
     module: str
     mode: MathMode
+    rnn_weights: RnnWeights | None = None  # those that a GPU keeps in cuDNN's layout
 
     @property
     def label(self) -> str:
@@ -85,6 +87,8 @@ class TorchJob:
             raise NoGpuFormError("it works on Python's numbers")
         # A host with a build for CPUs can still plan for the GPUs of others.
         call = self._call_on("cuda") if torch.backends.cuda.is_built() else _refuse
+        if self.rnn_weights:
+            call = self.rnn_weights.flattening(call)
         return GpuForm(call, _not_tensors(self.arg_dtypes), _not_tensors(self.output_dtypes))
 
     def _call_on(self, device: str) -> Call:
