@@ -1,24 +1,25 @@
-"""A cluster: its machines, the links between them, and which machines are alike."""
+"""A cluster: a topology with the addresses and settings that launch its workers."""
 
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self
+from itertools import permutations
+from typing import Any, Self
 
 from ape.cluster import cluster_file
 from ape.cluster.fields import ClusterError, Place, record, tidy
 from ape.cluster.machines import Machine, MpiSettings, read_machine
+from ape.cluster.topology import LinkType, Topology
 from ape.errors import InputError, shortened, unknown
 from ape.files import PathLike, read_text
 from ape.graph.routes import Ends
 from ape.limits import MAX_CLUSTER_FILE_NBYTES, MAX_MACHINES
 
-LinkType = Literal["mpi", "togpu", "fromgpu"]
 Machines = Mapping[str, Mapping[str, Any] | Machine]
 Network = Mapping[Ends, Mapping[str, Any] | str]
 Group = tuple[str, ...]
 
 
-class Cluster:
+class Cluster(Topology):
     """Machines as `{"a": {"type": "cpu"}, "a-gpu": {"type": "gpu", "host": "a"}}`.
 
     `network` is `{(source, destination): {"type": "mpi" | "togpu" | "fromgpu"}}`. By default MPI
@@ -35,13 +36,15 @@ class Cluster:
         mpi: Mapping[str, Any] | MpiSettings | None = None,
     ) -> None:
         self.machines = _read_machines(machines)
-        for name in self.gpus:
-            place = ("machines", name, "host")
-            self._check_cpu(self.host_of(name), f"the host of GPU {name!r}", place)
+        super().__init__({name: m.host or name for name, m in self.machines.items()}, {})
+        for name, machine in self.machines.items():
+            if machine.host is not None:
+                place = ("machines", name, "host")
+                self._check_cpu(machine.host, f"the host of GPU {name!r}", place)
         if not self.cpus:
             raise ClusterError("a cluster needs at least one CPU machine")
         if network is None:
-            self.network = self._joined((a, b) for a in self.cpus for b in self.cpus if a != b)
+            self.network = self._joined(permutations(self.cpus, 2))
         elif not isinstance(network, Mapping):
             raise ClusterError("`network` must be {(source, destination): link}")
         else:
@@ -64,19 +67,6 @@ class Cluster:
         return cluster
 
     @property
-    def cpus(self) -> list[str]:
-        return [name for name, machine in self.machines.items() if machine.type == "cpu"]
-
-    @property
-    def gpus(self) -> list[str]:
-        return [name for name, machine in self.machines.items() if machine.type == "gpu"]
-
-    @property
-    def home(self) -> str:
-        """The first CPU machine: inputs start there and outputs end there."""
-        return self.cpus[0]
-
-    @property
     def groups(self) -> list[Group]:
         """Every machine is in one group, alone if it was put in none."""
         return list(dict.fromkeys(map(self.group_of, self.machines)))
@@ -84,10 +74,6 @@ class Cluster:
     def group_of(self, name: str) -> Group:
         """The machines that are identical to this one. The first is measured for all."""
         return self._groups.get(name, (name,))
-
-    def host_of(self, name: str) -> str:
-        """The CPU machine whose worker does this machine's work."""
-        return self.machines[name].host or name
 
     def address_of(self, name: str) -> str:
         return self.machines[self.host_of(name)].address or name

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ape.cluster.cluster import Cluster
+from ape.cluster.topology import Topology
 from ape.graph.dicts.dag import Dag, DagNode, Key, Value, dag_of, node_at, toposort
 from ape.graph.dicts.gpu_rewrite import GpuJob, merge_with_gpu
 from ape.graph.dicts.messages import isrecv, issend
@@ -32,7 +32,7 @@ _COPY = "copy"
 
 def lower(
     graph: GraphRecord,
-    cluster: Cluster,
+    topology: Topology,
     placement: Mapping[str, str],
     sequence: Sequence[str],
     replayable: Collection[str] = (),
@@ -44,14 +44,14 @@ def lower(
     """
     by_name = {node.name: node for node in graph.nodes}
     nodes = [by_name[name] for name in sequence]
-    parts = _split(nodes, graph.results, placement, cluster)
-    order = _Order(graph, nodes, placement, cluster, parts)
+    parts = _split(nodes, graph.results, placement, topology)
+    order = _Order(graph, nodes, placement, topology, parts)
     staying, inputs = graph.staying, set(graph.inputs)
     routines = {}
-    for host in cluster.cpus:
+    for host in topology.cpus:
         steps = [_step(node, host, placement, graph) for node in order.on(host)]
         steps = [s for s in steps if isinstance(s, Launch) or s.source.value not in staying]
-        kept = [Slot(value, host) for value in graph.results] if host == cluster.home else []
+        kept = [Slot(value, host) for value in graph.results] if host == topology.home else []
         steps_in_full = [*_with_collects(steps, host), *_detached(steps, kept, by_name)]
         needed = (*kept, *(slot for step in steps for slot in reads(step)))
         resident = frozenset(slot for slot in needed if slot.value in staying)
@@ -66,20 +66,22 @@ def _split(
     nodes: Sequence[NodeRecord],
     results: Sequence[str],
     placement: Mapping[str, str],
-    cluster: Cluster,
+    topology: Topology,
 ) -> dict[str, Dag]:
     entries = [DagNode(node, node.inputs, node.outputs) for node in nodes]
     parts = split_dag(
         dag_of(entries),
         {entry.key: placement[entry.fn.name] for entry in entries},
-        machines={name: {"type": m.type, "host": m.host} for name, m in cluster.machines.items()},
-        home=cluster.home,
+        machines={
+            m: {"type": "cpu" if m == h else "gpu", "host": h} for m, h in topology.hosts.items()
+        },
+        home=topology.home,
         outputs=results,
-        network=cluster.network,
+        network=topology.network,
     )
-    for gpu in cluster.gpus:
+    for gpu in topology.gpus:
         if part := parts.pop(gpu):
-            host = cluster.host_of(gpu)
+            host = topology.host_of(gpu)
             parts[host] = merge_with_gpu(host, parts[host], gpu, part, _Gpu(gpu), outputs=())
     return parts
 
@@ -106,7 +108,7 @@ class _Order:
         graph: GraphRecord,
         nodes: Sequence[NodeRecord],
         placement: Mapping[str, str],
-        cluster: Cluster,
+        topology: Topology,
         parts: Mapping[str, Dag],
     ) -> None:
         self._graph, self._parts = graph, parts
@@ -115,7 +117,7 @@ class _Order:
         next_work: dict[str, int] = {}
         first_use: dict[str, int] = {}
         for turn, node in reversed(list(enumerate(nodes))):
-            host = cluster.host_of(placement[node.name])
+            host = topology.host_of(placement[node.name])
             for value in node.outputs:
                 due = min(next_work.get(host, len(nodes)), first_use.get(value, len(nodes)))
                 self._made[value], self._sent[value] = turn, due - 0.25

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ape.cluster.cluster import Cluster
+from ape.cluster.topology import Topology
 from ape.costs.profile import Profile
 from ape.errors import InputError
 from ape.graph.fingerprint import digest, graph_fingerprint
@@ -56,16 +56,10 @@ class Planner:
         self.caps = {name: cap for name, cap in caps.items() if cap < most}
         self.graph, self.nodes = profile.record.graph, profile.nodes
         machines = profile.record.machines
-        # Only the links matter here, but a cluster wants addresses.
-        described = {
-            name: {"type": "gpu", "host": machines[name].host}
-            if machines[name].type == "gpu"
-            else {"address": "localhost"}
-            for name in (profile.home, *machines)
-        }
+        hosts = {name: machines[name].host or name for name in (profile.home, *machines)}
         links = {ends: link.type for ends, link in profile.links.items() if link.points}
-        self.cluster = Cluster(described, links)
-        self._gpus_first = (*self.cluster.gpus, *self.cluster.cpus)
+        self.topology = Topology(hosts, links)
+        self._gpus_first = (*self.topology.gpus, *self.topology.cpus)
         self.modes = (True, False) if replay is None else (replay,)
         self._priced: dict[object, Candidate] = {}
         self.parents: dict[str, list[str]] = {node: [] for node in self.nodes}
@@ -84,7 +78,7 @@ class Planner:
     def _price(self, placement: Placement, sequence: Sequence[str], replay: bool) -> Candidate:
         costs = self.cost_model.costs
         replayable = {n for n, m in placement.items() if costs[m][n].replayable} if replay else ()
-        routines = lower(self.graph, self.cluster, placement, sequence, replayable)
+        routines = lower(self.graph, self.topology, placement, sequence, replayable)
         peaks = peak_nbytes(self.cost_model, routines) if self.caps else {}
         excess = {name: peaks[name] - cap for name, cap in self.caps.items() if peaks[name] > cap}
         simulation = simulate(self.cost_model, routines)
@@ -96,7 +90,7 @@ class Planner:
         tried = [self.nodes if sequence is None else sequence]
         if sequence is None and len(machines) > 1:
             tried.append(self.machine_by_machine(placement))
-        modes = self.modes if machines & set(self.cluster.gpus) else (False,)
+        modes = self.modes if machines & set(self.topology.gpus) else (False,)
         return [self.price(placement, order, replay) for order in tried for replay in modes]
 
     def machine_by_machine(self, placement: Placement) -> list[str]:
@@ -118,7 +112,7 @@ class Planner:
 
     def all_on(self, machine: str, able: Mapping[str, Sequence[str]]) -> Placement:
         """What can't go there goes to its host, or else wherever it can."""
-        host = self.cluster.host_of(machine)
+        host = self.topology.host_of(machine)
         return {
             node: machine if machine in own else host if host in own else own[0]
             for node, own in able.items()
@@ -128,7 +122,7 @@ class Planner:
     def able(self) -> dict[str, list[str]]:
         costs = self.cost_model.costs
         return {
-            node: [m for m in self.cluster.machines if costs[m][node].seconds < math.inf]
+            node: [m for m in self.topology.hosts if costs[m][node].seconds < math.inf]
             for node in self.nodes
         }
 
@@ -136,7 +130,7 @@ class Planner:
     def alternatives(self) -> dict[str, float]:
         """Each machine that can take any of the nodes, with all that it can. No pins or caps."""
         found = {}
-        for machine in self.cluster.machines:
+        for machine in self.topology.hosts:
             placement = self.all_on(machine, self.able)
             if machine in placement.values():
                 with contextlib.suppress(InputError):
@@ -163,7 +157,7 @@ class Planner:
         )
 
     def _execution(self, chosen: Candidate) -> Execution:
-        graph, costs, gpus = self.graph, self.cost_model.costs, set(self.cluster.gpus)
+        graph, costs, gpus = self.graph, self.cost_model.costs, set(self.topology.gpus)
         on_gpus = {n: costs[m][n] for n, m in chosen.placement.items() if m in gpus}
         machines = {name: planned_machine(m) for name, m in self.profile.record.machines.items()}
         return Execution(
@@ -174,7 +168,7 @@ class Planner:
             inputs={name: graph.values[name] for name in graph.inputs},
             home=self.profile.home,
             machines=machines,
-            links=tuple(self.cluster.network),
+            links=tuple(self.topology.network),
             cpu_runner=self.profile.record.cpu_runner,
             sequence=tuple(chosen.sequence),
             replay=chosen.replay,

@@ -19,7 +19,7 @@ def schedule(
     search, bound = Search(planner, able), None
     if method != "heft":
         search.consider_single_machines()
-    if method == "heft" or len(planner.cluster.machines) > 1:
+    if method == "heft" or len(planner.topology.hosts) > 1:
         table = textbook.approximation(planner, able)
         if (found := heft.heft(table.problem)).makespan < math.inf:
             placement, order = table.read(found)

@@ -33,14 +33,14 @@ class Search:
             self.obstacle = str(error)
 
     def consider_single_machines(self) -> None:
-        for machine in self._planner.cluster.machines:
+        for machine in self._planner.topology.hosts:
             self.consider(self._planner.all_on(machine, self._able))
 
     def consider_cuts(self) -> None:
         """Under memory caps: fill the machines in turn, from either end of the graph."""
         planner = self._planner
-        capped = sorted(self.crowded, key=lambda name: name in planner.cluster.cpus)
-        roomy = [name for name in planner.cluster.cpus if name not in capped]
+        capped = sorted(self.crowded, key=lambda name: name in planner.topology.cpus)
+        roomy = [name for name in planner.topology.cpus if name not in capped]
         for nodes in (planner.nodes, planner.nodes[::-1]):
             for replay in planner.modes:
                 placement, rest = planner.all_on((*roomy, *capped[::-1])[0], self._able), nodes

@@ -32,7 +32,7 @@ class Textbook:
         size: Callable[[NodeRecord | None, list[str]], float],
     ) -> None:
         """`size` is given a node, or None for the outputs, and what it takes from one parent."""
-        graph, machines = planner.graph, list(planner.cluster.machines)
+        graph, machines = planner.graph, list(planner.topology.hosts)
         at_home = {m: 0.0 if m == planner.profile.home else math.inf for m in machines}
         compute = {
             node: {
@@ -70,7 +70,7 @@ class Textbook:
 def approximation(planner: Planner, able: Able) -> Textbook:
     """A GPU node takes the longer of its two times, unless it is replayed. Each value is made
     larger by what a typical link could move during its latency."""
-    links = {ends: planner.cost_model.links[ends] for ends in planner.cluster.network}
+    links = {ends: planner.cost_model.links[ends] for ends in planner.topology.network}
     paces = {ends: link.seconds(_LARGE_NBYTES) / _LARGE_NBYTES for ends, link in links.items()}
     padding = sum(link.seconds(0) for link in links.values()) / (sum(paces.values()) or 1)
 
@@ -114,9 +114,9 @@ def _own(cost: Cost) -> float:
 
 
 def _speeds(planner: Planner, pace: Callable[[Ends], float]) -> list[tuple[Ends, float]]:
-    paces = {ends: pace(ends) for ends in planner.cluster.network}
+    paces = {ends: pace(ends) for ends in planner.topology.network}
     routes, speeds = Routes(paces), []
-    for a, b in permutations(planner.cluster.machines, 2):
+    for a, b in permutations(planner.topology.hosts, 2):
         try:
             total = sum(paces[ends] for ends in routes.between(a, b))
         except InputError:
