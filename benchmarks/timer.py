@@ -16,7 +16,7 @@ from scoreboard import Scoreboard
 from triton.testing import do_bench, do_bench_cudagraph
 
 import apecore
-from apecore.jit.expression import Expression, Step
+from apecore.jit.expression import Expression, Instruction
 from apecore.kernels.elementwise import Elementwise
 from apecore.streams import as_stream
 from apecore.timer.gpu_timer import timer_for
@@ -63,7 +63,8 @@ def cupy_sine(size):
 
 
 def own_add(size):
-    kernel = Elementwise(Expression(("float32",) * 2, (Step("add", (0, 1), "float32"),), (2,)))
+    addition = Instruction("add", (0, 1), "float32")
+    kernel = Elementwise(Expression(("float32",) * 2, (addition,), (2,)))
     a, b = (apecore.to_device(np.random.default_rng(n).random(size, "f4")) for n in range(2))
     return lambda: kernel(a, b)
 
