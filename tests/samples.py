@@ -3,7 +3,7 @@
 import numpy as np
 
 import apecore
-from apecore.transfers import mirror
+from apecore.transfers import to_device_strided
 
 
 def random_array(rng, shape, dtype):
@@ -36,7 +36,7 @@ def random_shape(rng, most_axes=4):
 
 def on_gpu(array):
     """With the very same strides."""
-    return mirror(array) if array.size else apecore.to_device(array)
+    return to_device_strided(array) if array.size else apecore.to_device(array)
 
 
 def assert_matches(actual, expected):

@@ -68,7 +68,7 @@ class StridedArray:
             return self.T
         if sorted(axis + self.ndim * (axis < 0) for axis in axes) != list(range(self.ndim)):
             raise ArgumentError(f"{tuple(axes)} is not an order of {self.ndim} axes")
-        return shuffled(self, axes)
+        return with_axes(self, axes)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -90,7 +90,7 @@ def view(array: ArrayT, shape: Ints, strides: Ints, dtype: np.dtype | None = Non
     return type(array)(array._memory, array.pointer, shape, strides, dtype)
 
 
-def shuffled(array: ArrayT, axes: Sequence[int | None]) -> ArrayT:
+def with_axes(array: ArrayT, axes: Sequence[int | None]) -> ArrayT:
     """A view with these axes. None adds an axis of length 1, and only such axes may be left out."""
     shape = tuple([1 if axis is None else array.shape[axis] for axis in axes])
     strides = tuple([0 if axis is None else array.strides[axis] for axis in axes])

@@ -21,7 +21,7 @@ def to_device(array: Any, stream: object = None) -> DeviceArray:
     return result
 
 
-def mirror(array: np.ndarray) -> DeviceArray:
+def to_device_strided(array: np.ndarray) -> DeviceArray:
     """A copy on the current GPU with the same strides, gaps and alignment."""
     span, offset = layout.span_of(array)
     skew = span.ctypes.data % 16

@@ -12,7 +12,7 @@ import apecore
 from ape.errors import InputError, NoGpuFormError, WrongTypeError
 from ape.frontends import differences
 from ape.graph.protocols import Data, Layout
-from apecore.api.arrays import PrivateMemory, is_dense, mirror, span_of
+from apecore.api.arrays import PrivatePool, is_dense, span_of, to_device_strided
 from apecore.api.linalg import WORKSPACE_NBYTES
 
 _NUMBERS = "biufc"  # kinds of dtype
@@ -60,7 +60,7 @@ class NumpyArrays:
     def mirror_on_gpu(self, data: Data) -> Data:
         array = _for_gpu(data)
         dense = is_dense(array.shape, array.strides, array.itemsize)
-        return apecore.to_device(array) if dense else mirror(array)
+        return apecore.to_device(array) if dense else to_device_strided(array)
 
     def to_host(self, data: Data) -> Data:
         return data.copy_to_host()
@@ -88,11 +88,11 @@ class NumpyArrays:
     def from_array(self, array: Any, dtype: str) -> Data:
         return array
 
-    def private_gpu_memory(self) -> PrivateMemory:
-        return PrivateMemory()
+    def private_gpu_memory(self) -> PrivatePool:
+        return PrivatePool()
 
     def gpu_peak_nbytes(self, call: Callable[[], object]) -> int:
-        with PrivateMemory() as memory:
+        with PrivatePool() as memory:
             call()
         return memory.nbytes
 

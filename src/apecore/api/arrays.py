@@ -3,19 +3,19 @@
 from apecore.array_copies import copy_of
 from apecore.layout import axis_order, is_dense, span_of
 from apecore.pool import Allocation, block_size
-from apecore.private_memory import PrivateMemory
-from apecore.strided import pointer_on, shuffled
-from apecore.transfers import mirror
+from apecore.private_pool import PrivatePool
+from apecore.strided import pointer_on, with_axes
+from apecore.transfers import to_device_strided
 
 __all__ = [
     "Allocation",
-    "PrivateMemory",
+    "PrivatePool",
     "axis_order",
     "block_size",
     "copy_of",
     "is_dense",
-    "mirror",
     "pointer_on",
-    "shuffled",
     "span_of",
+    "to_device_strided",
+    "with_axes",
 ]

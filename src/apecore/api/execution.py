@@ -1,8 +1,8 @@
 """Running work again and again: repeated copies, CUDA graphs, and their errors."""
 
-from apecore.collector import collector_paused
 from apecore.copying import most_threads
 from apecore.errors import OutOfRangeError, SingularMatrixError
+from apecore.garbage_collector import collector_paused
 from apecore.staging import STAGED_FROM_NBYTES, Download, Upload
 from apecore.timer.graphs import CapturedCalls
 from apecore.timer.redirecting import current_everywhere

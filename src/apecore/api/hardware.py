@@ -9,7 +9,7 @@ from apecore.devices import (
 )
 from apecore.jit.compiler import cache_folder, templates_version
 from apecore.libraries import library_versions, missing_libraries
-from apecore.timer.conditions import installed_gpus, rest
+from apecore.timer.conditions import installed_gpus, wait_until_unthrottled
 
 __all__ = [
     "build_description",
@@ -20,7 +20,7 @@ __all__ = [
     "installed_gpus",
     "library_versions",
     "missing_libraries",
-    "rest",
     "set_device",
     "templates_version",
+    "wait_until_unthrottled",
 ]

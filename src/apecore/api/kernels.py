@@ -10,19 +10,19 @@ from apecore.jit.expression import (
 )
 from apecore.kernels import sweep
 from apecore.kernels.combining import COMBINERS
-from apecore.kernels.creation import arange, diagonal, eye, full, joined, split, zeros
-from apecore.kernels.elementwise import MOST_OPERANDS, Elementwise, converted, write
+from apecore.kernels.creation import arange, concatenate, diagonal, eye, full, split, zeros
+from apecore.kernels.elementwise import MAX_OPERANDS, Elementwise, converted, write
 from apecore.kernels.indexing import gather, scatter
 from apecore.kernels.prefix import running_total
 from apecore.kernels.reduction import Reduction
 from apecore.kernels.searching import nonzero
 from apecore.kernels.softmax import softmax
-from apecore.kernels.sorting import distinct, sort
+from apecore.kernels.sorting import sort, unique
 
 __all__ = [
     "COMBINERS",
     "DTYPES",
-    "MOST_OPERANDS",
+    "MAX_OPERANDS",
     "OPERATIONS",
     "Elementwise",
     "Expression",
@@ -30,14 +30,13 @@ __all__ = [
     "Reduction",
     "arange",
     "arithmetic_dtype",
+    "concatenate",
     "constant",
     "converted",
     "diagonal",
-    "distinct",
     "eye",
     "full",
     "gather",
-    "joined",
     "nonzero",
     "running_total",
     "scatter",
@@ -45,6 +44,7 @@ __all__ = [
     "sort",
     "split",
     "sweep",
+    "unique",
     "write",
     "zeros",
 ]

@@ -4,7 +4,7 @@ from apecore.timer.cpu import RULE
 from apecore.timer.gpu import NO_WORK, REPLAY, UNGATED
 from apecore.timer.stamps import Stamps
 from apecore.timer.stopping import Rule, collect, sample_warnings
-from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES, noise
+from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES, byte_pattern
 
 __all__ = [
     "HOST_DIRECTIONS",
@@ -15,7 +15,7 @@ __all__ = [
     "UNGATED",
     "Rule",
     "Stamps",
+    "byte_pattern",
     "collect",
-    "noise",
     "sample_warnings",
 ]

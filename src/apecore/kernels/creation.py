@@ -58,7 +58,9 @@ def diagonal(array: DeviceArray, offset: int, row_axis: int, column_axis: int) -
     return DeviceArray(corner._memory, corner.pointer, shape, strides, corner.dtype)
 
 
-def joined(parts: Sequence[DeviceArray | np.ndarray], axis: int, dtype: np.dtype) -> DeviceArray:
+def concatenate(
+    parts: Sequence[DeviceArray | np.ndarray], axis: int, dtype: np.dtype
+) -> DeviceArray:
     [axis] = layout.normalised_axes([axis], parts[0].ndim)
     if len({(part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         shapes = ", ".join(str(part.shape) for part in parts)

@@ -13,9 +13,9 @@ from apecore.jit.elementwise_plan import plan, result_order
 from apecore.jit.expression import Expression, Instruction, cast
 from apecore.jit.launching import PLANS_KEPT, KernelLaunch, Operand, Placement, placement
 from apecore.streams import current_stream
-from apecore.strided import shuffled
+from apecore.strided import with_axes
 
-MOST_OPERANDS = 128  # their pointers and strides must fit in a kernel's parameters
+MAX_OPERANDS = 128  # their pointers and strides must fit in a kernel's parameters
 
 
 class Elementwise:
@@ -67,7 +67,7 @@ def write(target: DeviceArray, source: Operand, *, add: bool = False) -> None:
     """`target[...] = source`, or `+=`, with NumPy's broadcasting and conversion."""
     dtypes = target.dtype, placement(source)[2]
     if isinstance(source, DeviceArray) and source.ndim > target.ndim:
-        source = shuffled(source, range(source.ndim - target.ndim, source.ndim))
+        source = with_axes(source, range(source.ndim - target.ndim, source.ndim))
     elif isinstance(source, np.ndarray):
         source = source.reshape(())
     if add:

@@ -28,7 +28,7 @@ from apecore.kernels.elementwise import converted
 from apecore.kernels.searching import nonzero
 from apecore.layout import Ints
 from apecore.streams import current_stream
-from apecore.strided import shuffled
+from apecore.strided import with_axes
 from apecore.transfers import to_device
 
 GATHER, ADD, VOTE, SET = range(4)  # Mode in indexed.cuh
@@ -76,7 +76,7 @@ def scatter(
         values = values.astype(array.dtype).reshape(())
     else:
         values = converted(values, array.dtype.name)
-        values = shuffled(values, range(max(values.ndim - len(selection.shape), 0), values.ndim))
+        values = with_axes(values, range(max(values.ndim - len(selection.shape), 0), values.ndim))
     votes = None if add else zeros(tuple(table.shape[a] for a in selection.axes), np.dtype("u8"))
     fault = faults.address_of(faults.Fault.OUT_OF_RANGE)
     for mode in [ADD] if add else [VOTE, SET]:

@@ -14,7 +14,7 @@ from apecore.jit.launching import PLANS_KEPT, THREADS, KernelLaunch, Placement, 
 from apecore.kernels.elementwise import Elementwise
 from apecore.kernels.reduction import Reduction
 from apecore.streams import current_stream
-from apecore.strided import shuffled
+from apecore.strided import with_axes
 
 _MOST_THREADS = 1024
 _REGISTER_NBYTES = 128  # of a row, in each thread
@@ -63,8 +63,8 @@ def _in_three_passes(array: DeviceArray, axes: tuple[int, ...], log: bool) -> De
     maximum, total, normalise = _passes(array.dtype.name, axes, log)
     remaining = iter(range(array.ndim))
     restored = [None if axis in axes else next(remaining) for axis in range(array.ndim)]
-    largest = shuffled(maximum(array), restored)
-    return normalise(array, largest, shuffled(total(array, largest), restored))[0]
+    largest = with_axes(maximum(array), restored)
+    return normalise(array, largest, with_axes(total(array, largest), restored))[0]
 
 
 @functools.cache

@@ -18,14 +18,14 @@ from apecore.streams import current_stream
 _FIRST_RUN = 64
 
 
-def sort(array: DeviceArray, axis: int, *, places: bool = False) -> DeviceArray:
-    """As `numpy.sort`, or if `places`, `numpy.argsort`. NaN goes last."""
+def sort(array: DeviceArray, axis: int, *, indices: bool = False) -> DeviceArray:
+    """As `numpy.sort`, or if `indices`, `numpy.argsort`. NaN goes last."""
     [axis] = layout.normalised_axes([axis], array.ndim)
     order = [*(other for other in range(array.ndim) if other != axis), axis]
     values = copy_of(array.transpose(order), "C")
     buffers = [values, device_array_like(values)]
-    origins = [device_array(values.shape, np.int64) if places else None for _ in range(2)]
-    for launch in passes(values.dtype, values.size, values.shape[-1], places):
+    origins = [device_array(values.shape, np.int64) if indices else None for _ in range(2)]
+    for launch in passes(values.dtype, values.size, values.shape[-1], indices):
         launch(current_stream(), (*buffers, *origins))
         buffers.reverse()
         origins.reverse()
@@ -33,7 +33,7 @@ def sort(array: DeviceArray, axis: int, *, places: bool = False) -> DeviceArray:
     return result.transpose(np.argsort(order).tolist())
 
 
-def distinct(array: DeviceArray) -> DeviceArray:
+def unique(array: DeviceArray) -> DeviceArray:
     """As `numpy.unique`. It waits for the GPU."""
     values = sort(array.reshape(-1), 0)
     is_first = full(values.shape, np.True_)

@@ -25,7 +25,7 @@ from apecore.linalg.stacks import (
     stacked,
 )
 from apecore.streams import current_stream
-from apecore.strided import pointer_on, shuffled
+from apecore.strided import pointer_on, with_axes
 
 _LEFT = 0  # cublasSideMode_t
 _HOST_STATUS = np.zeros(1, np.int32)  # only says which argument was invalid, as the error does too
@@ -62,7 +62,7 @@ def symmetric(matrix: DeviceArray, *, lower: bool) -> DeviceArray:
 
 
 def transposed(matrix: DeviceArray) -> DeviceArray:
-    return shuffled(matrix, [*range(matrix.ndim - 2), -1, -2])
+    return with_axes(matrix, [*range(matrix.ndim - 2), -1, -2])
 
 
 def _solved(

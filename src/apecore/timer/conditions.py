@@ -45,7 +45,7 @@ def read_conditions() -> Conditions:
     )
 
 
-def rest() -> None:
+def wait_until_unthrottled() -> None:
     """After heavy work, wait for the GPU to stop throttling, so that the next timing is fair."""
     for _ in range(_MOST_RESTS):
         time.sleep(_REST_SECONDS)

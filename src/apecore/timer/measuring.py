@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Literal
 
-from apecore.collector import collector_paused
 from apecore.devices import device_count, use_device, why_no_device
 from apecore.errors import ArgumentError, NoDeviceError, UnsupportedTypeError, check_choice
+from apecore.garbage_collector import collector_paused
 from apecore.native import cuda
 from apecore.streams import Stream, as_stream
 from apecore.timer.cpu import measure_cpu

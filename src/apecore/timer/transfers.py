@@ -46,7 +46,7 @@ def measure_transfer(
     check_choice("memory", memory, MEMORIES if direction in HOST_DIRECTIONS else ("pinned",))
     if not (isinstance(nbytes, int | np.integer) or float(nbytes).is_integer()) or nbytes < 1:
         raise ArgumentError(f"a transfer takes a whole number of bytes, 1 or more, not {nbytes}")
-    pattern = noise(int(nbytes))
+    pattern = byte_pattern(int(nbytes))
     match direction:
         case "to_device" | "to_host" if memory == "auto":
             timing, arrived = _ordinary(pattern, direction == "to_device")
@@ -176,7 +176,7 @@ def _zeros(nbytes: int) -> DeviceArray:
     return array
 
 
-def noise(nbytes: int) -> np.ndarray:
+def byte_pattern(nbytes: int) -> np.ndarray:
     """No two words are equal, so a chunk in the wrong place shows; and none of it is blank."""
     words = np.arange(1, nbytes // 8 + 2, dtype=np.uint64)
     words *= np.uint64(0x9E3779B97F4A7C15)

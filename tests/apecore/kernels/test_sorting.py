@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from apecore.kernels.sorting import distinct, sort
+from apecore.kernels.sorting import sort, unique
 from tests.samples import assert_matches, on_gpu, random_view
 
 pytestmark = pytest.mark.device
@@ -16,5 +16,5 @@ def test_it_is_stable_and_puts_nan_last(rng, shape, axis, dtype):
     if dtype == "f8":
         array[array > 1.5] = np.nan
     assert_matches(sort(on_gpu(array), axis), np.sort(array, axis))
-    assert_matches(sort(on_gpu(array), axis, places=True), np.argsort(array, axis, "stable"))
-    assert_matches(distinct(on_gpu(array)), np.unique(array))
+    assert_matches(sort(on_gpu(array), axis, indices=True), np.argsort(array, axis, "stable"))
+    assert_matches(unique(on_gpu(array)), np.unique(array))

@@ -7,7 +7,7 @@ import numpy as np
 import apecore
 from ape.costs.records import Bound
 from ape.graph.protocols import Work
-from apecore.api.hardware import rest
+from apecore.api.hardware import wait_until_unthrottled
 from apecore.api.kernels import write, zeros
 from apecore.api.linalg import matmul
 
@@ -45,7 +45,7 @@ def flops_per_second(device: int, dtype: str) -> float:
     with apecore.use_device(device):
         operand = apecore.to_device(matrix.astype(dtype))
         seconds = apecore.measure(lambda: matmul(operand, operand), max_seconds=0.03).seconds
-        rest()
+        wait_until_unthrottled()
     return 2 * _GEMM_SIZE**3 / seconds
 
 

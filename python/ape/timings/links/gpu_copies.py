@@ -17,7 +17,7 @@ from ape.runtime.actions import ValueTable
 from ape.runtime.gpus import Gpu
 from ape.scheduling.lowering.steps import BULKY_COPY_NBYTES, Copy, Slot
 from ape.timings.links.sizes import Sizes, point_of
-from apecore.api.timing import RULE, collect, noise
+from apecore.api.timing import RULE, byte_pattern, collect
 
 METHOD = "host clock, to completion, through a kept pinned buffer"
 
@@ -30,7 +30,7 @@ def copies(device: int, upward: bool, sizes: Sizes) -> Iterator[Point]:
 
 
 def _point(device: int, upward: bool, nbytes: int) -> Point:
-    memory, pattern = ValueTable(), noise(nbytes)
+    memory, pattern = ValueTable(), byte_pattern(nbytes)
     gpu = Gpu(device, NumpyArrays(), memory)
     ends = ("host", "gpu") if upward else ("gpu", "host")
     count = values_in_turn(nbytes)

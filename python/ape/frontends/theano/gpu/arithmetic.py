@@ -12,15 +12,15 @@ from ape.frontends.theano.scalar_graphs import broadcaster, flatten_elemwise, sc
 from ape.graph.protocols import Call, Data, GpuForm
 from apecore.api.kernels import (
     COMBINERS,
-    MOST_OPERANDS,
+    MAX_OPERANDS,
     Elementwise,
     Expression,
     Reduction,
     converted,
-    distinct,
     running_total,
     softmax,
     sort,
+    unique,
 )
 
 
@@ -78,11 +78,11 @@ def _softmax(node: Apply) -> GpuForm:
 @form_of("SortOp", "ArgSortOp")
 def _sort(node: Apply) -> GpuForm:
     """A stable merge sort, whatever `kind` is"""
-    places, dtype = type(node.op).__name__ == "ArgSortOp", node.outputs[0].type.dtype
+    indices, dtype = type(node.op).__name__ == "ArgSortOp", node.outputs[0].type.dtype
 
     def call(x: Data, *axis: Data) -> Sequence[Data]:
         along = int(axis[0]) if axis else node.op.axis  # an argument before PyTensor 3.4
-        return [converted(sort(x, along, places=places), dtype)]
+        return [converted(sort(x, along, indices=indices), dtype)]
 
     return GpuForm(call, from_position(node, 1))
 
@@ -92,12 +92,12 @@ def _unique(node: Apply) -> GpuForm:
     """The values alone, of a flattened array; waits for the GPU"""
     if len(node.outputs) > 1 or (node.op.axis is not None and node.inputs[0].type.ndim > 1):
         raise NoGpuFormError("the GPU's Unique gives no indices or counts, and takes no axis")
-    return GpuForm(lambda x: [distinct(x)])
+    return GpuForm(lambda x: [unique(x)])
 
 
 def _expression(node: Apply) -> Expression:
-    if len(node.inputs) + len(node.outputs) > MOST_OPERANDS:
-        raise NoGpuFormError(f"an elementwise kernel takes at most {MOST_OPERANDS} arrays")
+    if len(node.inputs) + len(node.outputs) > MAX_OPERANDS:
+        raise NoGpuFormError(f"an elementwise kernel takes at most {MAX_OPERANDS} arrays")
     return expression_of(flatten_elemwise(node), len(node.inputs))
 
 

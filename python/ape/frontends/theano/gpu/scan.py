@@ -12,7 +12,7 @@ from ape.frontends.theano.inner_graphs import body_of
 from ape.frontends.theano.library import Apply, library_of
 from ape.graph.protocols import Data, GpuForm
 from apecore.api.arrays import copy_of
-from apecore.api.kernels import joined, write, zeros
+from apecore.api.kernels import concatenate, write, zeros
 
 
 @form_of("Scan")
@@ -44,7 +44,7 @@ class _Tape:
             write(array[written:], array.dtype.type(0))
             return array[: self._length - (steps_allowed - steps_taken)]
         oldest = written % self._length
-        return joined([array[oldest:], array[:oldest]], 0, array.dtype) if oldest else array
+        return concatenate([array[oldest:], array[:oldest]], 0, array.dtype) if oldest else array
 
 
 class _Loop:

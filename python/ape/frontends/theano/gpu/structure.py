@@ -9,7 +9,7 @@ from ape.frontends.theano.gpu.forms import form_of, from_position, host_scalars
 from ape.frontends.theano.library import Apply
 from ape.graph.protocols import Data, GpuForm
 from apecore.api import kernels
-from apecore.api.arrays import copy_of, shuffled
+from apecore.api.arrays import copy_of, with_axes
 from apecore.api.kernels import write
 
 
@@ -17,7 +17,7 @@ from apecore.api.kernels import write
 def _dimshuffle(node: Apply) -> GpuForm:
     """A view"""
     order = [None if axis == "x" else int(axis) for axis in node.op.new_order]
-    return GpuForm(lambda x: [shuffled(x, order)])
+    return GpuForm(lambda x: [with_axes(x, order)])
 
 
 @form_of("Reshape")
@@ -145,10 +145,10 @@ def _join(node: Apply) -> GpuForm:
     dtype = _dtype(node)
     if hasattr(node.op, "axis"):
         return GpuForm(
-            lambda *parts: [kernels.joined(parts, node.op.axis, dtype)], host_scalars(node)
+            lambda *parts: [kernels.concatenate(parts, node.op.axis, dtype)], host_scalars(node)
         )
     on_host = host_scalars(node) | {0}
-    return GpuForm(lambda axis, *parts: [kernels.joined(parts, int(axis), dtype)], on_host)
+    return GpuForm(lambda axis, *parts: [kernels.concatenate(parts, int(axis), dtype)], on_host)
 
 
 @form_of("MakeVector")
@@ -156,7 +156,7 @@ def _make_vector(node: Apply) -> GpuForm:
     """As Join"""
     dtype = _dtype(node)
     return GpuForm(
-        lambda *items: [kernels.joined([x[None] for x in items], 0, dtype)], host_scalars(node)
+        lambda *items: [kernels.concatenate([x[None] for x in items], 0, dtype)], host_scalars(node)
     )
 
 

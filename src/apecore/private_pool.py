@@ -7,7 +7,7 @@ from apecore import pool
 from apecore.linalg.handles import open_handles
 
 
-class PrivateMemory:
+class PrivatePool:
     """What is allocated inside `with memory:` is reused only there. It can be entered many times.
 
     Keep it for as long as any graph that was captured within it.
