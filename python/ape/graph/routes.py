@@ -10,7 +10,7 @@ Ends = tuple[str, str]  # a link's source and destination
 
 
 class Routes:
-    """Fewest hops; ties go to the link that was listed first.
+    """Finds the routes with the fewest hops. Ties go to the link that was listed first.
 
     >>> Routes([("a", "b"), ("b", "b-gpu")]).between("a", "b-gpu")
     [('a', 'b'), ('b', 'b-gpu')]
@@ -21,8 +21,15 @@ class Routes:
         for source, destination in links:
             self._neighbours.setdefault(source, []).append(destination)
         self._trees: dict[str, dict[str, str]] = {}
+        self._found: dict[Ends, list[Ends]] = {}
 
     def between(self, source: str, destination: str) -> list[Ends]:
+        """The links to cross, in order. The list is shared, so callers must not change it."""
+        if (source, destination) not in self._found:
+            self._found[source, destination] = self._route(source, destination)
+        return self._found[source, destination]
+
+    def _route(self, source: str, destination: str) -> list[Ends]:
         if source not in self._trees:
             self._trees[source] = self._tree_from(source)
         previous = self._trees[source]

@@ -44,7 +44,7 @@ def test_shapes_and_scalar_constants_are_never_copied():
     assert [step.source.value for step in steps if isinstance(step, Copy)] == ["x", graph.nodes[-1]]
 
 
-def test_small_copies_do_not_break_a_stretch():
+def test_small_copies_do_not_end_a_segment():
     x, y = pt.dvectors("x", "y")
     graph = ape.from_theano([x, y], [pt.sin(x), pt.sin(x) + y], {x: (2,), y: (2,)}, rewrite=False)
     placement = dict.fromkeys(graph.nodes, "cpu-gpu")
@@ -68,7 +68,7 @@ def test_each_slot_is_filled_once_and_all_but_the_outputs_are_freed(seed):
     kept = {Slot(graph.names[value], "cpu") for value in graph.outputs}
     freed = {step.slot for step in steps if isinstance(step, Free)}
     assert filled.keys() - freed == kept - given
-    sends, waits = (
+    sends, receives = (
         {(s.source, s.destination) for s in steps if isinstance(s, k)} for k in (Send, Recv)
     )
-    assert sends == waits
+    assert sends == receives

@@ -1,4 +1,4 @@
-"""Gathering a host's GPU launches into replays, and freeing each value after its last use."""
+"""Gathering GPU launches into CUDA graph segments, and freeing each value after its last use."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -15,9 +15,10 @@ def in_segments(
     fixed: Collection[Slot],
     kept: Iterable[Slot],
 ) -> list[Step]:
-    """`fixed` slots hold the same in every call, and `kept` ones are needed after the last step."""
-    if not replayable:
-        return list(steps)
+    """The steps, with each run of replayable launches on one GPU as one `Replay`.
+
+    `fixed` slots have the same contents in every call. `kept` ones are needed after the last step.
+    """
     groups = list(_grouped(steps, host, replayable))
     last_read = {
         slot: index
@@ -42,6 +43,7 @@ def in_segments(
 
 
 def with_frees(steps: Sequence[S], kept: Collection[Slot]) -> list[S | Free]:
+    """The steps, with a `Free` after the last use of each slot that isn't `kept`."""
     last_use = {slot: index for index, step in enumerate(steps) for slot in touches(step)}
     frees: list[list[Free]] = [[] for _ in steps]
     for slot, index in last_use.items():
@@ -53,17 +55,20 @@ def with_frees(steps: Sequence[S], kept: Collection[Slot]) -> list[S | Free]:
 def _grouped(
     steps: Iterable[Step], host: str, replayable: Collection[str]
 ) -> Iterator[Step | list[Launch]]:
-    """Small copies don't end a segment: uploads go before it, and downloads after it."""
+    """The steps, with the launches of each segment in a list.
+
+    Small copies don't end a segment: uploads go before it, and downloads after it.
+    """
     segment: list[Launch] = []
     downloads: list[Copy] = []
     made: set[Slot] = set()
-    unsettled: set[Slot] = set()  # what an eager launch makes has a new address in every call
+    relocated: set[Slot] = set()  # what an eager launch makes has a new address in every call
     for step in steps:
         joins = False
         if isinstance(step, Launch) and step.machine != host:
-            joins = step.node in replayable and unsettled.isdisjoint(step.args)
+            joins = step.node in replayable and relocated.isdisjoint(step.args)
             if not joins:
-                unsettled.update(slot for slot in step.outputs if slot.machine != host)
+                relocated.update(slot for slot in step.outputs if slot.machine != host)
         elif segment and isinstance(step, Copy) and not step.bulky:
             if step.destination.machine == host:
                 downloads.append(step)

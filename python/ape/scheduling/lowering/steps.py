@@ -19,6 +19,8 @@ class Slot(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Launch(Struct, frozen=True):
+    """Run a node on a CPU, or queue it on a GPU."""
+
     node: str
     machine: str
     args: tuple[Slot, ...]
@@ -26,11 +28,13 @@ class Launch(Struct, frozen=True):
 
 
 class Free(Struct, frozen=True):
+    """Drop a value that no later step reads."""
+
     slot: Slot
 
 
 class Replay(Struct, frozen=True):
-    """Launches on one GPU as one CUDA graph, which holds while `args` stay as they were.
+    """Run launches on one GPU as one CUDA graph, which stays valid while `args` are unchanged.
 
     Constants are left out of `args`, and `outputs` are only those that later steps need.
     """
@@ -55,7 +59,7 @@ class Copy(Struct, frozen=True):
 
 
 class Send(Struct, frozen=True):
-    """To another host. MPI moves a bulky value only while both attend to it, so then both wait."""
+    """Send a value to another host. MPI needs both hosts to move a bulky value, so both wait."""
 
     source: Slot
     destination: Slot
@@ -63,7 +67,7 @@ class Send(Struct, frozen=True):
 
 
 class Recv(Struct, frozen=True):
-    """For the matching `Send`."""
+    """Receive the value of the matching `Send`."""
 
     source: Slot
     destination: Slot
@@ -93,6 +97,7 @@ class Routine(NamedTuple):
 
 
 def reads(step: Step) -> tuple[Slot, ...]:
+    """The slots that must be filled before the step."""
     match step:
         case Launch() | Replay():
             return step.args
@@ -104,6 +109,7 @@ def reads(step: Step) -> tuple[Slot, ...]:
 
 
 def touches(step: Step) -> tuple[Slot, ...]:
+    """The slots of its own host and GPUs that the step reads or writes."""
     match step:
         case Launch() | Replay():
             return (*step.args, *step.outputs)
