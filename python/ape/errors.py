@@ -1,6 +1,7 @@
 """The errors that a user can cause. Each is also the built-in type that fits."""
 
 import difflib
+import warnings
 from collections.abc import Container, Iterable
 from itertools import islice
 
@@ -54,6 +55,14 @@ class RankLostError(WorkerError):
     """A rank died or hung. MPI can't go on without it, so no other measurement can follow."""
 
 
+class UnusedInputWarning(UserWarning):
+    """A file or an argument has an entry that ape ignores."""
+
+
+def warn_unused(entry: str) -> None:
+    warnings.warn(f"ape ignores {entry}", UnusedInputWarning, stacklevel=2)
+
+
 def summarise(error: BaseException) -> str:
     """Another library's error in one line, without the pages of context that some append."""
     lines = str(error).strip().splitlines()
@@ -61,7 +70,7 @@ def summarise(error: BaseException) -> str:
 
 
 def shortened(error: Exception) -> str:
-    """A message that quotes a file, which may have a whole novel where a name should be."""
+    """An error's message, cut to a few lines, since it may quote a very long name from a file."""
     text = str(error)
     return text if len(text) <= 600 else f"{text[:400]} ... {text[-195:]}"
 
@@ -76,7 +85,7 @@ def wrong_type(argument: str, needed: str, given: object) -> WrongTypeError:
 
 
 def check_known(names: Iterable[str], known: Container[str], place: str, kind: str) -> None:
-    """For the parts of a file that refer to each other."""
+    """Raise `InputError` if `place`, an entry of a file, names something that isn't `known`."""
     for name in names:
         if name not in known:
             raise InputError(f"{place} has an unknown {kind}, {name!r}")

@@ -1,6 +1,6 @@
-"""Reading text however it was saved, and writing it without ever leaving half a file."""
+"""Reading files up to a size limit, and writing them atomically."""
 
-import codecs
+import json
 import os
 import secrets
 import stat
@@ -13,14 +13,6 @@ from ape.units import format_bytes
 PathLike = str | os.PathLike[str]
 
 _PIECE_NBYTES = 4 * 2**20
-
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def as_path(path: PathLike) -> Path:
@@ -49,21 +41,21 @@ def read_bytes(path: PathLike, limit_nbytes: int = MAX_FILE_NBYTES) -> bytes:
 
 
 def read_text(path: PathLike, limit_nbytes: int = MAX_FILE_NBYTES) -> str:
-    """UTF-8, or whatever a byte-order mark says."""
+    """The text of a file in UTF-8, UTF-16 or UTF-32."""
     data = read_bytes(path, limit_nbytes)
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{path}, line {line}: this is not {encoding.upper()} text. "
+            f"{path}, line {line}: this is not {error.encoding.upper()} text. "
             "The file is damaged, or must be saved again as UTF-8"
         ) from None
+    return text.removeprefix("\ufeff")  # converting a file with a byte-order mark can add another
 
 
 def check_writable(path: PathLike) -> None:
-    """Fail now, and not after minutes of measuring, if `write_atomically` would."""
+    """Raise the error that `write_atomically` would, before minutes are spent on measuring."""
     target = Path(os.path.realpath(as_path(path)))
     try:
         target.stat()
@@ -108,7 +100,7 @@ def _replace(target: Path, data: bytes) -> None:
 
 
 def _is_special(path: Path) -> bool:
-    """Pipes and devices such as /dev/null must be written to, never replaced."""
+    """Whether `path` is a pipe or a device, which must be written to and never replaced."""
     return path.exists() and not path.is_file()
 
 

@@ -101,7 +101,7 @@ def test_loading_imports_no_graph_library_mpi_or_cuda():
         (lambda d: d.update(overheads={"z": {}}), "`overheads` has an unknown machine, 'z'"),
         (lambda d: d["costs"]["b"]["s"].update(samples=-1), r"costs\['b'\]\['s'\].samples is -1"),
         (lambda d: d["costs"]["b"]["s"].update(host_seconds="inf"), r"\['s'\].host_seconds"),
-        (lambda d: d["costs"]["b"]["s"].update(seconds=math.nan), "NaN is not a finite number"),
+        (lambda d: d["costs"]["b"]["s"].update(seconds=math.nan), "seconds is nan"),
         (lambda d: d["graph"].update(updates={"z": "x"}), "updates` has an unknown input, 'z'"),
         (lambda d: d["graph"].update(updates={"x": "z"}), "updates` has an unknown value, 'z'"),
         (lambda d: d["graph"].update(resident=["z"]), "resident` has an unknown value, 'z'"),

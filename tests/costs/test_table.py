@@ -20,6 +20,15 @@ def test_an_edge_is_paid_only_between_machines(tmp_path):
     assert [table.transfer_time(5, "a", machine) for machine in "ab"] == [0, 5]
 
 
+def test_speeds_in_a_file_mean_what_they_do_in_the_constructor(tmp_path):
+    compute = {"p": {"a": 1, "b": 9}, "q": {"a": 9, "b": 1}}
+    given = {"machines": ["a", "b"], "compute": compute, "edges": [["p", "q", 5]]}
+    loaded = load(tmp_path, json.dumps(given | {"speeds": [["a", "b", 5]]}))
+    for table in (loaded, ape.CostTable(**given, speeds={("a", "b"): 5})):
+        assert ape.schedule(table).makespan == 1 + 5 / 5 + 1
+        assert table.transfer_time(5, "b", "a") == math.inf
+
+
 def test_sagas_costs_are_divided_by_speeds_and_its_links_work_both_ways(tmp_path):
     saga = {
         "task_graph": {"tasks": [{"name": "p", "cost": 6}], "dependencies": []},
@@ -61,7 +70,7 @@ def test_faulty_arguments_are_explained(arguments, cause):
     [
         ('"a": 9', '"a": -9', "'q' takes -9.0 on 'a'"),
         ('"a": 9', '"a": 1e308', r"node 'q' can be at most 1e\+100"),
-        ('"a": 9', '"a": NaN', "line 2, column 24: NaN is not a finite number"),
+        ('"a": 9', '"a": NaN', "'q' takes nan on 'a'"),
         ('"a": 9', '"a": "nan"', "'q' takes nan on 'a'"),
         ('"a": 9', '"a": "N/A"', r"compute\['q'\]\['a'\] is 'N/A': Expected `float"),
         ('"a": 9', '"c": 9, "a": 9', "'q' has an unknown machine, 'c'"),
@@ -73,6 +82,11 @@ def test_faulty_arguments_are_explained(arguments, cause):
         ('"q", 5', '"z", 5', "unknown node, 'z'"),
         ("5]", "-5]", "has size -5"),
         ("}}}", "", "line 2"),
+        ('"edges"', '"speeds": [["a", "z", 1]], "edges"', "unknown machine, 'z'"),
+        ('"edges"', '"speeds": [["a", "b", NaN]], "edges"', "has speed nan"),
+        ('"edges"', '"speeds": [["a", "b", 1], ["a", "b", 2]], "edges"', "to 'b' is listed twice"),
+        ('"edges"', '"speeds": {"a": 2}, "edges"', "speeds: Expected `array"),
+        ('"edges"', '"speed": [["a", "b", 1]], "edges"', "did you mean 'speeds'"),
     ],
 )
 def test_a_faulty_table_names_the_place(tmp_path, old, new, cause):

@@ -23,6 +23,8 @@ from ape.units import parse_share, parse_size
 from tests.fuzz.mutations import damaged, misedit, mistype
 from tests.saved import JSON_SAMPLES
 
+pytestmark = pytest.mark.filterwarnings("ignore::ape.errors.UnusedInputWarning")
+
 HOSTFILE = "node1:4\nnode2 slots=2 max_slots=8  # spare\nnode3 user=me\nnode1\n"
 CLUSTER = """groups = [["a", "b"]]
 links = [

@@ -9,7 +9,8 @@ import msgspec
 from ape.costs.records import Seconds
 from ape.graph.record import Count, Record
 
-Curve = tuple[tuple[Annotated[float, msgspec.Meta(ge=0)], Seconds], ...]  # joined by straight lines
+# Points that straight lines join.
+Curve = tuple[tuple[Annotated[float, msgspec.Meta(ge=0, le=2**63 - 1)], Seconds], ...]
 
 
 class UploadHabits(Record, frozen=True, kw_only=True):

@@ -9,11 +9,10 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
-from ape.costs.formats import table_file
-from ape.costs.formats.documents import reading
+from ape.costs.formats import documents, table_file
 from ape.costs.links import check_size
 from ape.errors import InputError, check_known, unknown, wrong_type
-from ape.files import PathLike, read_text
+from ape.files import PathLike
 from ape.graph.dicts.dag import Dag, toposort
 from ape.graph.routes import Ends
 from ape.limits import MAX_TABLE_NUMBER
@@ -23,7 +22,8 @@ class CostTable:
     """`compute` is `{node: {machine: time}}`, with `math.inf` or None where a node can't run.
 
     Each of `edges` is `(source node, target node, size)`. Between two machines it takes its size
-    over their entry in `speeds`, which is 1 for every pair by default. Units are the table's own.
+    over `speeds[source, destination]`. A direction that `speeds` leaves out has no link; with no
+    `speeds`, every speed is 1. Units are the table's own.
     """
 
     def __init__(
@@ -66,10 +66,8 @@ class CostTable:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """ape's JSON for tables, or SAGA's."""
-        text = read_text(path)
-        with reading(path, "cost table"):
-            return cls(*table_file.parse(text))
+        """The table in a JSON file, in ape's format or SAGA's."""
+        return documents.read(path, "cost table", lambda d: cls(*table_file.from_document(d)))
 
     def compute_time(self, node: str, machine: str) -> float:
         if node not in self._compute:

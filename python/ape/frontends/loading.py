@@ -21,6 +21,7 @@ from ape.errors import (
     summarise,
 )
 from ape.files import PathLike, read_bytes, read_text
+from ape.foreign_formats import naming_foreign_formats
 from ape.frontends.torch.entry import MISSING, from_torch, is_model, read_pt2
 from ape.graph.graph import Graph
 
@@ -38,7 +39,8 @@ def load_graph(source: PathLike, *, rewrite: bool = True) -> Graph:
     Loading either kind of file runs its author's code. `rewrite` is for PyTensor's graphs.
     """
     path = _find(source)
-    with _siblings_importable(path):  # a model may import them as late as its `forward`
+    # A model may import the modules beside its file as late as its `forward`.
+    with naming_foreign_formats(path, "graph"), _siblings_importable(path):
         namespace = {"model": read_pt2(path)} if _is_pt2(path) else _run(path)
         try:
             graph = _graph_in(namespace, rewrite)
@@ -78,7 +80,8 @@ def libraries_of(source: PathLike) -> tuple[str, ...]:
     path = _find(source)
     if _is_pt2(path):
         return ("torch",)
-    text = read_bytes(path) if path.is_file() else b""  # a pipe can be read only once
+    with naming_foreign_formats(path, "graph"):
+        text = read_bytes(path) if path.is_file() else b""  # a pipe can be read only once
     return ("torch",) if b"pytensor" not in text and _SIGNS_OF_TORCH.search(text) else ("pytensor",)
 
 

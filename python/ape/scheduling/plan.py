@@ -1,5 +1,6 @@
 """Where and when each node runs, and the file that holds that."""
 
+import sys
 from collections import Counter
 from operator import itemgetter
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +10,7 @@ from msgspec import Meta
 from ape.costs.formats import documents
 from ape.costs.records import MachineRecord
 from ape.errors import InputError
-from ape.files import PathLike, read_text, write_atomically
+from ape.files import PathLike, write_atomically
 from ape.graph.record import Count, Record, ValueRecord
 from ape.scheduling.plan_checks import check_plan
 from ape.units import format_seconds
@@ -17,7 +18,7 @@ from ape.units import format_seconds
 FORMAT = "ape-plan"
 VERSION = 1
 
-Time = Annotated[float, Meta(ge=0)]  # seconds, or a cost table's own unit
+Time = Annotated[float, Meta(ge=0, le=sys.float_info.max)]  # seconds, or a cost table's own unit
 
 
 class ScheduledNode(Record, frozen=True):
@@ -106,7 +107,7 @@ class Plan(Record, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return documents.decode(read_text(path), path, cls, FORMAT, VERSION, check_plan)
+        return documents.load(path, cls, FORMAT, VERSION, check_plan)
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, documents.encode(self))

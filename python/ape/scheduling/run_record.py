@@ -4,7 +4,7 @@ import statistics
 from typing import Literal, Self
 
 from ape.costs.formats import documents
-from ape.files import PathLike, read_text, write_atomically
+from ape.files import PathLike, write_atomically
 from ape.graph.record import Record
 from ape.scheduling.plan import Plan, Time
 from ape.scheduling.plan_checks import check_run
@@ -49,7 +49,7 @@ class RunRecord(Record, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return documents.decode(read_text(path), path, cls, FORMAT, VERSION, check_run)
+        return documents.load(path, cls, FORMAT, VERSION, check_run)
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, documents.encode(self))

@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
+from msgspec import inspect
 
 import ape
 from ape.costs.formats import documents, json_text, profile_checks, table_file
+from ape.costs.formats.profile_file import ProfileRecord
 from ape.scheduling import plan_checks
+from ape.scheduling.run_record import RunRecord
 from tests.saved import JSON_SAMPLES, contents
 
 PROFILE = Path(__file__).parents[1] / "profile_v1.json"
@@ -48,17 +52,10 @@ def test_a_file_reads_the_same_however_it_was_saved(sample, reload):
         (lambda text: f"\r\n// mine\n{text}", "line 2, column 1: JSON can't have comments"),
         (lambda text: f"{text[:-1]},}}", "JSON can't have a comma before '}'"),
         (lambda text: f"```json\n{text}", "'```json' is not valid JSON"),
-        (
-            lambda text: f'{{"k": 1,\r"\\u006b": 2,{text[1:]}',
-            "line 2, column 1: 'k' is listed twice",
-        ),
-        (lambda text: f'{{"k": 1, "k": "\\u003a",{text[1:]}', "'k' is listed twice"),
-        (lambda text: f'{{"k": NaN,{text[1:]}', "line 1, column 7: NaN is not a finite number"),
-        (lambda text: f'{{"k": {"9" * 5000},{text[1:]}', "a number has 5000 digits"),
-        (lambda text: f'{{"k": {"9" * 400},{text[1:]}', "a number has 400 digits"),
+        (lambda text: f'{{"k": 1,\r"\\u006b": 2,{text[1:]}', "'k' is listed twice, as 1 and as 2"),
+        (lambda text: f'{{"k": {"9" * 5000},{text[1:]}', "has 5000 digits"),
         (lambda text: f'{{"k": "\\ud800",{text[1:]}', "half of a surrogate pair"),
-        (lambda text: f'{{"k": {"[" * 64}{"]" * 64},{text[1:]}', "more than 64 levels"),
-        (lambda text: "[" * 1_000_000, "more than 64 levels"),
+        (lambda text: "[" * 1_000_000, "nested too deeply"),
     ],
 )
 def test_faulty_json_names_the_cause_and_the_place(sample, reload, edit, cause):
@@ -69,14 +66,20 @@ def test_faulty_json_names_the_cause_and_the_place(sample, reload, edit, cause):
 def test_what_only_looks_like_a_fault_is_read():
     document = {"NaN": "[" * 99, "a": {"a": '\\"a":'}, "1" * 200: [{"a": "😀"}, {"a": "Infinity"}]}
     assert json_text.parse(json.dumps(document)) == document
-    assert json_text.parse("[" * 64 + "]" * 64)
 
 
-@pytest.mark.parametrize("number", ["Infinity", "-Infinity", "1e999"])
+@pytest.mark.parametrize("number", ["Infinity", "-Infinity", "1e999", "NaN", '"inf"', "9" * 400])
 def test_a_profile_has_no_infinite_numbers(tmp_path, number):
     (tmp_path / "p.json").write_text(PROFILE.read_text().replace("0.00002", number))
-    with pytest.raises(ape.ApeError, match=f"line 40, column 45: {number} is not a finite"):
+    with pytest.raises(ape.ApeError, match=r"costs\['b-gpu'\]\['d'\]\.host_seconds is "):
         ape.Profile.load(tmp_path / "p.json")
+
+
+@pytest.mark.parametrize("record", [ProfileRecord, RunRecord])
+def test_every_float_in_a_saved_record_has_bounds_that_refuse_nan_and_infinity(record):
+    bounds = re.findall(r"FloatType\((.*?)\)", repr(inspect.type_info(record)))
+    assert bounds
+    assert [b for b in bounds if "gt=None, ge=None" in b or "lt=None, le=None" in b] == []
 
 
 def test_a_file_of_another_kind_is_named():

@@ -1,9 +1,10 @@
 """From parsed JSON to typed records, with errors that name the entry and its value."""
 
-import re
 import reprlib
-from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from collections.abc import Iterator
+from itertools import cycle
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -11,45 +12,39 @@ from ape.errors import InputError
 
 T = TypeVar("T")
 
-_STEP = re.compile(r"\.(\w+)|\[(\d+)\]|\[\.\.\.\]")
 
-
-def convert(document: object, kind: type[T], *, strict: bool = False) -> T:
-    """Unless `strict`, a number may be in quotes, and a whole one may have a point."""
+def convert(document: object, kind: type[T]) -> T:
+    """`document` as a `kind`. A number may be in quotes, and 8.0 counts as a whole number."""
     try:
-        return msgspec.convert(document, kind, strict=strict)
+        return msgspec.convert(document, kind, strict=False)
     except msgspec.ValidationError as error:
-        cause, _, path = str(error).rpartition(" - at `$")
-        if not cause:
-            raise InputError(str(error)) from None
-        place, value = _follow(path, document, kind, strict)
-        shown = "" if isinstance(value, dict | list | None) else f" is {reprlib.repr(value)}"
-        raise InputError(f"{place}{shown}: {cause}") from None
+        place, value, cause = _innermost_fault("", document, kind, str(error))
+    shown = "" if isinstance(value, dict | list | None) else f" is {reprlib.repr(value)}"
+    raise InputError(f"{place.removeprefix('.')}{shown}: {cause}" if place else cause)
 
 
-def _follow(path: str, value: Any, kind: Any, strict: bool) -> tuple[str, object]:
-    """msgspec's paths have `[...]` for every key of a mapping, so the keys are found again."""
-    place = ""
-    for field, index in _STEP.findall(path):
-        if get_origin(kind) is UnionType:
-            kind = get_args(kind)[0]
-        inner = get_args(kind)
-        if field:
-            kind, value = get_type_hints(kind, include_extras=True)[field], value[field]
-            place += f".{field}"
-        elif index:
-            kind = inner[0] if inner[-1] is ... or len(inner) == 1 else inner[int(index)]
-            place, value = f"{place}[{index}]", value[int(index)]
-        else:
-            kind = inner[1]
-            key = next(key for key, entry in value.items() if not _fits(entry, kind, strict))
-            place, value = f"{place}[{key!r}]", value[key]
-    return place.removeprefix("."), value
+def _innermost_fault(place: str, value: object, kind: Any, cause: str) -> tuple[str, object, str]:
+    """The path, value and cause of a fault. msgspec's own paths leave out a mapping's keys."""
+    for step, entry, entry_kind in _entries(value, kind):
+        try:
+            msgspec.convert(entry, entry_kind, strict=False)
+        except msgspec.ValidationError as error:
+            return _innermost_fault(place + step, entry, entry_kind, str(error))
+    return place, value, cause
 
 
-def _fits(value: object, kind: Any, strict: bool) -> bool:
-    try:
-        msgspec.convert(value, kind, strict=strict)
-    except msgspec.ValidationError:
-        return False
-    return True
+def _entries(value: object, kind: Any) -> Iterator[tuple[str, object, Any]]:
+    """Each entry of `value`: the step of the path to it, the entry, and the type it should have."""
+    origin = get_origin(kind)
+    inner = [each for each in get_args(kind) if each not in (NoneType, ...)]
+    if origin is Annotated or (origin in (Union, UnionType) and len(inner) == 1):
+        yield from _entries(value, inner[0])
+    elif origin in (list, tuple) and isinstance(value, list):
+        for index, (entry, entry_kind) in enumerate(zip(value, cycle(inner))):
+            yield f"[{index}]", entry, entry_kind
+    elif origin is dict and isinstance(value, dict):
+        yield from ((f"[{key!r}]", entry, inner[1]) for key, entry in value.items())
+    elif hasattr(kind, "__struct_fields__") and isinstance(value, dict):
+        for field in msgspec.structs.fields(kind):
+            if field.encode_name in value:
+                yield f".{field.encode_name}", value[field.encode_name], field.type

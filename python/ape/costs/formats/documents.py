@@ -1,6 +1,7 @@
 """What ape's JSON files share: a format, a version, and errors that name the file."""
 
 import contextlib
+import gc
 import json
 import reprlib
 from collections.abc import Callable, Iterator
@@ -9,9 +10,10 @@ from typing import TypeVar
 import msgspec
 
 from ape.costs.formats import json_text
-from ape.costs.formats.converting import convert
+from ape.costs.formats.unknown_keys import convert_checking_keys
 from ape.errors import InputError, shortened
-from ape.files import PathLike
+from ape.files import PathLike, read_text
+from ape.foreign_formats import naming_foreign_formats
 
 T = TypeVar("T")
 
@@ -26,39 +28,46 @@ def encode(record: object) -> bytes:
     return msgspec.json.format(data, indent=1) + b"\n"
 
 
-def decode(
-    text: str,
-    path: PathLike,
-    kind: type[T],
-    format: str,
-    newest_version: int,
-    check: Callable[[T], None],
+def load(
+    path: PathLike, kind: type[T], format: str, newest_version: int, check: Callable[[T], None]
 ) -> T:
     """The record in a file that ape saved. `check` raises `InputError` if its parts disagree."""
-    with reading(path, _NOUNS[format]):
-        document = json_text.parse(text)
-        check_header(document, format, newest_version)
-        try:
-            record = msgspec.convert(document, kind)
-        except msgspec.ValidationError:
-            # Other programs quote numbers when they save. This way "inf" is still refused.
-            record = convert(document, kind)
-            record = convert(msgspec.json.decode(encode(record)), kind, strict=True)
-        check(record)
+    return read(path, _NOUNS[format], lambda d: to_record(d, kind, format, newest_version, check))
+
+
+def to_record(
+    document: object, kind: type[T], format: str, newest_version: int, check: Callable[[T], None]
+) -> T:
+    check_header(document, format, newest_version)
+    record = convert_checking_keys(document, kind)
+    check(record)
     return record
 
 
+def read(path: PathLike, noun: str, build: Callable[[object], T]) -> T:
+    """What `build` makes of the JSON in a file that should hold a `noun`. Errors name the file."""
+    with naming_foreign_formats(path, "JSON"), _garbage_collection_paused():
+        text = read_text(path)
+        try:
+            return build(json_text.parse(text))
+        except InputError as error:
+            raise InputError(f"{path} can't be read as a {noun}: {shortened(error)}") from None
+
+
 @contextlib.contextmanager
-def reading(path: PathLike, noun: str) -> Iterator[None]:
-    """Around parsing and checking a file that should hold a `noun`."""
+def _garbage_collection_paused() -> Iterator[None]:
+    """Parsed JSON has no cycles, and searching it for them is a third of a large file's load."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
-    except InputError as error:
-        raise InputError(f"{path} can't be read as a {noun}: {shortened(error)}") from None
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def noun_of(document: object) -> str | None:
-    """What parsed JSON says that it is, if ape saved it."""
+    """The kind of file that parsed JSON says it is ("profile", "plan" or "run"), if any."""
     return _NOUNS.get(str(document.get("format"))) if isinstance(document, dict) else None
 
 

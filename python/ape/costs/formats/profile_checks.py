@@ -1,10 +1,11 @@
 """Refusing a saved profile whose parts disagree."""
 
+import reprlib
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from ape.costs.records import MachineRecord
-from ape.errors import InputError, check_known
+from ape.errors import InputError, check_known, warn_unused
 from ape.graph.record import GraphRecord, NodeRecord
 from ape.limits import MAX_MACHINES, MAX_NODES, check_limit
 
@@ -40,13 +41,13 @@ def _check_graph(graph: GraphRecord) -> None:
                 raise InputError(f"value {value!r} is made twice")
             ready.add(value)
         if node.views or node.gpu_host_inputs or node.gpu_host_outputs:
-            _check_ends(node)
+            _check_views_and_positions(node)
     check_known(graph.outputs, ready, "`graph.outputs`", "value")
     check_known(graph.resident, ready, "`graph.resident`", "value")
     check_known(graph.updates.values(), ready, "`graph.updates`", "value")
 
 
-def _check_ends(node: NodeRecord) -> None:
+def _check_views_and_positions(node: NodeRecord) -> None:
     check_known(node.views, node.outputs, f"`views` of node {node.name!r}", "output")
     check_known(node.views.values(), node.inputs, f"`views` of node {node.name!r}", "input")
     for side, values, positions in (
@@ -85,14 +86,24 @@ def _check_costs(record: "ProfileRecord") -> None:
     nodes = {node.signature: node.name for node in record.graph.nodes}
     for machine in record.machines:
         costs = record.costs.get(machine, {})
+        unused = sorted(costs.keys() - nodes.keys())
+        if named := next(filter(None, map(record.graph.by_name.get, unused)), None):
+            raise InputError(
+                f"costs[{machine!r}] has a cost under the name of node {named.name!r}. Costs are "
+                f"listed by signature, so put it under {named.signature!r}; to change this node "
+                "alone, first give it a `signature` of its own in `graph.nodes`"
+            )
         for signature, node in nodes.items():
             if signature not in costs:
                 raise InputError(f"node {node!r} has no cost on {machine!r}")
+        if unused:
+            listed = reprlib.repr(unused)
+            warn_unused(f"the costs on {machine!r} under {listed}: no node has such a signature")
 
 
 def _check_links(record: "ProfileRecord") -> None:
     listed = Counter((link.source, link.destination) for link in record.links)
-    measured = {(link.source, link.destination) for link in record.links if link.same_as is None}
+    measured = {(k.source, k.destination): k.points for k in record.links if k.same_as is None}
     for link in record.links:
         ends = (link.source, link.destination)
         name = f"the link from {link.source!r} to {link.destination!r}"
@@ -102,6 +113,8 @@ def _check_links(record: "ProfileRecord") -> None:
             raise InputError(f"it has {name} twice")
         if link.same_as is not None and link.same_as not in measured:
             raise InputError(f"{name} is the same as {link.same_as}, which was not measured")
+        if link.same_as is not None and link.points not in ((), measured[link.same_as]):
+            raise InputError(f"{name} has `points` of its own, so remove its `same_as`")
         if link.source == link.destination:
             raise InputError(f"{name} must join two machines")
         if (source.type, destination.type) != _TYPES_OF_ENDS[link.type]:

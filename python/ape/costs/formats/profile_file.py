@@ -12,7 +12,7 @@ from ape.costs.links import Link
 from ape.costs.overheads import Overheads
 from ape.costs.records import Cost, MachineRecord
 from ape.errors import InputError
-from ape.files import PathLike, read_text
+from ape.files import PathLike
 from ape.graph.record import Count, GraphRecord, Record
 
 FORMAT = "ape-profile"
@@ -37,18 +37,17 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
 
 
 def read(path: PathLike) -> ProfileRecord:
-    return parse(read_text(path), path)
+    return documents.read(path, "profile", from_document)
 
 
-def parse(text: str, path: PathLike) -> ProfileRecord:
-    record = documents.decode(text, path, ProfileRecord, FORMAT, VERSION, check_profile)
-    with documents.reading(path, "profile"):
-        machines = {name: _with_counts(name, each) for name, each in record.machines.items()}
+def from_document(document: object) -> ProfileRecord:
+    record = documents.to_record(document, ProfileRecord, FORMAT, VERSION, check_profile)
+    machines = {name: _with_counts(name, each) for name, each in record.machines.items()}
     return replace(record, machines=machines)
 
 
 def _with_counts(name: str, machine: MachineRecord) -> MachineRecord:
-    """`hardware` may hold text or numbers, but these are computed with."""
+    """The machine with its cores, threads and memory as numbers, even if the file quoted them."""
     given = {key: machine.hardware[key] for key in _HARDWARE_COUNTS if key in machine.hardware}
     try:
         counts = convert(given, dict[str, Count])

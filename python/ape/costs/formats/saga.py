@@ -1,5 +1,6 @@
 """A profile as SAGA's JSON, which holds only cost / speed and size / speed, and what that loses."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -67,7 +68,7 @@ def export(profile: "Profile") -> SagaExport:
     saga = table_file.Saga(graph, table_file.SagaNetwork(machines, links))
     text = documents.encode(saga).decode()
 
-    table = CostTable(*table_file.parse(text))
+    table = CostTable(*table_file.from_document(json.loads(text)))
     compute = (
         (table.compute_time(node, machine), profile.compute_time(node, machine))
         for node in profile.nodes

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from ape.costs.formats import json_text
-from ape.costs.formats.converting import convert
 from ape.costs.formats.documents import noun_of
+from ape.costs.formats.unknown_keys import convert_checking_keys
 from ape.errors import InputError
 from ape.graph.routes import Ends
 from ape.limits import MAX_MACHINES, MAX_NODES, MAX_TABLE_TIMES, check_limit
@@ -16,13 +15,16 @@ from ape.limits import MAX_MACHINES, MAX_NODES, MAX_TABLE_TIMES, check_limit
 Amount = Annotated[float, msgspec.Meta(ge=0)]
 Compute = dict[str, dict[str, float | None]]
 Edges = list[tuple[str, str, float]]
-Parts = tuple[list[str], Compute, Edges, dict[Ends, float] | None]
+Arguments = tuple[list[str], Compute, Edges, dict[Ends, float] | None]  # of a `CostTable`
+
+_NOTES = ("name", "source", "description", "comment")
 
 
 class _Table(msgspec.Struct):
     machines: list[str]
     compute: Compute
     edges: Edges
+    speeds: list[tuple[str, str, float]] | None = None
 
 
 class SagaTask(msgspec.Struct):
@@ -42,7 +44,7 @@ class SagaMachine(msgspec.Struct):
 
 
 class SagaLink(msgspec.Struct):
-    """It works both ways."""
+    """A link that works in both directions."""
 
     source: str
     target: str
@@ -64,15 +66,14 @@ class Saga(msgspec.Struct):
     network: SagaNetwork
 
 
-def parse(text: str) -> Parts:
-    """The arguments of a `CostTable`."""
-    document = json_text.parse(text, infinite=True)
+def from_document(document: object) -> Arguments:
     if noun := noun_of(document):
         raise InputError(f"it is a {noun}")
     if isinstance(document, dict) and "task_graph" in document:
-        return _from_saga(convert(document, Saga))
-    table = convert(document, _Table)
-    return table.machines, table.compute, table.edges, None
+        return _from_saga(convert_checking_keys(document, Saga, _NOTES))
+    table = convert_checking_keys(document, _Table, _NOTES)
+    speeds = None if table.speeds is None else _by_ends(table.speeds)
+    return table.machines, table.compute, table.edges, speeds
 
 
 def check_extent(nodes: int, machines: int) -> None:
@@ -81,19 +82,23 @@ def check_extent(nodes: int, machines: int) -> None:
     check_limit(nodes * machines, MAX_TABLE_TIMES, "times (nodes × machines)")
 
 
-def _from_saga(saga: Saga) -> Parts:
+def _from_saga(saga: Saga) -> Arguments:
     graph, network = saga.task_graph, saga.network
     check_extent(len(graph.tasks), len(network.nodes))
     _check_distinct(f"task {task.name!r}" for task in graph.tasks)
-    _check_distinct(f"the link from {link.source!r} to {link.target!r}" for link in network.edges)
     compute: Compute = {
         task.name: {machine.name: task.cost / machine.speed for machine in network.nodes}
         for task in graph.tasks
     }
     edges = [(edge.source, edge.target, edge.size) for edge in graph.dependencies]
-    speeds = {(link.target, link.source): link.speed for link in network.edges}
-    speeds |= {(link.source, link.target): link.speed for link in network.edges}
+    listed = _by_ends([(link.source, link.target, link.speed) for link in network.edges])
+    speeds = {(target, source): speed for (source, target), speed in listed.items()} | listed
     return [machine.name for machine in network.nodes], compute, edges, speeds
+
+
+def _by_ends(links: list[tuple[str, str, float]]) -> dict[Ends, float]:
+    _check_distinct(f"the link from {source!r} to {target!r}" for source, target, _ in links)
+    return {(source, target): speed for source, target, speed in links}
 
 
 def _check_distinct(names: Iterable[str]) -> None:
