@@ -66,3 +66,8 @@ def test_bad_descriptions_are_explained(arguments, message):
 def test_the_number_of_local_workers_is_checked(workers):
     with pytest.raises(ape.ApeError, match="whole number"):
         ape.local_cluster(workers)
+
+
+def test_a_links_other_keys_are_warned_of():
+    with pytest.warns(UserWarning, match=r"ape ignores \['bandwidth'\] in link"):
+        ape.Cluster(MACHINES, {("a", "b"): {"type": "mpi", "bandwidth": 1e9}})

@@ -63,6 +63,11 @@ def test_toml_is_recognised_under_any_name(load):
     assert vars(load(TEXT, "cluster.txt")) == vars(load(TEXT))
 
 
+def test_faulty_toml_is_explained_under_any_name(load):
+    with pytest.raises(ape.ApeError, match=r"not valid TOML.*line 9"):
+        load(TEXT.replace('"node2"', "node2"), "cluster.txt")
+
+
 def test_links_make_the_network_partial(load):
     cluster = load('links = [["a", "c"]]\n[machines]\na = {}\nb = {}\nc = {}')
     assert list(cluster.network) == [("a", "c"), ("c", "a")]
@@ -80,18 +85,18 @@ def test_a_relative_python_starts_at_the_file(load, tmp_path):
         (
             "threads",
             "thraeds",
-            "line 6: machine 'a': unknown key 'thraeds'; did you mean 'threads'",
+            "machine 'a': unknown key 'thraeds'; did you mean 'threads'",
         ),
-        ("groups", "grups", "line 2: .*did you mean 'groups'"),
-        ("args", "arg", "line 17: .*did you mean 'args'"),
-        ('host = "b"\n', "", "line 11: GPU 'b-gpu' needs a `host`"),
-        ('host = "b"', 'host = "c"', "line 13: .*unknown machine 'c'"),
-        ('[["a", "b"]]', '[\n["a", "b"],\n["b"]]', "line 2: machine 'b' is in two groups"),
-        ('"node2"', '"-oProxyCommand=x"', "line 9: machine 'b': .* begins with '-'"),
-        ("threads = 1", "Threads = -1", "line 6: .*`threads` can't be -1"),
-        ("device = 1", 'groups = [["a"]]', "line 14: .*move `groups` above every"),
-        ("[machines.b]", "[[machines.b]]", "line 8: machine 'b' must be a table"),
-        ('["-launcher", "ssh"]', '"-launcher ssh"', "line 17: .*`args` can't be"),
+        ("groups", "grups", ".*did you mean 'groups'"),
+        ("args", "arg", r"\[mpi\]: .*did you mean 'args'"),
+        ('host = "b"\n', "", "GPU 'b-gpu' needs a `host`"),
+        ('host = "b"', 'host = "c"', "GPU 'b-gpu': unknown machine 'c'"),
+        ('[["a", "b"]]', '[\n["a", "b"],\n["b"]]', "machine 'b' is in two groups"),
+        ('"node2"', '"-oProxyCommand=x"', "machine 'b': .* begins with '-'"),
+        ("threads = 1", "Threads = -1", "machine 'a': `threads` can't be -1"),
+        ("device = 1", 'groups = [["a"]]', ".*move `groups` above every"),
+        ("[machines.b]", "[[machines.b]]", "machine 'b' must be a table"),
+        ('["-launcher", "ssh"]', '"-launcher ssh"', ".*`args` can't be"),
         ('"node2"', "node2", "not valid TOML.*line 9"),
         ("[machines.b]", "[machines.a]", "not valid TOML.*line 8"),
         (TEXT, "# nothing", "lists no machines"),

@@ -6,10 +6,10 @@ from itertools import permutations
 from typing import Any, Self
 
 from ape.cluster import cluster_file
-from ape.cluster.fields import ClusterError, Place, record, tidy
+from ape.cluster.fields import record, tidy
 from ape.cluster.machines import Machine, MpiSettings, read_machine
 from ape.cluster.topology import LinkType, Topology
-from ape.errors import InputError, shortened, unknown
+from ape.errors import InputError, shortened, unknown, warn_unused
 from ape.files import PathLike, read_text
 from ape.graph.routes import Ends
 from ape.limits import MAX_CLUSTER_FILE_NBYTES, MAX_MACHINES
@@ -39,18 +39,17 @@ class Cluster(Topology):
         super().__init__({name: m.host or name for name, m in self.machines.items()}, {})
         for name, machine in self.machines.items():
             if machine.host is not None:
-                place = ("machines", name, "host")
-                self._check_cpu(machine.host, f"the host of GPU {name!r}", place)
+                self._check_cpu(machine.host, f"the host of GPU {name!r}")
         if not self.cpus:
-            raise ClusterError("a cluster needs at least one CPU machine")
+            raise InputError("a cluster needs at least one CPU machine")
         if network is None:
             self.network = self._joined(permutations(self.cpus, 2))
         elif not isinstance(network, Mapping):
-            raise ClusterError("`network` must be {(source, destination): link}")
+            raise InputError("`network` must be {(source, destination): link}")
         else:
             self.network = {ends: self._read_link(ends, link) for ends, link in network.items()}
         self._groups = self._read_groups(machine_groups or ())
-        self.mpi = record(MpiSettings, {} if mpi is None else mpi, "[mpi]", ("mpi",))
+        self.mpi = record(MpiSettings, {} if mpi is None else mpi, "[mpi]")
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -61,9 +60,8 @@ class Cluster(Topology):
             cluster = cls(entries["machines"], None, entries.get("groups"), mpi=entries.get("mpi"))
             if "links" in entries:
                 cluster.network = cluster._joined(cluster._both_ways(entries["links"]))
-        except ClusterError as error:
-            line = cluster_file.locate(text, error.place)
-            raise InputError(f"{path}{line}: {shortened(error)}") from None
+        except InputError as error:
+            raise InputError(f"{path}: {shortened(error)}") from None
         return cluster
 
     @property
@@ -87,19 +85,19 @@ class Cluster(Topology):
 
     def _both_ways(self, links: object) -> list[Ends]:
         pairs = []
-        for index, ends in enumerate(_lists_of_names(links, "links")):
+        for ends in _lists_of_names(links, "links"):
             if len(ends) != 2 or ends[0] == ends[1]:
-                raise ClusterError(f"a link joins two machines, not {list(ends)}", ("links", index))
+                raise InputError(f"a link joins two machines, not {list(ends)}")
             for name in ends:
-                self._check_cpu(name, "an end of a link", ("links", index))
+                self._check_cpu(name, f"an end of link {list(ends)}")
             pairs += [(ends[0], ends[1]), (ends[1], ends[0])]
         return pairs
 
     def _read_link(self, ends: Ends, link: Mapping[str, Any] | str) -> LinkType:
         if not isinstance(ends, tuple) or len(ends) != 2 or ends[0] == ends[1]:
-            raise ClusterError(f"a link's key must be (source, destination), not {ends!r}")
+            raise InputError(f"a link's key must be (source, destination), not {ends!r}")
         for name in ends:
-            self._check_known(name, f"link {ends}", ())
+            self._check_known(name, f"link {ends}")
         source, destination = (self.machines[name] for name in ends)
         possible: LinkType
         if source.type == destination.type == "cpu":
@@ -109,34 +107,35 @@ class Cluster(Topology):
         elif source.host == ends[1]:
             possible = "fromgpu"
         else:
-            raise ClusterError(f"link {ends}: a GPU can be linked only to its own host")
+            raise InputError(f"link {ends}: a GPU can be linked only to its own host")
         given = link.get("type", possible) if isinstance(link, Mapping) else link
         if tidy(str(given)) != possible:
-            raise ClusterError(f"link {ends} must have the type {possible!r}, not {given!r}")
+            raise InputError(f"link {ends} must have the type {possible!r}, not {given!r}")
+        if isinstance(link, Mapping) and (unused := [key for key in link if key != "type"]):
+            warn_unused(f"{unused} in link {ends}: a cluster's links have only a `type`")
         return possible
 
     def _read_groups(self, given: object) -> dict[str, Group]:
         groups: dict[str, Group] = {}
         for index, group in enumerate(_lists_of_names(given, "groups")):
-            place = ("groups", index)
             for name in group:
-                self._check_known(name, f"group {index + 1}", place)
+                self._check_known(name, f"group {index + 1}")
                 if name in groups:
                     where = "twice in one group" if groups[name] is group else "in two groups"
-                    raise ClusterError(f"machine {name!r} is {where}", place)
+                    raise InputError(f"machine {name!r} is {where}")
                 groups[name] = group
             if len({self.machines[name].type for name in group}) > 1:
-                raise ClusterError(f"group {list(group)} mixes CPUs with GPUs", place)
+                raise InputError(f"group {list(group)} mixes CPUs with GPUs")
         return groups
 
-    def _check_known(self, name: str, what: str, place: Place) -> None:
+    def _check_known(self, name: str, what: str) -> None:
         if name not in self.machines:
-            raise ClusterError(f"{what}: {unknown('machine', name, self.machines)}", place)
+            raise InputError(f"{what}: {unknown('machine', name, self.machines)}")
 
-    def _check_cpu(self, name: str, what: str, place: Place) -> None:
-        self._check_known(name, what, place)
+    def _check_cpu(self, name: str, what: str) -> None:
+        self._check_known(name, what)
         if self.machines[name].type != "cpu":
-            raise ClusterError(f"{what} must be a CPU machine, and {name!r} is a GPU", place)
+            raise InputError(f"{what} must be a CPU machine, and {name!r} is a GPU")
 
     def __repr__(self) -> str:
         return f"<Cluster of {', '.join(self.machines)}>"
@@ -144,17 +143,15 @@ class Cluster(Topology):
 
 def _read_machines(given: object) -> dict[str, Machine]:
     if not isinstance(given, Mapping):
-        raise ClusterError("`machines` must have a table for each machine's name", ("machines",))
+        raise InputError("`machines` must have a table for each machine's name")
     if len(given) > MAX_MACHINES:
-        raise ClusterError(
-            f"there are {len(given):,} machines, and ape's limit is {MAX_MACHINES:,}"
-        )
+        raise InputError(f"there are {len(given):,} machines, and ape's limit is {MAX_MACHINES:,}")
     machines = {}
     for key, fields in given.items():
         if not isinstance(key, str) or not (name := key.strip()) or _has_controls(name):
-            raise ClusterError(f"{key!r} can't be a machine's name", ("machines", key))
+            raise InputError(f"{key!r} can't be a machine's name")
         if name in machines:
-            raise ClusterError(f"two machines are named {name!r}", ("machines", key))
+            raise InputError(f"two machines are named {name!r}")
         machines[name] = read_machine(name, fields)
     return machines
 
@@ -166,7 +163,7 @@ def _has_controls(name: str) -> bool:
 def _lists_of_names(given: object, key: str) -> list[tuple[str, ...]]:
     def listed(thing: object) -> list[Any]:
         if isinstance(thing, str | Mapping) or not isinstance(thing, Iterable):
-            raise ClusterError(f'`{key}` must be lists of names, as in [["a", "b"]]', (key,))
+            raise InputError(f'`{key}` must be lists of names, as in [["a", "b"]]')
         return sorted(thing, key=str) if isinstance(thing, set | frozenset) else list(thing)
 
     return [tuple(str(name).strip() for name in listed(names)) for names in listed(given)]

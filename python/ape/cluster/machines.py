@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from ape.cluster.fields import ClusterError, Place, record
+from ape.cluster.fields import record
+from ape.errors import InputError
 
 # Launchers hand addresses to ssh and split them at commas and colons, so little else is safe.
 _ADDRESS = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*", re.ASCII)
@@ -29,35 +30,31 @@ class MpiSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
 
 def read_machine(name: str, fields: object) -> Machine:
-    what, place = f"machine {name!r}", ("machines", name)
-    machine = record(Machine, fields, what, place)
+    what = f"machine {name!r}"
+    machine = record(Machine, fields, what)
     if machine.type == "gpu":
         for key in ("address", "python", "threads"):
             if getattr(machine, key) is not None:
-                raise ClusterError(f"{what} is a GPU, so set `{key}` on its host", (*place, key))
+                raise InputError(f"{what} is a GPU, so set `{key}` on its host")
         if not machine.host:
-            raise ClusterError(f"GPU {name!r} needs a `host`: the CPU machine that it is in", place)
+            raise InputError(f"GPU {name!r} needs a `host`: the CPU machine that it is in")
         return machine
     if machine.host is not None or machine.device:
         key = "device" if machine.host is None else "host"
-        raise ClusterError(
-            f'{what} is a CPU, and `{key}` is for GPUs: add type = "gpu", or give an `address`',
-            (*place, key),
+        raise InputError(
+            f'{what} is a CPU, and `{key}` is for GPUs: add type = "gpu", or give an `address`'
         )
     if machine.python is not None and machine.python[:1] in ("", "-", ":"):
-        raise ClusterError(f"{what}: {machine.python!r} can't be a Python", (*place, "python"))
+        raise InputError(f"{what}: {machine.python!r} can't be a Python")
     address = name if machine.address is None else machine.address
-    check_address(address, what, (*place, "address"))
+    check_address(address, what)
     return msgspec.structs.replace(machine, address=address)
 
 
-def check_address(address: str, what: str, place: Place = ()) -> None:
+def check_address(address: str, what: str) -> None:
     if address.startswith("-"):
-        raise ClusterError(
-            f"{what}: the address {address!r} begins with '-', so ssh would take it for an option",
-            place,
+        raise InputError(
+            f"{what}: the address {address!r} begins with '-', so ssh would take it for an option"
         )
     if not _ADDRESS.fullmatch(address):
-        raise ClusterError(
-            f"{what}: the address {address!r} is not a host name or an IPv4 address", place
-        )
+        raise InputError(f"{what}: the address {address!r} is not a host name or an IPv4 address")

@@ -8,7 +8,7 @@ from typing import Any
 from ape.cluster.cluster import Cluster, Machines, Network
 from ape.cluster.fields import tidy
 from ape.costs.links import Link, Point, by_ends
-from ape.errors import InputError, WorkerError, unknown
+from ape.errors import InputError, UnusedInputWarning, WorkerError, unknown
 from ape.frontends.theano.library import Variable
 from ape.frontends.theano.original.timing_inputs import nbytes_of
 from ape.graph.routes import Ends, Routes
@@ -39,7 +39,9 @@ def commtime_dict(network: Network, machines: Machines | None = None) -> dict[En
     """
     if not network:
         return {}
-    cluster = Cluster(machines or _machines_in(network), network)
+    # A link's other keys are handed back with its times.
+    with warnings.catch_warnings(action="ignore", category=UnusedInputWarning):
+        cluster = Cluster(machines or _machines_in(network), network)
 
     def work() -> tuple[Link, ...]:
         with start_workers(cluster) as workers:
