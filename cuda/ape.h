@@ -8,7 +8,7 @@
 
 namespace ape {
 
-// Two words of mapped host memory, through which the host and a gate talk.
+// Two words of mapped host memory, which the host and a gate kernel signal each other through.
 struct GateFlags {
   uint32_t released;   // written by the host: the last ticket that may pass
   uint32_t timed_out;  // written by the gate: the last ticket that gave up waiting
@@ -26,7 +26,7 @@ cudaError_t context_record(cudaEvent_t event);
 cudaError_t context_wait(cudaEvent_t event);
 cudaError_t context_is_foreign(bool* foreign);
 
-// A host copy that bypasses the caches, and so doesn't read the memory that it will overwrite.
+// A host copy with non-temporal stores, which doesn't read the memory that it will overwrite.
 void stream_out(char* to, const char* from, size_t nbytes);
 
 // Copies between pageable and device memory, and returns when the last byte has arrived.

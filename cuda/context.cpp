@@ -1,4 +1,5 @@
-// What only the driver API offers. It is looked up at run time, so nothing links to the driver.
+// Context functions that only the driver API has. They are looked up at run time, so that nothing
+// links to the driver.
 #include <cuda.h>
 
 #include "ape.h"

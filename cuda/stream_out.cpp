@@ -1,5 +1,5 @@
-// One core's copy is bound by the cache misses that it can have under way. Its prefetcher stops at
-// each page's end, so several pages are read side by side.
+// A host copy with non-temporal stores. One core's copy is bound by the cache misses that it can
+// have in flight, and its prefetcher stops at each page's end, so several pages are read at once.
 #include <algorithm>
 #include <cstring>
 

@@ -1,4 +1,4 @@
-// Threads that help one caller at a time, and sleep in between.
+// A pool of threads that work on one caller's copy at a time, and sleep in between.
 #pragma once
 
 #include <semaphore.h>
@@ -9,46 +9,46 @@
 
 namespace ape {
 
-// Its threads are never joined, so it must never be destroyed.
-template <typename Work>
+// The threads are never joined, so a pool must never be destroyed.
+template <typename Transfer>
 class ThreadPool {
  public:
-  // Calls `work.lead()`, while up to `count` threads call `work.help()`.
-  auto share(Work& work, size_t count) {
-    while (helpers_.size() < count) {
-      std::thread(&ThreadPool::serve, this, std::ref(helpers_.emplace_back())).detach();
+  // Calls `transfer.coordinate()`, while up to `count` threads call `transfer.copy_pieces()`.
+  auto run(Transfer& transfer, size_t count) {
+    while (threads_.size() < count) {
+      std::thread(&ThreadPool::serve, this, std::ref(threads_.emplace_back())).detach();
     }
-    work_ = &work;
+    transfer_ = &transfer;
     for (size_t index = 0; index < count; ++index) {
-      if (helpers_[index].asleep.exchange(false)) sem_post(&helpers_[index].wake_up);
+      if (threads_[index].asleep.exchange(false)) sem_post(&threads_[index].wake_up);
     }
-    const auto result = work.lead();
-    // Waking can take as long as the work, so a thread that is still asleep is not waited for.
-    work_ = nullptr;
+    const auto result = transfer.coordinate();
+    // Waking can take as long as the copy, so a thread that is still asleep is not waited for.
+    transfer_ = nullptr;
     while (working_) std::this_thread::yield();
     return result;
   }
 
  private:
-  // Each has its own wake_up. A shared one wakes them all, and they then queue for its lock.
-  struct Helper {
-    Helper() { sem_init(&wake_up, 0, 0); }
+  // Each has its own semaphore: a shared one wakes all threads, which then queue for its lock.
+  struct ThreadState {
+    ThreadState() { sem_init(&wake_up, 0, 0); }
     sem_t wake_up;
     std::atomic<bool> asleep{true};
   };
 
-  void serve(Helper& self) {
+  void serve(ThreadState& self) {
     for (;;) {
       sem_wait(&self.wake_up);
       ++working_;
-      if (Work* work = work_) work->help();
+      if (Transfer* transfer = transfer_) transfer->copy_pieces();
       self.asleep = true;
       --working_;
     }
   }
 
-  std::deque<Helper> helpers_;
-  std::atomic<Work*> work_{nullptr};
+  std::deque<ThreadState> threads_;
+  std::atomic<Transfer*> transfer_{nullptr};
   std::atomic<int> working_{0};
 };
 

@@ -20,10 +20,10 @@ def assign(target: StridedArray, source: np.ndarray | StridedArray, stream: obje
         stream is None
         and type(source) is np.ndarray
         and target._memory.writable
-        and (handle := _plain_copy_on(target, source))
+        and (handle := _fast_path_stream(target, source))
     ):
         return cuda.copy(target.pointer, cuda.address_of(source), target.nbytes, handle, True)
-    _check_alike(target, source)
+    _check_shape_and_dtype(target, source)
     if not target._memory.writable:
         raise ArgumentError("the device array is read-only")
     queue = as_stream(stream)
@@ -52,7 +52,7 @@ def download(source: StridedArray, out: np.ndarray | None, stream: object) -> np
     if (
         stream is None
         and type(out) is np.ndarray
-        and (handle := _plain_copy_on(source, out))
+        and (handle := _fast_path_stream(source, out))
         and out.flags.writeable
     ):
         cuda.copy(cuda.address_of(out), source.pointer, source.nbytes, handle, True)
@@ -69,7 +69,7 @@ def download(source: StridedArray, out: np.ndarray | None, stream: object) -> np
         raise UnsupportedTypeError(f"`out` must be a NumPy array, not a {type(out).__name__}")
     elif not out.flags.writeable:
         raise ArgumentError("`out` is read-only")
-    _check_alike(out, source)
+    _check_shape_and_dtype(out, source)
     if not source.nbytes:
         return out
     if not layout.is_dense(shape, out.strides, itemsize):
@@ -101,13 +101,13 @@ def copy_of(array: ArrayT, order: str) -> ArrayT:
 
 
 def dense(array: ArrayT) -> ArrayT:
-    """The array itself if its elements fill one block of memory, or else a copy whose do."""
+    """The array itself if its elements fill one block of memory, or else a dense copy."""
     is_dense = layout.is_dense(array.shape, array.strides, array.dtype.itemsize)
     return array if is_dense else copy_of(array, "K")
 
 
 def rearranged(array: np.ndarray, strides: layout.Ints) -> np.ndarray:
-    """The array itself if it has these dense strides, or else a copy that has."""
+    """The host array itself if it has these dense strides, or else a copy with them."""
     if layout.same_strides(array.shape, array.strides, strides):
         return array
     copy = _host_array(array.shape, strides, array.dtype)
@@ -115,8 +115,8 @@ def rearranged(array: np.ndarray, strides: layout.Ints) -> np.ndarray:
     return copy
 
 
-def _plain_copy_on(device: StridedArray, host: np.ndarray) -> int:
-    """The stream, if one small memcpy is all that it takes, and else 0.
+def _fast_path_stream(device: StridedArray, host: np.ndarray) -> int:
+    """The handle of the stream to copy on, if one small memcpy is enough, or else 0.
 
     Such a copy is over in microseconds, so the general checks would be a good part of its cost.
     """
@@ -152,7 +152,7 @@ def _copy_on_device(target: StridedArray, source: StridedArray, stream: Stream) 
 
 
 def _overlap(a: StridedArray, b: StridedArray) -> bool:
-    (a_low, a_high), (b_low, b_high) = (layout.reach(x.shape, x.strides) for x in (a, b))
+    (a_low, a_high), (b_low, b_high) = (layout.offset_range(x.shape, x.strides) for x in (a, b))
     gap = max(a.pointer + a_low - b.pointer - b_high, b.pointer + b_low - a.pointer - a_high)
     return gap < a.dtype.itemsize
 
@@ -164,7 +164,7 @@ def _host_array(shape: layout.Ints, strides: layout.Ints, dtype: np.dtype) -> np
     return np.ndarray(shape, dtype, plain, 0, strides)
 
 
-def _check_alike(target: Any, source: Any) -> None:
+def _check_shape_and_dtype(target: Any, source: Any) -> None:
     if target.shape != source.shape or target.dtype != source.dtype:
         raise ArgumentError(
             f"can't copy a {source.dtype} array of shape {source.shape} "

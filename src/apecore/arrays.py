@@ -134,6 +134,7 @@ def as_device_array(array: Any) -> DeviceArray:
 
 
 def as_host_or_device_array(array: Any) -> np.ndarray | DeviceArray:
+    """A `DeviceArray` view of anything that is on a GPU, and a NumPy array of anything else."""
     if isinstance(array, np.ma.MaskedArray):
         raise UnsupportedTypeError("a GPU array has no mask; copy `.filled()` or `.data`")
     on_host = isinstance(array, np.ndarray | np.generic) or not (

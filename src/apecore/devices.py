@@ -14,8 +14,10 @@ from apecore.native import WHY_NOT_BUILT, cuda
 
 @dataclass(frozen=True)
 class Device:
+    """A GPU's identity and fixed properties."""
+
     name: str
-    uuid: str  # an index means another card under another CUDA_VISIBLE_DEVICES; this doesn't
+    uuid: str  # unlike the GPU's number, it doesn't depend on CUDA_VISIBLE_DEVICES
     compute_capability: tuple[int, int]
     multiprocessors: int
     l2_nbytes: int
@@ -31,7 +33,7 @@ def device_count() -> int:
 
 
 def why_no_device() -> str | None:
-    """Why `device_count()` is 0, and the cure; None if it isn't."""
+    """Why `device_count()` is 0, and how to fix that. None if there is a GPU."""
     if WHY_NOT_BUILT:
         return WHY_NOT_BUILT
     try:
@@ -104,7 +106,7 @@ def synchronize() -> None:
 
 
 def check_context() -> None:
-    """Memory, streams and events belong to a context, and ape's belong to the primary one."""
+    """Raise unless the primary context, which owns ape's memory and streams, is current."""
     if cuda.context_is_foreign():
         raise CudaError(
             "the current CUDA context is not the device's primary one, which ape, CuPy, PyTorch "

@@ -9,7 +9,7 @@ _STICKY = {700, 702, 710, 714, 715, 716, 717, 718, 719}
 
 
 class CudaError(RuntimeError):
-    """`status` is the CUDA runtime's code, if the error came from there."""
+    """The base of apecore's errors. `status` is the CUDA runtime's code, if it gave the error."""
 
     status: int | None = None
 

@@ -1,4 +1,4 @@
-"""Errors that a kernel finds. It sets a word of host memory, and the next wait raises the error."""
+"""Errors found by kernels: a kernel sets a flag in pinned memory, and the next wait raises."""
 
 import ctypes
 import enum
@@ -13,22 +13,24 @@ class Fault(enum.IntEnum):
 
 
 _WORD_NBYTES = 4
-_both_words = ctypes.c_uint64()  # an ordinary 0, until a kernel needs one that it can reach
+_flags = ctypes.c_uint64()  # both flags as one word; it moves to pinned memory on first use
 _address = 0
 
 
 def address_of(fault: Fault) -> int:
-    global _address, _both_words
+    """The address of the flag that a kernel sets to report this fault."""
+    global _address, _flags
     if not _address:
         address = cuda.host_allocate(len(Fault) * _WORD_NBYTES)
         ctypes.c_uint64.from_address(address).value = 0
-        _address, _both_words = address, ctypes.c_uint64.from_address(address)
+        _address, _flags = address, ctypes.c_uint64.from_address(address)
     return _address + fault * _WORD_NBYTES
 
 
 def raise_pending() -> None:
-    if found := _both_words.value:
-        _both_words.value = 0
+    """Raise the error for any flag that is set, and clear the flags."""
+    if found := _flags.value:
+        _flags.value = 0
         if found & 1:
             raise OutOfRangeError("an index was out of bounds, in a GPU kernel launched earlier")
         raise SingularMatrixError("Singular matrix, in a GPU kernel launched earlier")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """A collection would land in one sample, and what it frees may wait for the GPU."""
+    """Disable garbage collection, which would slow one sample and may wait for the GPU."""
     enabled = gc.isenabled()
     gc.disable()
     try:

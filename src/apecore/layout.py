@@ -64,7 +64,7 @@ def strides_in_order(shape: Ints, itemsize: int, order: str) -> Ints:
 
 
 def same_strides(shape: Ints, these: Sequence[int], those: Sequence[int]) -> bool:
-    """The stride of an axis of length 1 doesn't matter, nor does any stride of an empty array."""
+    """Whether two sets of strides address the same elements. Axes of length 1 don't count."""
     return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, these, those, strict=True))
 
 
@@ -83,15 +83,15 @@ def strides_like(shape: Ints, strides: Ints, itemsize: int) -> Ints:
     return dense_strides(shape, itemsize, None if repeats else axis_order(strides))
 
 
-def reach(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+def offset_range(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
     """The lowest and highest offsets of any element."""
     steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps)
 
 
 def span_of(array: np.ndarray) -> tuple[np.ndarray, int]:
-    """The bytes that a non-empty view reaches, gaps included, and where its first element is."""
-    lowest, highest = reach(array.shape, array.strides)
+    """The bytes that a non-empty view spans, gaps included, and its first element's offset."""
+    lowest, highest = offset_range(array.shape, array.strides)
     memory: Any = (ctypes.c_char * (highest - lowest + array.itemsize)).from_address(
         array.ctypes.data + lowest
     )
@@ -123,6 +123,7 @@ def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[In
 
 
 def broadcast_strides(shape: Ints, strides: Ints, target: Ints) -> Ints:
+    """An array's strides once it is broadcast to the shape `target`."""
     padding = (0,) * (len(target) - len(shape))
     return padding + tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
 
@@ -144,7 +145,7 @@ def resolved_shape(size: int, shape: Sequence[int]) -> Ints:
 
 
 def reshaped_strides(shape: Ints, strides: Ints, new_shape: Ints) -> Ints | None:
-    """The strides of a reshaped view, or None if it takes a copy.
+    """The strides of a reshaped view, or None if the reshape needs a copy.
 
     >>> reshaped_strides((4, 6), (12, 2), (8, 3)), reshaped_strides((4, 6), (1, 4), (8, 3))
     ((6, 2), None)
@@ -192,6 +193,7 @@ def indexed(shape: Ints, strides: Ints, index: Any) -> tuple[int, Ints, Ints]:
 
 
 def normalised_axes(axes: Sequence[int] | None, ndim: int) -> list[int]:
+    """The axes as non-negative numbers. None means every axis."""
     if axes is None:
         return list(range(ndim))
     if not all(-ndim <= axis < ndim for axis in axes):

@@ -16,6 +16,7 @@ _LIBRARIES = {
 
 @functools.cache
 def library(name: str) -> Any:
+    """Load a library, and give the module of its Python bindings."""
     file, bindings = _LIBRARIES[name]
     try:
         importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib(file)
@@ -29,7 +30,7 @@ def library(name: str) -> Any:
 
 
 def missing_libraries() -> dict[str, str]:
-    """Why each library that is missing is, and the cure."""
+    """For each missing library, why it was not found and how to install it."""
     missing = {}
     for name in _LIBRARIES:
         try:
@@ -40,7 +41,7 @@ def missing_libraries() -> dict[str, str]:
 
 
 def library_versions() -> dict[str, str]:
-    """The versions of those that are installed."""
+    """The version of each library that is installed."""
     missing, versions = missing_libraries(), {}
     if "NVRTC" not in missing:
         versions["nvrtc"] = "{1}.{2}".format(*library("NVRTC").nvrtcVersion())

@@ -17,12 +17,14 @@ def installed_file(name: str) -> Path | None:
 
 
 def release(destroy: Callable[[int], None], handle: int) -> None:
-    """For finalisers, which may run after an error has made CUDA unusable."""
+    """Destroy a handle in a finaliser, which may run after an error has made CUDA unusable."""
     with contextlib.suppress(CudaError):
         destroy(handle)
 
 
-class _Absent:
+class _MissingBindings:
+    """Takes the compiled module's place. Each of its functions raises `NoDeviceError`."""
+
     def __init__(self, reason: str) -> None:
         self._reason = reason
 
@@ -46,7 +48,7 @@ def _load() -> tuple[object, str | None]:
             f"this build of ape is for CPUs only, because {cause}; "
             "put CUDA 13's nvcc on PATH and install again with APE_CUDA=ON"
         )
-        return _Absent(reason), reason
+        return _MissingBindings(reason), reason
 
 
 WHY_NOT_BUILT: str | None

@@ -31,7 +31,7 @@ def pinned_array(
 
 @contextlib.contextmanager
 def pinned(*arrays: np.ndarray) -> Iterator[None]:
-    """Pin arrays where they are. Leaving the block waits for the GPU, and unpins them."""
+    """Pin existing NumPy arrays in place. Leaving the block waits for the GPU, and unpins them."""
     with contextlib.ExitStack() as undo:
         for start, end in _merged_ranges(arrays):
             if cuda.device_of_pointer(start) is None:
@@ -43,7 +43,7 @@ def pinned(*arrays: np.ndarray) -> Iterator[None]:
 
 
 def _merged_ranges(arrays: Sequence[np.ndarray]) -> list[tuple[int, int]]:
-    """Views of one array may overlap, and no byte can be pinned twice."""
+    """The arrays' address ranges, with overlaps merged because no byte can be pinned twice."""
     for array in arrays:
         if not isinstance(array, np.ndarray):
             raise UnsupportedTypeError(f"only NumPy arrays can be pinned, not a {type(array)}")

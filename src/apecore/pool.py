@@ -1,4 +1,4 @@
-"""Device memory: kept in order across streams, and reused rather than freed."""
+"""A caching allocator for device memory, which also orders the use of a block across streams."""
 
 import threading
 from collections import defaultdict
@@ -26,7 +26,7 @@ class Allocation:
         self.writable = True
 
     def use_on(self, stream: Stream) -> None:
-        """Call before queueing work, which then follows all earlier work on this memory."""
+        """Make `stream` wait for all earlier work on this memory. Call it before queueing more."""
         last = self.stream
         if last is stream:
             return
@@ -36,7 +36,7 @@ class Allocation:
             )
         if last.handle != stream.handle:
             with use_device(self.device):
-                if last._may_vanish:
+                if last._is_foreign:
                     cuda.device_synchronize()
                 else:
                     stream.wait(Event(timing=False).record(last))
@@ -46,14 +46,14 @@ class Allocation:
 class Pool:
     """Idle blocks, by device and size. Each is a whole cudaMalloc block, as IPC requires.
 
-    A pool with a `lender` takes its blocks from that one, and keeps them until it is dissolved.
+    A pool with a `parent` takes its blocks from the parent, and keeps them until it is closed.
     """
 
-    def __init__(self, lender: "Pool | None" = None) -> None:
+    def __init__(self, parent: "Pool | None" = None) -> None:
         self.borrowed_nbytes = 0
-        self._lender, self._dissolved = lender, False
+        self._parent, self._closed = parent, False
         self._idle: dict[tuple[int, int], list[tuple[int, Stream]]] = defaultdict(list)
-        self._lock = threading.RLock()  # the collector may give a block back at any moment
+        self._lock = threading.RLock()  # garbage collection may give a block back at any moment
 
     def take(self, nbytes: int, stream: Stream) -> "PooledAllocation":
         size = block_size(nbytes)
@@ -68,26 +68,27 @@ class Pool:
             # Another stream's block must be waited for, which a capture doesn't allow.
             if idle and not cuda.stream_is_capturing(stream.handle):
                 return idle.pop()
-        if self._lender:
+        if self._parent:
             self.borrowed_nbytes += size
-            return self._lender._block(nbytes, size, stream)
+            return self._parent._block(nbytes, size, stream)
         return self._allocate(nbytes, size, stream.device), stream
 
     def give_back(self, size: int, pointer: int, stream: Stream) -> None:
         if stream._is_destroyed:
-            stream = stream._unknown_sibling()
-        keeper = self._lender if self._lender and self._dissolved else self
-        with keeper._lock:
-            keeper._idle[stream.device, size].append((pointer, stream))
+            stream = stream._any_on_same_device()
+        pool = self._parent if self._parent and self._closed else self
+        with pool._lock:
+            pool._idle[stream.device, size].append((pointer, stream))
 
-    def dissolve(self) -> None:
-        """Return the idle blocks to the lender, and from now on those that fall idle."""
-        self._dissolved, idle, self._idle = True, self._idle, defaultdict(list)
+    def close(self) -> None:
+        """Return the idle blocks to the parent, and each block in use once it is freed."""
+        self._closed, idle, self._idle = True, self._idle, defaultdict(list)
         for (_, size), blocks in idle.items():
             for block in blocks:
                 self.give_back(size, *block)
 
     def free_idle(self) -> int:
+        """Return the idle blocks to the driver, and give their total size in bytes."""
         with self._lock:
             idle, self._idle = self._idle, defaultdict(list)
         for blocks in idle.values():
@@ -111,6 +112,8 @@ class Pool:
 
 
 class PooledAllocation(Allocation):
+    """A block that goes back to its pool when the last array over it is deleted."""
+
     __slots__ = ("_pool", "_size")
 
     def __init__(self, pool: Pool, size: int, pointer: int, stream: Stream) -> None:
@@ -118,12 +121,15 @@ class PooledAllocation(Allocation):
         self._pool, self._size = pool, size
 
     def __del__(self) -> None:
-        stream = self.stream._unknown_sibling() if self.exported else self.stream
+        stream = self.stream._any_on_same_device() if self.exported else self.stream
         self._pool.give_back(self._size, self.pointer, stream)
 
 
 def block_size(nbytes: int) -> int:
-    """Rounding up lets nearly equal sizes share blocks. A large block wastes at most 2 MiB."""
+    """The size of the block that holds `nbytes`.
+
+    Rounding up lets nearly equal sizes share blocks. A large block wastes at most 2 MiB.
+    """
     step = 1 << max(nbytes.bit_length() - 1 - _SIZES_PER_DOUBLING_LOG2, 0)
     step = min(max(step, _SMALLEST_NBYTES), 2 << 20)
     return -(-nbytes // step) * step
@@ -132,13 +138,13 @@ def block_size(nbytes: int) -> int:
 POOL = Pool()
 
 
-class _Current(threading.local):
+class _CurrentPool(threading.local):
     pool = POOL
 
 
-CURRENT = _Current()
+CURRENT = _CurrentPool()
 
 
 def free_unused_memory() -> int:
-    """Return the pool's idle memory to the driver, for other libraries. Gives the bytes freed."""
+    """Return ape's idle device memory to the driver, and give the number of bytes freed."""
     return POOL.free_idle()

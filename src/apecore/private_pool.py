@@ -8,15 +8,15 @@ from apecore.linalg.handles import open_handles
 
 
 class PrivatePool:
-    """What is allocated inside `with memory:` is reused only there. It can be entered many times.
+    """A pool whose blocks are allocated and reused only inside `with private_pool:`.
 
-    Keep it for as long as any graph that was captured within it.
+    It can be entered many times. Keep it for as long as any CUDA graph that was captured in it.
     """
 
     def __init__(self) -> None:
-        self._pool = pool.Pool(lender=pool.POOL)
-        self._handles: list[object] = []  # a graph uses their workspaces too
-        weakref.finalize(self, self._pool.dissolve).atexit = False
+        self._pool = pool.Pool(parent=pool.POOL)
+        self._handles: list[object] = []  # captured cuBLAS calls use their handles' workspaces
+        weakref.finalize(self, self._pool.close).atexit = False
 
     @property
     def nbytes(self) -> int:

@@ -19,7 +19,7 @@ class Stream:
 
     handle: int
     device: int
-    _may_vanish = False  # it is another library's, which may destroy it at any time
+    _is_foreign = False  # another library owns the stream, and may destroy it at any time
     _destroyer: "weakref.finalize[..., Stream] | None" = None
 
     def __init__(self, *, blocking: bool = True) -> None:
@@ -27,7 +27,7 @@ class Stream:
         self.handle = cuda.stream_create(blocking)
         self._destroyer = weakref.finalize(self, release, cuda.stream_destroy, self.handle)
         self._destroyer.atexit = False
-        _OURS[self.handle] = self
+        _OWNED[self.handle] = self
 
     def synchronize(self) -> None:
         """Wait for all the work queued so far."""
@@ -40,14 +40,14 @@ class Stream:
 
     @property
     def _is_destroyed(self) -> bool:
-        """The collector destroys a stream before it finalises the arrays that it takes with it."""
+        """Whether the CUDA stream is gone. Garbage collection may destroy it before its arrays."""
         return self._destroyer is not None and not self._destroyer.alive
 
-    def _unknown_sibling(self) -> Self:
-        """Stands for any stream of this device. Only waiting for the device waits for it."""
-        sibling = object.__new__(type(self))
-        sibling.handle, sibling.device, sibling._may_vanish = -1, self.device, True
-        return sibling
+    def _any_on_same_device(self) -> Self:
+        """A placeholder for an unknown stream: to wait for it, synchronise the whole device."""
+        placeholder = object.__new__(type(self))
+        placeholder.handle, placeholder.device, placeholder._is_foreign = -1, self.device, True
+        return placeholder
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
@@ -72,6 +72,7 @@ class Event:
         weakref.finalize(self, release, cuda.event_destroy, self.handle).atexit = False
 
     def record(self, stream: object = None) -> Self:
+        """Mark the end of the work queued so far on `stream`, by default the current one."""
         cuda.event_record(self.handle, as_stream(stream).handle)
         return self
 
@@ -80,6 +81,7 @@ class Event:
         return cuda.event_is_done(self.handle)
 
     def synchronize(self) -> None:
+        """Wait for the work before the event."""
         cuda.event_synchronize(self.handle)
         faults.raise_pending()
 
@@ -96,7 +98,7 @@ class _Thread(threading.local):
 
 
 _THREAD = _Thread()
-_OURS: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
+_OWNED: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
 _DEFAULTS: dict[int, Stream] = {}
 
 
@@ -110,16 +112,17 @@ def current_stream() -> Stream:
 
 
 def is_entered(stream: Stream) -> bool:
+    """Whether this thread is inside `with stream:`."""
     return stream in _THREAD.entered
 
 
 def default_stream() -> Stream:
     device = cuda.get_device()
-    return _DEFAULTS.setdefault(device, _borrowed(LEGACY))
+    return _DEFAULTS.setdefault(device, _wrapped(LEGACY))
 
 
 def as_stream(stream: Any) -> Stream:
-    """Takes None for the current stream, a handle, or any library's stream."""
+    """The `Stream` for a handle or for any library's stream. None means the current stream."""
     if stream is None:
         return current_stream()
     if isinstance(stream, Stream):
@@ -127,13 +130,13 @@ def as_stream(stream: Any) -> Stream:
     handle = _handle_of(stream)
     if handle in (0, LEGACY):
         return default_stream()
-    return _OURS.get(handle) or _borrowed(handle)
+    return _OWNED.get(handle) or _wrapped(handle)
 
 
-def _borrowed(handle: int) -> Stream:
+def _wrapped(handle: int) -> Stream:
     stream = Stream.__new__(Stream)
     stream.handle, stream.device = handle, cuda.get_device()
-    stream._may_vanish = handle != LEGACY
+    stream._is_foreign = handle != LEGACY
     return stream
 
 

@@ -86,6 +86,7 @@ def allocate_like(array: ArrayT, strides: Ints, stream: Stream) -> ArrayT:
 
 
 def view(array: ArrayT, shape: Ints, strides: Ints, dtype: np.dtype | None = None) -> ArrayT:
+    """An array over the same memory, from the same first element. The layout is not checked."""
     dtype = array.dtype if dtype is None else dtype
     return type(array)(array._memory, array.pointer, shape, strides, dtype)
 

@@ -24,7 +24,7 @@ def to_device(array: Any, stream: object = None) -> DeviceArray:
 def to_device_strided(array: np.ndarray) -> DeviceArray:
     """A copy on the current GPU with the same strides, gaps and alignment."""
     span, offset = layout.span_of(array)
-    skew = span.ctypes.data % 16
-    copy = device_array(skew + span.size, np.uint8)[skew:]
+    misalignment = span.ctypes.data % 16
+    copy = device_array(misalignment + span.size, np.uint8)[misalignment:]
     assign(copy, span, None)
     return DeviceArray(copy._memory, copy.pointer + offset, array.shape, array.strides, array.dtype)

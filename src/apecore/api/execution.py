@@ -1,4 +1,4 @@
-"""Running work again and again: repeated copies, CUDA graphs, and their errors."""
+"""What repeated runs need: staged copies, CUDA graphs, and their errors."""
 
 from apecore.copying import most_threads
 from apecore.errors import OutOfRangeError, SingularMatrixError

@@ -31,7 +31,7 @@ cdef struct ManagedTensor:
 
 
 cdef void delete_tensor(ManagedTensor* tensor) noexcept nogil:
-    if Py_IsInitialized():  # a consumer may let go after the interpreter has
+    if Py_IsInitialized():  # a consumer may free the tensor after Python has shut down
         with gil:
             Py_DECREF(<object>tensor.owner)
     free(tensor)
@@ -74,7 +74,7 @@ cdef class _Consumed:
 
 
 def dlpack_import(capsule):
-    """What `dlpack_export` takes. The strides are None for C order."""
+    """Consume a capsule, and give the arguments of `dlpack_export`. C order may have no strides."""
     cdef ManagedTensor* tensor = <ManagedTensor*>PyCapsule_GetPointer(capsule, "dltensor")
     cdef _Consumed owner = _Consumed()
     PyCapsule_SetName(capsule, "used_dltensor")

@@ -1,5 +1,5 @@
 def load_kernel(bytes cubin, str name):
-    """The library stays loaded for the life of the process."""
+    """Load a cubin for the life of the process, and give the handle of its kernel `name`."""
     cdef cudaLibrary_t library = NULL
     cdef cudaKernel_t kernel = NULL
     check(cudaLibraryLoadData(&library, <const char*>cubin, NULL, NULL, 0, NULL, NULL, 0))
@@ -8,7 +8,7 @@ def load_kernel(bytes cubin, str name):
 
 
 def launch(uintptr_t kernel, tuple shape, bytes parameters, uintptr_t stream):
-    """`shape` is the grid's x and y, then the block's. The kernel takes one struct, by value."""
+    """Launch a kernel that takes one struct. `shape` is the grid's x and y, then the block's."""
     cdef unsigned grid_x, grid_y, block_x, block_y
     grid_x, grid_y, block_x, block_y = shape
     cdef void* argument = <void*><const char*>parameters
@@ -46,7 +46,7 @@ def launch_copy(uintptr_t destination, uintptr_t source, size_t nbytes, uintptr_
 
 
 def capture_begin(uintptr_t stream):
-    """Relaxed mode lets allocators call cudaMalloc meanwhile."""
+    """Start a capture in relaxed mode, which lets allocators call cudaMalloc meanwhile."""
     check(cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeRelaxed))
 
 
@@ -61,7 +61,7 @@ def capture_destroy(uintptr_t graph):
 
 
 def graph_instantiate(uintptr_t graph):
-    """A capture made ready to launch, or 0 if it is empty."""
+    """Make a captured graph executable. An empty graph gives 0."""
     cdef cudaGraphExec_t executable = NULL
     cdef size_t nodes = 0
     check(cudaGraphGetNodes(<cudaGraph_t>graph, NULL, &nodes))

@@ -3,7 +3,7 @@ from libc.string cimport memcpy
 
 
 def address_of(array):
-    """Several times quicker than `array.ctypes.data`."""
+    """The address of a buffer's first element, several times quicker than `array.ctypes.data`."""
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
     address = <uintptr_t>view.buf
@@ -62,7 +62,7 @@ def host_unregister(uintptr_t pointer):
 
 
 def device_of_pointer(uintptr_t pointer):
-    """None for memory that CUDA doesn't know, which is to say pageable memory."""
+    """The GPU that allocated or pinned this memory, or None for pageable host memory."""
     cdef cudaPointerAttributes attributes
     check(cudaPointerGetAttributes(&attributes, <void*>pointer))
     return None if attributes.type == cudaMemoryTypeUnregistered else attributes.device

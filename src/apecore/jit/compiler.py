@@ -35,7 +35,7 @@ def specialised(
 
 
 def load(template: str, source: str) -> int:
-    """The kernel's handle. A template's kernel has the template's name."""
+    """Compile and load a template's kernel, which has the template's name. Gives its handle."""
     return _loaded(template, source, current_device().compute_capability)
 
 
@@ -45,7 +45,7 @@ def _loaded(template: str, source: str, capability: tuple[int, int]) -> int:
 
 
 def cubin(source: str, capability: tuple[int, int]) -> bytes:
-    """Machine code, from the disk cache if that has it undamaged. This needs no GPU."""
+    """Compile to machine code, or read an undamaged copy from the disk cache. It needs no GPU."""
     options = ["--std=c++17", "--gpu-architecture=sm_{}{}".format(*capability)]
     identity = repr((source, options, templates_version(), library("NVRTC").nvrtcVersion()[1:]))
     path = cache_folder() / "kernels" / hashlib.sha256(identity.encode()).hexdigest()
@@ -77,6 +77,7 @@ def templates() -> dict[str, str]:
 
 @functools.cache
 def templates_version() -> str:
+    """A hash of the templates' text. Any edit, even to a comment, makes cached GPU costs stale."""
     return hashlib.sha256(repr(templates()).encode()).hexdigest()[:12]
 
 

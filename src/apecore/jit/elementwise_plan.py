@@ -12,29 +12,30 @@ from apecore.jit.launching import (
     THREADS,
     WIDEST_ACCESS_NBYTES,
     KernelLaunch,
-    Placement,
+    OperandSpec,
     blocks_for,
     element_strides,
     extents,
     index_type,
     integers,
+    is_in_memory,
     operand_entries,
 )
 from apecore.layout import Ints
 
 _UNROLLED_FROM_SIZE = 1 << 20  # a smaller array needs all its threads to fill the GPU
-_NARROWEST_TILED_AXIS = 16
+_MIN_TILED_LENGTH = 16
 _TILE_THREADS = {64: 512, 32: 256}
 _TILED_FROM_SIZE = 1 << 16  # a smaller array is in the cache, whatever the order of access
 _SHARED_NBYTES = 40 << 10
 
 
 @dataclass(frozen=True)
-class _Loop:
-    """Inputs come first in `arrays` and `strides`, then outputs."""
+class _LoopNest:
+    """The loops over an expression's operands. `arrays` and `strides` list inputs, then outputs."""
 
     expression: Expression
-    arrays: Sequence[Placement]
+    arrays: Sequence[OperandSpec]
     shape: Ints
     strides: list[Ints]
 
@@ -58,34 +59,35 @@ class _Loop:
         return KernelLaunch(template, source, (blocks, 1, constants["kThreads"], 1), fixed)
 
 
-def result_order(inputs: Sequence[Placement], shape: Ints) -> list[int]:
-    """As in NumPy, results keep the inputs' order of axes if those agree, and else take C order."""
+def result_order(inputs: Sequence[OperandSpec], shape: Ints) -> list[int]:
+    """The results' order of axes: as in NumPy, the inputs' if they agree, or else C order."""
     moving = [axis for axis, length in enumerate(shape) if length > 1]
     orders = set()
-    for lengths, strides, _, skew in inputs:
+    for lengths, strides, _, misalignment in inputs:
         spread = layout.broadcast_strides(lengths, strides, shape)
-        if skew >= 0 and all(spread[axis] for axis in moving):
+        if misalignment >= 0 and all(spread[axis] for axis in moving):
             orders.add(tuple(axis for axis in layout.axis_order(spread) if axis in moving))
     order = iter(orders.pop() if len(orders) == 1 else moving)
     return [next(order) if length > 1 else axis for axis, length in enumerate(shape)]
 
 
-def plan(expression: Expression, arrays: Sequence[Placement]) -> KernelLaunch:
-    """`arrays` are the inputs and then the outputs, which are not empty. This needs no GPU."""
+def plan(expression: Expression, arrays: Sequence[OperandSpec]) -> KernelLaunch:
+    """Choose the kernel for these inputs and then non-empty outputs. It needs no GPU."""
     shape = arrays[-1][0]
     strides = [layout.broadcast_strides(a[0], element_strides(a), shape) for a in arrays]
     order = layout.axis_order(strides[-1])
-    loop = _Loop(expression, arrays, *layout.coalesce(*_reordered(shape, strides, order)))
+    loop = _LoopNest(expression, arrays, *layout.coalesce(*_reordered(shape, strides, order)))
     return _tiled(loop) or _linear(loop)
 
 
-def _linear(loop: _Loop) -> KernelLaunch:
+def _linear(loop: _LoopNest) -> KernelLaunch:
+    """A launch of `elementwise.cuh`, which suits any layout."""
     size = math.prod(loop.shape)
-    in_memory = [skew >= 0 for _, _, _, skew in loop.arrays]
+    in_memory = list(map(is_in_memory, loop.arrays))
     width = WIDEST_ACCESS_NBYTES // max(a[2].itemsize for a in compress(loop.arrays, in_memory))
     accesses = [
-        _access(loop.shape, strides, width, aligned=skew % (width * dtype.itemsize) == 0)
-        for strides, (_, _, dtype, skew) in zip(loop.strides, loop.arrays, strict=True)
+        _access(loop.shape, strides, width, aligned=misalignment % (width * dtype.itemsize) == 0)
+        for strides, (_, _, dtype, misalignment) in zip(loop.strides, loop.arrays, strict=True)
     ]
     unroll = 2 if size >= _UNROLLED_FROM_SIZE else 1
     reads = set(compress(accesses[: len(loop.expression.inputs)], in_memory))
@@ -110,14 +112,15 @@ def _access(shape: Ints, strides: Ints, width: int, *, aligned: bool) -> str:
     return "kStrided"
 
 
-def _tiled(loop: _Loop) -> KernelLaunch | None:
+def _tiled(loop: _LoopNest) -> KernelLaunch | None:
+    """A launch of `tiled.cuh`, if a large input is transposed and its tiles fit shared memory."""
     inputs, last = len(loop.expression.inputs), len(loop.shape) - 1
     fastest = [
-        _fastest_axis(strides) if array[3] >= 0 else None
+        _fastest_axis(strides) if is_in_memory(array) else None
         for strides, array in zip(loop.strides[:inputs], loop.arrays, strict=False)
     ]
     axis = next((axis for axis in fastest if axis not in (None, last)), None)
-    if axis is None or min(loop.shape[axis], loop.shape[last]) < _NARROWEST_TILED_AXIS:
+    if axis is None or min(loop.shape[axis], loop.shape[last]) < _MIN_TILED_LENGTH:
         return None
     if math.prod(loop.shape) < _TILED_FROM_SIZE:
         return None
@@ -132,14 +135,14 @@ def _tiled(loop: _Loop) -> KernelLaunch | None:
     if math.prod(loop.shape) < _UNROLLED_FROM_SIZE:
         tile = 32
     order = [*(other for other in range(last) if other != axis), axis, last]
-    loop = _Loop(loop.expression, loop.arrays, *_reordered(loop.shape, loop.strides, order))
+    loop = _LoopNest(loop.expression, loop.arrays, *_reordered(loop.shape, loop.strides, order))
     *batch, rows, columns = loop.shape
     blocks = math.prod(batch) * blocks_for(rows, tile) * blocks_for(columns, tile)
     return loop.launch("tiled", blocks, accesses, kThreads=_TILE_THREADS[tile], kTile=tile)
 
 
 def _fastest_axis(strides: Ints) -> int | None:
-    """None if the array is constant along the loop's last axis, and so costs little to read."""
+    """The axis of least stride. None if the last axis is broadcast, which makes reads cheap."""
     if not strides[-1]:
         return None
     return min(

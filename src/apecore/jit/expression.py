@@ -12,32 +12,33 @@ DTYPES = frozenset(
 
 
 class Instruction(NamedTuple):
-    """`args` number the expression's values: first its inputs, then each step's result."""
+    """One scalar operation. `args` index the inputs, followed by each instruction's result."""
 
     operation: str
     args: tuple[int, ...]
     dtype: str
-    bits: int = 0  # a constant's. As floats, 0.0 would equal -0.0 and NaN would equal nothing.
+    bits: int = 0  # a constant's value; as floats, 0.0 would equal -0.0 and NaN equal nothing
 
 
 class Expression(NamedTuple):
-    """
+    """A scalar program: the inputs' dtypes, the instructions, and the indices of the outputs.
+
     >>> add = Expression(("int8", "float32"), (Instruction("add", (0, 1), "float32"),), (2,))
     >>> statements(add).split("; ")[2]
     'const float32 v2 = float32(float32(v0) + v1)'
     """
 
     inputs: tuple[str, ...]
-    steps: tuple[Instruction, ...]
+    instructions: tuple[Instruction, ...]
     outputs: tuple[int, ...]
 
     @property
     def dtypes(self) -> tuple[str, ...]:
-        return (*self.inputs, *(step.dtype for step in self.steps))
+        return (*self.inputs, *(instruction.dtype for instruction in self.instructions))
 
 
 def arithmetic_dtype(dtype: str) -> str:
-    """float16 is only stored."""
+    """The dtype to compute in: float32 for float16, which is only a storage format."""
     return "float32" if dtype == "float16" else dtype
 
 
@@ -121,21 +122,23 @@ OPERATIONS: dict[str, tuple[Callable[..., str], Promotion]] = {
 def statements(expression: Expression) -> str:
     """C++ that reads `APE_IN(i)` and sets `APE_OUT(i)`, as `access.cuh` describes."""
     dtypes, count = expression.dtypes, len(expression.inputs)
-    values = [f"APE_IN({i})" for i in range(count)] + [_value(s, dtypes) for s in expression.steps]
+    values = [f"APE_IN({i})" for i in range(count)] + [
+        _value(s, dtypes) for s in expression.instructions
+    ]
     lines = [f"const {dtypes[i]} v{i} = {value};" for i, value in enumerate(values)]
     lines += [f"APE_OUT({count + i}) = v{number};" for i, number in enumerate(expression.outputs)]
     return " ".join(lines)
 
 
-def _value(step: Instruction, dtypes: tuple[str, ...]) -> str:
-    if step.operation == "constant":
-        return f"from_bits<{step.dtype}>({step.bits:#x}ull)"
-    code, promote = OPERATIONS[step.operation]
-    wanted = promote([dtypes[arg] for arg in step.args], step.dtype)
-    if step.operation not in ("cast", "second", "switch"):
+def _value(instruction: Instruction, dtypes: tuple[str, ...]) -> str:
+    if instruction.operation == "constant":
+        return f"from_bits<{instruction.dtype}>({instruction.bits:#x}ull)"
+    code, promote = OPERATIONS[instruction.operation]
+    wanted = promote([dtypes[arg] for arg in instruction.args], instruction.dtype)
+    if instruction.operation not in ("cast", "second", "switch"):
         wanted = [arithmetic_dtype(dtype) for dtype in wanted]
     operands = [
         f"v{arg}" if dtypes[arg] == dtype else f"{dtype}(v{arg})"
-        for arg, dtype in zip(step.args, wanted, strict=True)
+        for arg, dtype in zip(instruction.args, wanted, strict=True)
     ]
-    return f"{step.dtype}({code(*operands)})"
+    return f"{instruction.dtype}({code(*operands)})"

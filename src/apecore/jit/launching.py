@@ -11,7 +11,7 @@ import numpy as np
 
 from apecore.errors import ArgumentError
 from apecore.jit import compiler
-from apecore.layout import Ints, dense_strides, reach
+from apecore.layout import Ints, dense_strides, offset_range
 from apecore.native import cuda
 from apecore.streams import Stream
 from apecore.strided import StridedArray, pointer_on
@@ -23,11 +23,12 @@ WIDEST_ACCESS_NBYTES = 16
 _LARGEST_32_BIT_INDEX = 2**31 - 2**27
 
 WARP = 32
-PLANS_KEPT = 256
+PLAN_CACHE_SIZE = 256
 
-# What a plan depends on: shape, strides, dtype and the pointer's offset from a 16-byte boundary.
-# For an operand that is not in device memory, the last is one of these negative numbers.
-Placement = tuple[Ints, Ints, np.dtype, int]
+# What a kernel's plan depends on: shape, strides, dtype and misalignment, which is the pointer's
+# offset from a 16-byte boundary or, for an operand that is not in device memory, one of the
+# negative numbers below. It is a plain tuple because each launch makes one for each operand.
+OperandSpec = tuple[Ints, Ints, np.dtype, int]
 _IMMEDIATE, _POSITIONS = -1, -2
 _INT64 = np.dtype(np.int64)
 
@@ -49,7 +50,10 @@ Operand = StridedArray | Positions | np.ndarray | np.generic
 
 @dataclass(frozen=True)
 class KernelLaunch:
-    """The kernel takes one struct: a pointer for each array, and then `constants`."""
+    """A kernel with its grid. Call it with a stream and the operands.
+
+    The kernel takes one struct: a pointer for each operand, and then `constants`.
+    """
 
     template: str
     source: str
@@ -74,7 +78,7 @@ def _in_place_of_a_pointer(operand: Operand | None) -> int:
     return int.from_bytes(operand.tobytes(), "little") if is_scalar else 0  # type: ignore[union-attr]
 
 
-def placement(x: Operand) -> Placement:
+def spec_of(x: Operand) -> OperandSpec:
     if isinstance(x, StridedArray):
         return x.shape, x.strides, x.dtype, x.pointer % WIDEST_ACCESS_NBYTES
     if isinstance(x, Positions):
@@ -84,7 +88,12 @@ def placement(x: Operand) -> Placement:
     return x.shape, (0,) * x.ndim, x.dtype, _IMMEDIATE
 
 
-def operand_entries(operands: Sequence[Placement], accesses: Sequence[str]) -> list[str]:
+def is_in_memory(operand: OperandSpec) -> bool:
+    """Whether an operand is a device array, and not a host scalar or `Positions`."""
+    return operand[3] >= 0
+
+
+def operand_entries(operands: Sequence[OperandSpec], accesses: Sequence[str]) -> list[str]:
     """The X(...) entries that `access.cuh` describes."""
     return [
         f"X({number}, {operand[2].name}, {access_to(operand, access)})"
@@ -92,32 +101,36 @@ def operand_entries(operands: Sequence[Placement], accesses: Sequence[str]) -> l
     ]
 
 
-def access_to(operand: Placement, in_memory: str) -> str:
+def access_to(operand: OperandSpec, in_memory: str) -> str:
+    """The operand's `Access` in `access.cuh`, which for a device array is `in_memory`."""
     return {_IMMEDIATE: "kImmediate", _POSITIONS: "kPosition"}.get(operand[3], in_memory)
 
 
-def pack_width(array: Placement, *counts: int, itemsize: int = 0) -> int:
-    """The most elements in an aligned access that divide `counts` and suit `itemsize` too."""
-    _, _, dtype, skew = array
+def pack_width(array: OperandSpec, *counts: int, itemsize: int = 0) -> int:
+    """How many elements one aligned vector access can take.
+
+    The width divides each of `counts`, and also fits elements of `itemsize` bytes.
+    """
+    _, _, dtype, misalignment = array
     widest = WIDEST_ACCESS_NBYTES // max(dtype.itemsize, itemsize)
-    return math.gcd(widest, skew // dtype.itemsize, *counts)
+    return math.gcd(widest, misalignment // dtype.itemsize, *counts)
 
 
 def power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
 
 
-def element_strides(array: Placement) -> Ints:
+def element_strides(array: OperandSpec) -> Ints:
     """Strides in elements. The GPU faults on an element that is not aligned to its own size."""
-    _, strides, dtype, skew = array
-    if any(offset % dtype.itemsize for offset in (*strides, max(skew, 0))):
+    _, strides, dtype, misalignment = array
+    if any(offset % dtype.itemsize for offset in (*strides, max(misalignment, 0))):
         raise ArgumentError(f"a kernel can't read {dtype} elements that are not aligned")
     return tuple(stride // dtype.itemsize for stride in strides)
 
 
 def index_type(size: int, shape: Sequence[int], strides: Iterable[Sequence[int]]) -> str:
-    """32-bit offsets where they are enough, because 64-bit division is many times slower."""
-    farthest = max((abs(end) for steps in strides for end in reach(shape, steps)), default=0)
+    """The type of a kernel's offsets: int32 if it is enough, as 64-bit division is far slower."""
+    farthest = max((abs(end) for steps in strides for end in offset_range(shape, steps)), default=0)
     return "int32" if max(size, farthest) < _LARGEST_32_BIT_INDEX else "int64"
 
 
@@ -126,7 +139,7 @@ def integers(*values: int) -> bytes:
 
 
 def extents(*lengths: int) -> bytes:
-    """As `Extent` in geometry.cuh: n / length is (mulhi(n, multiplier) + n) >> shift."""
+    """Pack each length as an `Extent`: n / length is (mulhi(n, multiplier) + n) >> shift."""
     packed = b""
     for length in lengths:
         shift = (length - 1).bit_length() if 0 < length < 2**31 else 0

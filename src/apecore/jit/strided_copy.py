@@ -7,7 +7,7 @@ import numpy as np
 
 from apecore.jit.elementwise_plan import plan
 from apecore.jit.expression import cast
-from apecore.jit.launching import PLANS_KEPT, KernelLaunch, Placement, placement
+from apecore.jit.launching import PLAN_CACHE_SIZE, KernelLaunch, OperandSpec, spec_of
 from apecore.streams import current_stream
 from apecore.strided import StridedArray, view
 
@@ -17,7 +17,7 @@ def copy_into(target: StridedArray, source: StridedArray) -> None:
     offsets = [offset for array in (target, source) for offset in (array.pointer, *array.strides)]
     word = np.dtype(f"u{math.gcd(8, target.dtype.itemsize, *offsets)}")
     source, target = _as_words(source, word), _as_words(target, word)
-    _launch_for(placement(source), placement(target))(current_stream(), (source, target))
+    _launch_for(spec_of(source), spec_of(target))(current_stream(), (source, target))
 
 
 def _as_words(array: StridedArray, word: np.dtype) -> StridedArray:
@@ -26,7 +26,7 @@ def _as_words(array: StridedArray, word: np.dtype) -> StridedArray:
     return view(array, shape, (*array.strides, word.itemsize), word)
 
 
-@functools.lru_cache(4 * PLANS_KEPT)  # words have four sizes
-def _launch_for(source: Placement, target: Placement) -> KernelLaunch:
+@functools.lru_cache(4 * PLAN_CACHE_SIZE)  # words have four sizes
+def _launch_for(source: OperandSpec, target: OperandSpec) -> KernelLaunch:
     word = source[2].name
     return plan(cast(word, word), (source, target))

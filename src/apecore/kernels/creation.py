@@ -33,7 +33,7 @@ def full(shape: Ints, value: DeviceArray | np.ndarray | np.generic) -> DeviceArr
 
 
 def arange(start: float, stop: float, step: float, dtype: np.dtype) -> DeviceArray:
-    """As in NumPy, the first two elements are rounded to `dtype`, and set the pace of the rest."""
+    """As `numpy.arange`: the step is the difference of the first two elements, in `dtype`."""
     if not step:
         raise ArgumentError("a range's step can't be zero")
     length = max(math.ceil((stop - start) / step), 0)
@@ -73,7 +73,7 @@ def concatenate(
 
 
 def split(array: DeviceArray, lengths: Sequence[int], axis: int) -> list[DeviceArray]:
-    """Views."""
+    """Views of consecutive parts of an axis, which have these lengths."""
     [axis] = layout.normalised_axes([axis], array.ndim)
     if sum(lengths) != array.shape[axis] or min(lengths, default=0) < 0:
         raise ArgumentError(f"an axis of length {array.shape[axis]} can't be split into {lengths}")
@@ -84,12 +84,12 @@ def split(array: DeviceArray, lengths: Sequence[int], axis: int) -> list[DeviceA
 @functools.cache
 def _range(dtype: np.dtype, working: np.dtype) -> Elementwise:
     name = working.name
-    steps = (
+    instructions = (
         Instruction("mul", (1, 2), name),
         Instruction("add", (0, 3), name),
         Instruction("cast", (4,), dtype.name),
     )
-    return Elementwise(Expression((name, name, "int64"), steps, (5,)))
+    return Elementwise(Expression((name, name, "int64"), instructions, (5,)))
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from apecore.arrays import DeviceArray, allocate
 from apecore.errors import ArgumentError
 from apecore.jit.elementwise_plan import plan, result_order
 from apecore.jit.expression import Expression, Instruction, cast
-from apecore.jit.launching import PLANS_KEPT, KernelLaunch, Operand, Placement, placement
+from apecore.jit.launching import PLAN_CACHE_SIZE, KernelLaunch, Operand, OperandSpec, spec_of
 from apecore.streams import current_stream
 from apecore.strided import with_axes
 
@@ -19,16 +19,16 @@ MAX_OPERANDS = 128  # their pointers and strides must fit in a kernel's paramete
 
 
 class Elementwise:
-    """Call it on the input arrays. It launches on the current stream, and gives the outputs."""
+    """An expression as one kernel. A call launches it on the current stream, and gives outputs."""
 
     def __init__(self, expression: Expression) -> None:
         self._expression = expression
         self._dtypes = [np.dtype(expression.dtypes[number]) for number in expression.outputs]
-        self._fresh_plan = functools.lru_cache(PLANS_KEPT)(self._plan_with_outputs)
-        self._plan = functools.lru_cache(PLANS_KEPT)(self._plan_for)
+        self._fresh_plan = functools.lru_cache(PLAN_CACHE_SIZE)(self._plan_with_outputs)
+        self._plan = functools.lru_cache(PLAN_CACHE_SIZE)(self._plan_for)
 
     def __call__(self, *inputs: Operand) -> list[DeviceArray]:
-        results, launch = self._fresh_plan(*map(placement, inputs))
+        results, launch = self._fresh_plan(*map(spec_of, inputs))
         stream = current_stream()
         outputs = [allocate(shape, strides, dtype, stream) for shape, strides, dtype, _ in results]
         if launch:
@@ -37,10 +37,12 @@ class Elementwise:
 
     def into(self, outputs: Sequence[DeviceArray], *inputs: Operand) -> None:
         """Write to arrays of any strides. An output may be an input, but not overlap one."""
-        if launch := self._plan(*map(placement, (*inputs, *outputs))):
+        if launch := self._plan(*map(spec_of, (*inputs, *outputs))):
             launch(current_stream(), (*inputs, *outputs))
 
-    def _plan_with_outputs(self, *inputs: Placement) -> tuple[list[Placement], KernelLaunch | None]:
+    def _plan_with_outputs(
+        self, *inputs: OperandSpec
+    ) -> tuple[list[OperandSpec], KernelLaunch | None]:
         shape = layout.broadcast_shape([array[0] for array in inputs])
         order = result_order(inputs, shape)
         results = [
@@ -48,7 +50,7 @@ class Elementwise:
         ]
         return results, self._plan_for(*inputs, *results)
 
-    def _plan_for(self, *arrays: Placement) -> KernelLaunch | None:
+    def _plan_for(self, *arrays: OperandSpec) -> KernelLaunch | None:
         expected = [*map(np.dtype, self._expression.inputs), *self._dtypes]
         if (given := [array[2] for array in arrays]) != expected:
             raise ArgumentError(f"the expression takes dtypes {expected}, not {given}")
@@ -59,13 +61,13 @@ class Elementwise:
 
 
 def converted(array: DeviceArray, dtype: str) -> DeviceArray:
-    """The array itself if it has that dtype already."""
+    """A copy of the array in this dtype, or the array itself if it has the dtype already."""
     return array if array.dtype == dtype else _cast(array.dtype, np.dtype(dtype))(array)[0]
 
 
 def write(target: DeviceArray, source: Operand, *, add: bool = False) -> None:
     """`target[...] = source`, or `+=`, with NumPy's broadcasting and conversion."""
-    dtypes = target.dtype, placement(source)[2]
+    dtypes = target.dtype, spec_of(source)[2]
     if isinstance(source, DeviceArray) and source.ndim > target.ndim:
         source = with_axes(source, range(source.ndim - target.ndim, source.ndim))
     elif isinstance(source, np.ndarray):
@@ -78,11 +80,11 @@ def write(target: DeviceArray, source: Operand, *, add: bool = False) -> None:
 
 @functools.cache
 def _adder(target: np.dtype, source: np.dtype) -> Elementwise:
-    steps = (
+    instructions = (
         Instruction("add", (0, 1), np.result_type(target, source).name),
         Instruction("cast", (2,), target.name),
     )
-    return Elementwise(Expression((target.name, source.name), steps, (3,)))
+    return Elementwise(Expression((target.name, source.name), instructions, (3,)))
 
 
 @functools.cache

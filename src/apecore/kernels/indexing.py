@@ -16,12 +16,12 @@ from apecore.errors import ArgumentError, OutOfRangeError
 from apecore.jit import launching
 from apecore.jit.compiler import specialised
 from apecore.jit.launching import (
-    PLANS_KEPT,
+    PLAN_CACHE_SIZE,
     THREADS,
     KernelLaunch,
-    Placement,
+    OperandSpec,
     integers,
-    placement,
+    spec_of,
 )
 from apecore.kernels.creation import zeros
 from apecore.kernels.elementwise import converted
@@ -35,10 +35,10 @@ GATHER, ADD, VOTE, SET = range(4)  # Mode in indexed.cuh
 
 
 class Selection(NamedTuple):
-    """`table[keys]`: the keys index `axes`, and their common shape lands at `position`."""
+    """`table[keys]`: the index arrays `keys` index `axes`, and their shape goes at `position`."""
 
-    table: Placement
-    keys: tuple[Placement, ...]
+    table: OperandSpec
+    keys: tuple[OperandSpec, ...]
     axes: Ints
     position: int
 
@@ -50,6 +50,7 @@ class Selection(NamedTuple):
             raise OutOfRangeError(f"the index arrays' {error}") from None
 
     def around_keys(self, table_part: Ints, keys_part: Ints) -> Ints:
+        """A shape or strides for the result: the table's other axes, with the keys' inserted."""
         rest = [item for axis, item in enumerate(table_part) if axis not in self.axes]
         return (*rest[: self.position], *keys_part, *rest[self.position :])
 
@@ -59,6 +60,7 @@ class Selection(NamedTuple):
 
 
 def gather(array: DeviceArray, index: Sequence[Any]) -> DeviceArray:
+    """`array[index]`, where the index has at least one array or mask."""
     table, keys, selection = _selected(array, index)
     shape, launch = plan(GATHER, selection, None, faults.address_of(faults.Fault.OUT_OF_RANGE))
     out = device_array(shape, array.dtype)
@@ -80,7 +82,7 @@ def scatter(
     votes = None if add else zeros(tuple(table.shape[a] for a in selection.axes), np.dtype("u8"))
     fault = faults.address_of(faults.Fault.OUT_OF_RANGE)
     for mode in [ADD] if add else [VOTE, SET]:
-        if launch := plan(mode, selection, placement(values), fault)[1]:
+        if launch := plan(mode, selection, spec_of(values), fault)[1]:
             launch(current_stream(), (*keys, table, values, votes))
 
 
@@ -111,15 +113,15 @@ def _selected(array: DeviceArray, index: Sequence[Any]) -> tuple[DeviceArray, li
     return (
         table,
         keys,
-        Selection(placement(table), tuple(map(placement, keys)), tuple(axes), position),
+        Selection(spec_of(table), tuple(map(spec_of, keys)), tuple(axes), position),
     )
 
 
-@functools.lru_cache(PLANS_KEPT)
+@functools.lru_cache(PLAN_CACHE_SIZE)
 def plan(
-    mode: int, selection: Selection, values: Placement | None, fault_address: int
+    mode: int, selection: Selection, values: OperandSpec | None, fault_address: int
 ) -> tuple[Ints, KernelLaunch | None]:
-    """The selection's shape, and the launch if that is not empty. This needs no GPU."""
+    """The selection's shape, and its launch, or None if it is empty. It needs no GPU."""
     table, shape, keys_shape = selection.table, selection.shape, selection.keys_shape
     if values and layout.broadcast_shape([values[0], shape]) != shape:
         raise ArgumentError(f"values of shape {values[0]} don't fit a selection of shape {shape}")
@@ -128,7 +130,7 @@ def plan(
     dtype, nowhere = table[2], (0,) * len(table[0])
     table_strides = launching.element_strides(table)
 
-    def spread(operand: Placement, over: Ints) -> Ints:
+    def spread(operand: OperandSpec, over: Ints) -> Ints:
         return layout.broadcast_strides(operand[0], launching.element_strides(operand), over)
 
     strides = [

@@ -12,31 +12,33 @@ from apecore.devices import describe_device
 from apecore.jit.compiler import specialised
 from apecore.jit.expression import arithmetic_dtype
 from apecore.jit.launching import (
-    PLANS_KEPT,
+    PLAN_CACHE_SIZE,
     THREADS,
     WARP,
     KernelLaunch,
-    Placement,
+    OperandSpec,
     blocks_for,
     integers,
     pack_width,
-    placement,
     power_of_two,
+    spec_of,
 )
 from apecore.kernels.combining import combiner_macros
 from apecore.kernels.creation import zeros
 from apecore.streams import current_stream
 
-_SHORTEST_ROW = 64  # a shorter one is better given to one thread
+_MIN_ROW_LENGTH = 64  # a shorter one is better given to one thread
 _BYTES_PER_ROW_THREAD = 128
-_MOST_ROW_THREADS = 128  # the rest of a block idles while its first warp looks back
+_MAX_ROW_THREADS = 128  # the rest of a block idles while its first warp looks back
 _ROWS_PER_COLUMN_THREAD = 8
 _STATUS_NBYTES = 16
 _SECTOR_RUN_NBYTES = 128
 _THREADS_PER_MULTIPROCESSOR = 1024
 
 
-class Plan(NamedTuple):
+class PrefixPlan(NamedTuple):
+    """The launches of one running total, and the sizes of their scratch arrays."""
+
     launch: KernelLaunch
     statuses: int = 0  # for a row kernel that looks back
     totals: KernelLaunch | None = None  # for a column kernel that is cut into segments
@@ -44,7 +46,7 @@ class Plan(NamedTuple):
 
 
 def running_total(operation: str, array: DeviceArray, axis: int, dtype: np.dtype) -> DeviceArray:
-    """`operation` is "add" or "mul". The result has the array's order in memory."""
+    """As `numpy.cumsum` for "add", or `cumprod` for "mul", in the array's order in memory."""
     [axis] = layout.normalised_axes([axis], array.ndim)
     array, stream = dense(array), current_stream()
     order = layout.axis_order(array.strides)
@@ -55,7 +57,7 @@ def running_total(operation: str, array: DeviceArray, axis: int, dtype: np.dtype
         return out
     multiprocessors = describe_device(stream.device).multiprocessors
     launch, statuses, totals, totals_shape = plan(
-        operation, placement(array), axis, dtype, multiprocessors
+        operation, spec_of(array), axis, dtype, multiprocessors
     )
     scratch = zeros((statuses * _STATUS_NBYTES,), np.dtype(np.uint8)) if statuses else None
     if totals:
@@ -66,21 +68,23 @@ def running_total(operation: str, array: DeviceArray, axis: int, dtype: np.dtype
     return out
 
 
-@functools.lru_cache(PLANS_KEPT)
-def plan(operation: str, array: Placement, axis: int, out: np.dtype, multiprocessors: int) -> Plan:
-    """This needs no GPU."""
+@functools.lru_cache(PLAN_CACHE_SIZE)
+def plan(
+    operation: str, array: OperandSpec, axis: int, out: np.dtype, multiprocessors: int
+) -> PrefixPlan:
+    """Choose the row kernel or the column kernel for a dense array. It needs no GPU."""
     outer, length, inner = layout.around_axis(array[0], array[1], axis)
-    if inner == 1 and length >= _SHORTEST_ROW:
+    if inner == 1 and length >= _MIN_ROW_LENGTH:
         return _rows(operation, array, outer, length, out)
     return _columns(operation, array, (outer, length, inner), out, multiprocessors)
 
 
-def _rows(operation: str, array: Placement, rows: int, length: int, out: np.dtype) -> Plan:
+def _rows(operation: str, array: OperandSpec, rows: int, length: int, out: np.dtype) -> PrefixPlan:
     itemsize = _accumulator(out).itemsize
     width = pack_width(array, length, itemsize=itemsize)
-    most_loads = _BYTES_PER_ROW_THREAD // (width * itemsize)
-    threads = min(max(power_of_two(length // width // 4), WARP), _MOST_ROW_THREADS)
-    loads = min(blocks_for(length, threads * width), most_loads if width > 1 else most_loads // 2)
+    max_loads = _BYTES_PER_ROW_THREAD // (width * itemsize)
+    threads = min(max(power_of_two(length // width // 4), WARP), _MAX_ROW_THREADS)
+    loads = min(blocks_for(length, threads * width), max_loads if width > 1 else max_loads // 2)
     tiles = blocks_for(length, threads * loads * width)
     constants = {"kThreads": threads, "kWidth": width, "kLoads": loads}
     source = _source("prefix_rows", operation, array, out, out, constants)
@@ -90,16 +94,16 @@ def _rows(operation: str, array: Placement, rows: int, length: int, out: np.dtyp
         (rows * tiles, 1, threads, 1),
         integers(length, tiles, rows * length),
     )
-    return Plan(launch, statuses=rows * tiles if tiles > 1 else 0)
+    return PrefixPlan(launch, statuses=rows * tiles if tiles > 1 else 0)
 
 
 def _columns(
     operation: str,
-    array: Placement,
+    array: OperandSpec,
     extents: tuple[int, int, int],
     out: np.dtype,
     multiprocessors: int,
-) -> Plan:
+) -> PrefixPlan:
     outer, length, inner = extents
     accumulator, rows = _accumulator(out), min(_ROWS_PER_COLUMN_THREAD, length)
     width = pack_width(array, inner, itemsize=accumulator.itemsize)
@@ -124,13 +128,13 @@ def _columns(
         )
 
     totals = launch(accumulator, True) if segments > 1 else None
-    return Plan(launch(out, False), totals=totals, totals_shape=(outer, segments, inner))
+    return PrefixPlan(launch(out, False), totals=totals, totals_shape=(outer, segments, inner))
 
 
 def _source(
     template: str,
     operation: str,
-    array: Placement,
+    array: OperandSpec,
     out: np.dtype,
     result: np.dtype,
     constants: dict[str, int],
@@ -141,6 +145,6 @@ def _source(
 
 
 def _accumulator(dtype: np.dtype) -> np.dtype:
-    """Warps can shuffle nothing narrower than four bytes."""
+    """The dtype to accumulate in. Warps can shuffle nothing narrower than four bytes."""
     narrow = dtype.kind != "f" and dtype.itemsize < 4
     return np.dtype(np.int32 if narrow else arithmetic_dtype(dtype.name))

@@ -13,27 +13,29 @@ from apecore.devices import describe_device
 from apecore.errors import ArgumentError
 from apecore.jit.expression import Expression, Instruction, arithmetic_dtype, identity
 from apecore.jit.launching import (
-    PLANS_KEPT,
+    PLAN_CACHE_SIZE,
     KernelLaunch,
     Operand,
-    Placement,
+    OperandSpec,
     Positions,
-    placement,
+    spec_of,
 )
 from apecore.kernels.reduction_plan import ReductionLoop
 from apecore.streams import current_stream
 
 
 class Pass(NamedTuple):
+    """One launch of a reduction, and the arrays to allocate for its outputs."""
+
     launch: KernelLaunch | None
-    outputs: list[Placement]
+    outputs: list[OperandSpec]
 
 
 class Reduction:
-    """`operation` is one of `COMBINERS`, or "argmax". `axes=None` reduces them all.
+    """A reduction by one of `COMBINERS`, or by "argmax", over `axes` or by default all axes.
 
     Call it on an array, or on the inputs of `of`, whose one output is then never stored. Elements
-    are converted to `accumulator` and combined there. For argmax, `dtype` is the elements'.
+    are converted to `accumulator` and combined there. For argmax, `dtype` is the input's.
     """
 
     def __init__(
@@ -50,7 +52,7 @@ class Reduction:
         self._operation, self._axes, self._of = operation, axes, of
         self._dtype = np.dtype(dtype)
         self._accumulator = np.dtype(arithmetic_dtype(accumulator or dtype))
-        self._passes = functools.lru_cache(PLANS_KEPT)(
+        self._passes = functools.lru_cache(PLAN_CACHE_SIZE)(
             lambda device, *inputs: self.plan(inputs, describe_device(device).multiprocessors)
         )
 
@@ -58,7 +60,7 @@ class Reduction:
         stream = current_stream()
         if self._operation == "argmax":
             inputs = (*inputs, None)  # type: ignore[arg-type]  # the positions need no pointer
-        placements = (placement(operand) for operand in inputs if operand is not None)
+        placements = (spec_of(operand) for operand in inputs if operand is not None)
         for launch, outputs in self._passes(stream.device, *placements):
             results = [
                 allocate(shape, strides, dtype, stream) for shape, strides, dtype, _ in outputs
@@ -68,8 +70,8 @@ class Reduction:
             inputs = tuple(results)
         return results[-1]
 
-    def plan(self, inputs: Sequence[Placement], multiprocessors: int) -> list[Pass]:
-        """This needs no GPU."""
+    def plan(self, inputs: Sequence[OperandSpec], multiprocessors: int) -> list[Pass]:
+        """One pass, or two if several blocks must share each result. It needs no GPU."""
         shape = layout.broadcast_shape([operand[0] for operand in inputs])
         axes = layout.normalised_axes(self._axes, len(shape))
         if self._needs_an_element and not all(shape[a] for a in axes):
@@ -80,12 +82,12 @@ class Reduction:
             return [Pass(None, self._outputs(result_shape, None, self._dtype))]
         expression = self._of or identity(inputs[0][2].name)
         if self._operation == "argmax":
-            steps = dict(
+            strides = dict(
                 zip(axes, layout.dense_strides(tuple(shape[a] for a in axes), 1), strict=True)
             )
             inputs = [
                 *inputs,
-                placement(Positions(shape, tuple(steps.get(a, 0) for a in range(len(shape))))),
+                spec_of(Positions(shape, tuple(strides.get(a, 0) for a in range(len(shape))))),
             ]
         first = ReductionLoop(inputs, axes, multiprocessors, may_split=math.prod(shape) > 0)
         results = self._outputs(result_shape, [kept.index(a) for a in first.kept_axes], self._dtype)
@@ -100,15 +102,19 @@ class Reduction:
 
     def _outputs(
         self, shape: layout.Ints, order: list[int] | None, dtype: np.dtype
-    ) -> list[Placement]:
+    ) -> list[OperandSpec]:
         dtypes = [dtype, np.dtype(np.int64)] if self._operation == "argmax" else [dtype]
         return [(shape, layout.dense_strides(shape, t.itemsize, order), t, 0) for t in dtypes]
 
-    def _pass(self, loop: ReductionLoop, expression: Expression, outputs: list[Placement]) -> Pass:
-        inputs, steps, [value] = expression
+    def _pass(
+        self, loop: ReductionLoop, expression: Expression, outputs: list[OperandSpec]
+    ) -> Pass:
+        inputs, instructions, [value] = expression
         positions: tuple[int, ...] = ()
-        if self._operation == "argmax":  # which has no `of`, and so no steps to renumber
+        if self._operation == "argmax":  # it has no `of`, and so no instructions to renumber
             inputs, positions = (*inputs, "int64"), (len(inputs),)
-        steps = (*steps, Instruction("cast", (value,), self._accumulator.name))
-        converted = Expression(inputs, steps, (len(inputs) + len(steps) - 1, *positions))
+        instructions = (*instructions, Instruction("cast", (value,), self._accumulator.name))
+        converted = Expression(
+            inputs, instructions, (len(inputs) + len(instructions) - 1, *positions)
+        )
         return Pass(loop.launch(self._operation, converted, outputs[0][2]), outputs)

@@ -13,8 +13,9 @@ from apecore.jit.launching import (
     THREADS,
     WARP,
     KernelLaunch,
-    Placement,
+    OperandSpec,
     blocks_for,
+    is_in_memory,
     power_of_two,
 )
 from apecore.kernels.combining import combiner_macros
@@ -25,11 +26,11 @@ _LOADS_PER_THREAD = 32  # enough to pay for combining the threads' totals
 
 
 class ReductionLoop:
-    """The loop follows the largest input's order in memory, and so do the results."""
+    """The loops and the grid of one pass. Loops and results follow the largest input's order."""
 
     def __init__(
         self,
-        inputs: Sequence[Placement],
+        inputs: Sequence[OperandSpec],
         axes: Sequence[int],
         multiprocessors: int,
         may_split: bool,
@@ -39,11 +40,11 @@ class ReductionLoop:
         strides = [
             layout.broadcast_strides(x[0], launching.element_strides(x), shape) for x in inputs
         ]
-        sizes = [math.prod(lengths) * t.itemsize * (skew >= 0) for lengths, _, t, skew in inputs]
+        sizes = [math.prod(x[0]) * x[2].itemsize * is_in_memory(x) for x in inputs]
         self._main = sizes.index(max(sizes))
-        # Along an axis that the largest input repeats over, others move: that one is no quicker.
-        pace = [abs(stride) or math.inf for stride in strides[self._main]]
-        order = sorted(range(len(shape)), key=lambda axis: -pace[axis])
+        # An axis that the largest input is broadcast along goes outermost: other inputs may vary.
+        distances = [abs(stride) or math.inf for stride in strides[self._main]]
+        order = sorted(range(len(shape)), key=lambda axis: -distances[axis])
         self.kept_axes = [axis for axis in order if axis not in axes]
         self._kept, self._kept_strides = _merged(shape, strides, self.kept_axes)
         self._reduced, self._reduced_strides = _merged(
@@ -54,11 +55,11 @@ class ReductionLoop:
         fastest = next((axis for axis in reversed(order) if shape[axis] != 1), None)
         self._along_reduced = self.results == 1 or fastest in axes
         self._width = self._pack_width(
-            self._main, itemsize=max(x[2].itemsize * (x[3] >= 0) for x in inputs)
+            self._main, itemsize=max(x[2].itemsize * is_in_memory(x) for x in inputs)
         )
-        self._share_out(multiprocessors, may_split)
+        self._choose_grid(multiprocessors, may_split)
 
-    def _share_out(self, multiprocessors: int, may_split: bool) -> None:
+    def _choose_grid(self, multiprocessors: int, may_split: bool) -> None:
         along, enough_blocks = self._along_reduced, multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
         loads = self._length // self._width if along else self._length  # for each team of lanes
         teams = self.results if along else self.results // self._width
@@ -81,7 +82,7 @@ class ReductionLoop:
         accumulator = np.dtype(expression.dtypes[expression.outputs[0]])
         count = len(self._inputs)
         entries = launching.operand_entries(self._inputs, [self._access(i) for i in range(count)])
-        arrays = sum(operand[3] >= 0 for operand in self._inputs)
+        arrays = sum(map(is_in_memory, self._inputs))
         source = specialised(
             "reduction",
             {"Accumulator": accumulator.name, "Out": out.name, "Index": self._index},
@@ -117,7 +118,7 @@ class ReductionLoop:
 
     def _pack_width(self, number: int, itemsize: int = 0) -> int:
         (*outer, step), others = self._fast_strides(number)
-        if step != 1 or self._inputs[number][3] < 0:
+        if step != 1 or not is_in_memory(self._inputs[number]):
             return 1
         length = (self._reduced if self._along_reduced else self._kept)[-1]
         return launching.pack_width(

@@ -8,7 +8,7 @@ from apecore import layout
 from apecore.arrays import DeviceArray, device_array
 from apecore.jit.compiler import specialised
 from apecore.jit.expression import Expression, Instruction
-from apecore.jit.launching import PLANS_KEPT, THREADS, KernelLaunch, blocks_for, integers
+from apecore.jit.launching import PLAN_CACHE_SIZE, THREADS, KernelLaunch, blocks_for, integers
 from apecore.kernels.elementwise import Elementwise, converted
 from apecore.kernels.prefix import running_total
 from apecore.streams import current_stream
@@ -23,7 +23,7 @@ _COORDINATE = Elementwise(
 
 
 def nonzero(array: DeviceArray) -> list[DeviceArray]:
-    """As `numpy.nonzero`. It waits for the GPU, because the host must learn how many there are."""
+    """As `numpy.nonzero`. It waits for the GPU, because the result's size is a count."""
     flags = converted(array, "bool").reshape(-1)
     dtype = np.dtype(np.int32 if flags.size < 2**31 else np.int64)
     counts = running_total("add", flags, 0, dtype)
@@ -36,7 +36,7 @@ def nonzero(array: DeviceArray) -> list[DeviceArray]:
     return [_COORDINATE(positions, np.int64(step), np.int64(length))[0] for step, length in axes]
 
 
-@functools.lru_cache(PLANS_KEPT)
+@functools.lru_cache(PLAN_CACHE_SIZE)
 def compaction(dtype: np.dtype, size: int) -> KernelLaunch:
     source = specialised("compact", {"Count": dtype.name}, {"kThreads": THREADS})
     return KernelLaunch(

@@ -10,21 +10,21 @@ from apecore.arrays import DeviceArray, allocate
 from apecore.jit import launching
 from apecore.jit.compiler import specialised
 from apecore.jit.expression import Expression, Instruction, arithmetic_dtype
-from apecore.jit.launching import PLANS_KEPT, THREADS, KernelLaunch, Placement, blocks_for
+from apecore.jit.launching import PLAN_CACHE_SIZE, THREADS, KernelLaunch, OperandSpec, blocks_for
 from apecore.kernels.elementwise import Elementwise
 from apecore.kernels.reduction import Reduction
 from apecore.streams import current_stream
 from apecore.strided import with_axes
 
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 _REGISTER_NBYTES = 128  # of a row, in each thread
 _USUAL_LOADS = 4
-_FILLS_THE_GPU = 1 << 19  # elements; with fewer, more threads to a row finish sooner
+_SATURATING_SIZE = 1 << 19  # elements; with fewer, more threads to a row finish sooner
 
 
 def softmax(array: DeviceArray, axes: Sequence[int] | None, log: bool) -> DeviceArray:
     over = tuple(layout.normalised_axes(axes, array.ndim))
-    launch = plan(launching.placement(array), over, log) if array.nbytes else None
+    launch = plan(launching.spec_of(array), over, log) if array.nbytes else None
     if array.nbytes and launch is None:
         return _in_three_passes(array, over, log)
     stream = current_stream()
@@ -35,20 +35,20 @@ def softmax(array: DeviceArray, axes: Sequence[int] | None, log: bool) -> Device
     return out
 
 
-@functools.lru_cache(PLANS_KEPT)
-def plan(array: Placement, axes: tuple[int, ...], log: bool) -> KernelLaunch | None:
-    """None unless the rows are contiguous and fit in a block's registers. This needs no GPU."""
+@functools.lru_cache(PLAN_CACHE_SIZE)
+def plan(array: OperandSpec, axes: tuple[int, ...], log: bool) -> KernelLaunch | None:
+    """The one-pass launch, if rows are contiguous and fit a block's registers. It needs no GPU."""
     shape, strides, dtype, _ = array
     if len(axes) != 1 or not layout.is_dense(shape, strides, dtype.itemsize):
         return None
     rows, length, inner = layout.around_axis(shape, strides, axes[0])
     working = np.dtype(arithmetic_dtype(dtype.name))
-    fewest_lanes = blocks_for(length * working.itemsize, _REGISTER_NBYTES)
-    if inner > 1 or fewest_lanes > _MOST_THREADS:
+    min_lanes = blocks_for(length * working.itemsize, _REGISTER_NBYTES)
+    if inner > 1 or min_lanes > _MAX_THREADS:
         return None
     width = launching.pack_width(array, length)
-    each = _USUAL_LOADS if rows * length >= _FILLS_THE_GPU else 1
-    lanes = launching.power_of_two(max(min(length // width // each, THREADS), fewest_lanes))
+    each = _USUAL_LOADS if rows * length >= _SATURATING_SIZE else 1
+    lanes = launching.power_of_two(max(min(length // width // each, THREADS), min_lanes))
     threads, loads = max(lanes, THREADS), blocks_for(length, lanes * width)
     source = specialised(
         "softmax",
@@ -79,6 +79,6 @@ def _passes(
         last = Instruction("log", (2,), t), Instruction("sub", (3, 4), t)
     else:
         last = Instruction("exp", (3,), t), Instruction("divide", (4, 2), t)
-    steps = (Instruction("sub", (0, 1), t), *last, Instruction("cast", (5,), dtype))
-    normalise = Elementwise(Expression((dtype, t, t), steps, (6,)))
+    instructions = (Instruction("sub", (0, 1), t), *last, Instruction("cast", (5,), dtype))
+    normalise = Elementwise(Expression((dtype, t, t), instructions, (6,)))
     return Reduction("maximum", axes, t), Reduction("add", axes, t, of=power), normalise

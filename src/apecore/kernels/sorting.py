@@ -9,7 +9,7 @@ from apecore.array_copies import copy_of
 from apecore.arrays import DeviceArray, device_array, device_array_like
 from apecore.jit.compiler import specialised
 from apecore.jit.expression import Expression, Instruction
-from apecore.jit.launching import PLANS_KEPT, THREADS, KernelLaunch, blocks_for, integers
+from apecore.jit.launching import PLAN_CACHE_SIZE, THREADS, KernelLaunch, blocks_for, integers
 from apecore.kernels.creation import full
 from apecore.kernels.elementwise import Elementwise
 from apecore.kernels.indexing import gather
@@ -24,12 +24,12 @@ def sort(array: DeviceArray, axis: int, *, indices: bool = False) -> DeviceArray
     order = [*(other for other in range(array.ndim) if other != axis), axis]
     values = copy_of(array.transpose(order), "C")
     buffers = [values, device_array_like(values)]
-    origins = [device_array(values.shape, np.int64) if indices else None for _ in range(2)]
+    index_buffers = [device_array(values.shape, np.int64) if indices else None for _ in range(2)]
     for launch in passes(values.dtype, values.size, values.shape[-1], indices):
-        launch(current_stream(), (*buffers, *origins))
+        launch(current_stream(), (*buffers, *index_buffers))
         buffers.reverse()
-        origins.reverse()
-    result = buffers[0] if origins[0] is None else origins[0]
+        index_buffers.reverse()
+    result = buffers[0] if index_buffers[0] is None else index_buffers[0]
     return result.transpose(np.argsort(order).tolist())
 
 
@@ -41,12 +41,12 @@ def unique(array: DeviceArray) -> DeviceArray:
     return gather(values, [is_first])
 
 
-@functools.lru_cache(PLANS_KEPT)
-def passes(dtype: np.dtype, size: int, length: int, tracks: bool) -> list[KernelLaunch]:
-    """This needs no GPU."""
+@functools.lru_cache(PLAN_CACHE_SIZE)
+def passes(dtype: np.dtype, size: int, length: int, with_indices: bool) -> list[KernelLaunch]:
+    """A merge sort's launches: one sorts short runs, and each later one doubles their length."""
 
     def launch(run: int, first: bool) -> KernelLaunch:
-        constants = {"kFirst": first, "kTracks": tracks, "kThreads": THREADS}
+        constants = {"kFirst": first, "kTracks": with_indices, "kThreads": THREADS}
         source = specialised("merge", {"T": dtype.name}, constants)
         grid = (blocks_for(size, THREADS), 1, THREADS, 1)
         return KernelLaunch("merge", source, grid, integers(size, length, run))
@@ -59,10 +59,10 @@ def passes(dtype: np.dtype, size: int, length: int, tracks: bool) -> list[Kernel
 
 @functools.cache
 def _differs(dtype: str) -> Elementwise:
-    """After the first NaN come only NaNs, which count as equal."""
-    steps = (
+    """Whether two neighbours in a sorted array differ. NaNs, which sort last, count as equal."""
+    instructions = (
         Instruction("neq", (0, 1), "bool"),
         Instruction("eq", (0, 0), "bool"),
         Instruction("and", (2, 3), "bool"),
     )
-    return Elementwise(Expression((dtype, dtype), steps, (4,)))
+    return Elementwise(Expression((dtype, dtype), instructions, (4,)))

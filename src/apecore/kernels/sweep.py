@@ -7,7 +7,7 @@ TASKS = ("add", "direct copy", "shared-memory copy")  # Task in sweep.cuh
 
 
 def launch(task: str, size: int, threads: int, each: int) -> KernelLaunch:
-    """It takes three dense float32 arrays: two inputs and `out`. A copy reads the first."""
+    """A launch over two dense float32 inputs and an output. A copy reads only the first input."""
     source = specialised(
         "sweep", {}, {"kTask": TASKS.index(task), "kThreads": threads, "kEach": each}
     )

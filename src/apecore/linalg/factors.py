@@ -11,7 +11,7 @@ from apecore.errors import ArgumentError
 from apecore.jit.compiler import specialised
 from apecore.jit.expression import Expression, Instruction, constant
 from apecore.jit.launching import (
-    PLANS_KEPT,
+    PLAN_CACHE_SIZE,
     THREADS,
     KernelLaunch,
     Positions,
@@ -44,13 +44,13 @@ def lu_factor(matrix: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
 
 
 def lu_in_place(stack: DeviceArray) -> DeviceArray:
-    """Gives the pivots, which count from 1."""
+    """Replace each matrix by its LU factors, and give the pivots, which count from 1."""
     dtype, stream, count = common_dtype(stack), current_stream(), count_of(stack)
     *batch, rows, columns = stack.shape
     pivots = device_array((*batch, min(rows, columns)), np.int32)
     if not stack.nbytes:
         return pivots
-    # This would only name the zero on the diagonal that `nan_if_singular` looks for.
+    # `info` is never read, because `nan_if_singular` finds a zero on the diagonal by itself.
     info = device_array(count, np.int32)
     matrices, swaps, [status] = (
         addresses(stack, count),
@@ -75,7 +75,7 @@ def lu_in_place(stack: DeviceArray) -> DeviceArray:
 
 
 def cholesky(matrix: DeviceArray, *, lower: bool) -> DeviceArray:
-    """Reads only that triangle."""
+    """The lower or upper Cholesky factor. Only the same triangle of the matrix is read."""
     stack, stream = stacked(matrix), current_stream()
     dtype, count, (*batch, size, columns) = common_dtype(stack), count_of(stack), stack.shape
     if size != columns:
@@ -95,12 +95,12 @@ def cholesky(matrix: DeviceArray, *, lower: bool) -> DeviceArray:
             solver.call(
                 "potrf", dtype, triangle, size, own, size, *addresses(workspace, 1), length, status
             )
-    _tidy(dtype).into([stack], stack, depth_in_triangle(size, lower), info)
+    _cholesky_cleanup(dtype).into([stack], stack, depth_in_triangle(size, lower), info)
     return stack
 
 
 def depth_in_triangle(size: int, lower: bool) -> Positions:
-    """Negative for the elements outside it."""
+    """Each element's distance from the diagonal into a triangle: negative outside the triangle."""
     return Positions((size, size), (1, -1) if lower else (-1, 1))
 
 
@@ -116,7 +116,7 @@ def permutation(pivots: DeviceArray, inverse: bool) -> DeviceArray:
     return out
 
 
-@functools.lru_cache(PLANS_KEPT)
+@functools.lru_cache(PLAN_CACHE_SIZE)
 def pivots_launch(lists: int, length: int, inverse: bool, fault_address: int) -> KernelLaunch:
     source = specialised("pivots", {}, {"kInverse": inverse, "kThreads": THREADS})
     grid = (lists * blocks_for(length, THREADS), 1, THREADS, 1)
@@ -124,9 +124,9 @@ def pivots_launch(lists: int, length: int, inverse: bool, fault_address: int) ->
 
 
 @functools.cache
-def _tidy(dtype: np.dtype) -> Elementwise:
+def _cholesky_cleanup(dtype: np.dtype) -> Elementwise:
     """(factor, depth, info) gives NaN if info else 0 if depth < 0 else factor."""
-    steps = (
+    instructions = (
         constant(dtype.type(0)),
         constant(dtype.type(np.nan)),
         constant(np.int64(0)),
@@ -134,4 +134,4 @@ def _tidy(dtype: np.dtype) -> Elementwise:
         Instruction("switch", (6, 3, 0), dtype.name),
         Instruction("switch", (2, 4, 7), dtype.name),
     )
-    return Elementwise(Expression((dtype.name, "int64", "int32"), steps, (8,)))
+    return Elementwise(Expression((dtype.name, "int64", "int32"), instructions, (8,)))

@@ -24,7 +24,7 @@ ONE = {dtype: address + dtype.itemsize for dtype, address in ZERO.items()}
 
 
 class Handle:
-    """One library on one GPU, for one thread. It is left in its default math mode, so no TF32."""
+    """A library's handle for one GPU and one thread. It keeps the default math mode: no TF32."""
 
     def __init__(self, name: str) -> None:
         self._name, self._bindings = name, library(name)
@@ -42,7 +42,7 @@ class Handle:
     def use_on(self, stream: Stream) -> None:
         if stream is not self._stream:
             self._checked(self._bindings.set_stream, self._handle, stream.handle)
-            if self._workspace is not None:  # changing the stream forgets it
+            if self._workspace is not None:  # cublasSetStream resets the workspace
                 address = pointer_on(self._workspace, stream)
                 self._checked(self._bindings.set_workspace, self._handle, address, WORKSPACE_NBYTES)
             self._stream = stream
@@ -66,6 +66,7 @@ _HANDLES = _Handles()
 
 
 def handle(name: str, stream: Stream) -> Handle:
+    """This thread's handle to "cuBLAS" or "cuSOLVER", set to queue its work on `stream`."""
     key = name, stream.device
     if key not in _HANDLES.open:
         _HANDLES.open[key] = Handle(name)
@@ -89,10 +90,12 @@ def column_major(matrix: DeviceArray) -> tuple[int, int] | None:
     """The operation and leading dimension under which cuBLAS reads the last two axes in place."""
     rows, columns = matrix.shape[-2:]
     down, across = (stride / matrix.dtype.itemsize for stride in matrix.strides[-2:])
-    for operation, (length, step), (count, leap) in (
+    for operation, (length, step), (count, leading) in (
         (PLAIN, (rows, down), (columns, across)),
         (TRANSPOSED, (columns, across), (rows, down)),
     ):
-        if (length == 1 or step == 1) and (count == 1 or (leap >= length and leap.is_integer())):
-            return operation, max(length if count == 1 else int(leap), 1)
+        if (length == 1 or step == 1) and (
+            count == 1 or (leading >= length and leading.is_integer())
+        ):
+            return operation, max(length if count == 1 else int(leading), 1)
     return None

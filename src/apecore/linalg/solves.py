@@ -37,7 +37,7 @@ def solve(matrix: DeviceArray, right: DeviceArray) -> DeviceArray:
 
 
 def inverse(matrix: DeviceArray) -> DeviceArray:
-    """As in NumPy a singular matrix is an error, which is raised at the next wait for the GPU."""
+    """As `numpy.linalg.inv`, except that a singular matrix raises at the next wait for the GPU."""
     identity = eye(matrix.shape[-1], matrix.shape[-1], 0, matrix.dtype)
     right = identity[(None,) * (matrix.ndim - 2)]
     return _solved(matrix, right, functools.partial(_by_lu, raising=True))
@@ -46,19 +46,20 @@ def inverse(matrix: DeviceArray) -> DeviceArray:
 def solve_triangular(
     matrix: DeviceArray, right: DeviceArray, *, lower: bool, unit_diagonal: bool = False
 ) -> DeviceArray:
-    """Reads only that triangle."""
+    """As `solve`, reading only the matrix's lower or upper triangle."""
     return _solved(matrix, right, functools.partial(_by_substitution, lower, unit_diagonal))
 
 
 def solve_cholesky(factor: DeviceArray, right: DeviceArray, *, lower: bool) -> DeviceArray:
+    """As `solve`, given the matrix's Cholesky factor."""
     first, second = (factor, transposed(factor)) if lower else (transposed(factor), factor)
     return solve_triangular(second, solve_triangular(first, right, lower=True), lower=False)
 
 
 def symmetric(matrix: DeviceArray, *, lower: bool) -> DeviceArray:
-    """The symmetric matrix that has this one's triangle."""
+    """The symmetric matrix that has the same lower or upper triangle as `matrix`."""
     depth = depth_in_triangle(matrix.shape[-1], lower)
-    return _mirror(matrix.dtype.name)(matrix, transposed(matrix), depth)[0]
+    return _symmetrise(matrix.dtype.name)(matrix, transposed(matrix), depth)[0]
 
 
 def transposed(matrix: DeviceArray) -> DeviceArray:
@@ -128,10 +129,10 @@ def _by_substitution(lower: bool, unit_diagonal: bool, matrix: DeviceArray, x: D
 
 
 @functools.cache
-def _mirror(dtype: str) -> Elementwise:
-    steps = (
+def _symmetrise(dtype: str) -> Elementwise:
+    instructions = (
         constant(np.int64(0)),
         Instruction("lt", (2, 3), "bool"),
         Instruction("switch", (4, 1, 0), dtype),
     )
-    return Elementwise(Expression((dtype, dtype, "int64"), steps, (5,)))
+    return Elementwise(Expression((dtype, dtype, "int64"), instructions, (5,)))

@@ -16,7 +16,7 @@ _NO_ORDERING = -1  # the stream that a DLPack consumer passes if it will synchro
 
 def array_interface(array: StridedArray) -> dict[str, Any]:
     memory = array._memory
-    if memory.stream._may_vanish:
+    if memory.stream._is_foreign:
         with use_device(memory.device):
             memory.use_on(default_stream())
     _note_export(memory)
@@ -58,6 +58,6 @@ def to_dlpack(
 
 
 def _note_export(memory: Allocation) -> None:
-    """A consumer may use any stream, unless `with stream:` has said which one is in use."""
+    """Mark the memory as possibly in use on any stream, unless `with stream:` names the one."""
     if not is_entered(memory.stream):
         memory.exported = True

@@ -92,7 +92,7 @@ _WAITING: list[tuple[Event, object]] = []
 def _keep_until_idle(owner: object, stream: Stream) -> None:
     try:
         with use_device(stream.device):
-            if stream._may_vanish:
+            if stream._is_foreign:
                 cuda.device_synchronize()
             elif not cuda.stream_is_capturing(stream.handle):
                 event = Event(timing=False).record(stream)

@@ -8,8 +8,8 @@ from typing import Any
 
 from apecore.devices import current_device
 
-_DRIFT = 0.03
-_REST_SECONDS, _MOST_RESTS = 0.2, 10
+_MAX_CLOCK_DRIFT = 0.03
+_POLL_SECONDS, _MAX_POLLS = 0.2, 10
 # nvmlClocksEventReasons that slow a busy GPU.
 _THROTTLES = {
     0x04: "its power cap",
@@ -22,7 +22,7 @@ _THROTTLES = {
 
 @dataclass(frozen=True)
 class Conditions:
-    """None stands for what NVML would not say."""
+    """A GPU's state at one moment. A field is None if NVML did not report it."""
 
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
@@ -31,15 +31,15 @@ class Conditions:
 
 
 def sm_clock_mhz() -> int | None:
-    return _ask("nvmlDeviceGetClockInfo", 1)  # type: ignore[no-any-return]
+    return _query("nvmlDeviceGetClockInfo", 1)  # type: ignore[no-any-return]
 
 
 def read_conditions() -> Conditions:
-    running = _ask("nvmlDeviceGetComputeRunningProcesses")
+    running = _query("nvmlDeviceGetComputeRunningProcesses")
     return Conditions(
         sm_clock_mhz(),
-        _ask("nvmlDeviceGetClockInfo", 2),
-        _ask("nvmlDeviceGetCurrentClocksThrottleReasons"),
+        _query("nvmlDeviceGetClockInfo", 2),
+        _query("nvmlDeviceGetCurrentClocksThrottleReasons"),
         # Counted, not matched to this process: in a container NVML's ids may be the host's.
         None if running is None else len(running),
     )
@@ -47,8 +47,8 @@ def read_conditions() -> Conditions:
 
 def wait_until_unthrottled() -> None:
     """After heavy work, wait for the GPU to stop throttling, so that the next timing is fair."""
-    for _ in range(_MOST_RESTS):
-        time.sleep(_REST_SECONDS)
+    for _ in range(_MAX_POLLS):
+        time.sleep(_POLL_SECONDS)
         if not (read_conditions().throttle_reasons or 0) & sum(_THROTTLES):
             return
 
@@ -68,7 +68,8 @@ def installed_gpus() -> list[dict[str, str]]:
 
 
 def warnings_about(first_clock_mhz: int | None, now: Conditions) -> list[str]:
-    """
+    """Warnings of throttling, a change of clock, or another process on the GPU.
+
     >>> warnings_about(1980, Conditions(1500, 2619, 0x4, 1))
     ['the GPU was throttled by its power cap', 'the GPU clock moved from 1980 to 1500 MHz']
     """
@@ -77,18 +78,18 @@ def warnings_about(first_clock_mhz: int | None, now: Conditions) -> list[str]:
     warnings = [f"the GPU was throttled by {' and '.join(causes)}"] if causes else []
     if not (first_clock_mhz and now.sm_clock_mhz):
         warnings.append("NVML gave no clocks, so throttling would have gone unnoticed")
-    elif abs(now.sm_clock_mhz / first_clock_mhz - 1) > _DRIFT:
+    elif abs(now.sm_clock_mhz / first_clock_mhz - 1) > _MAX_CLOCK_DRIFT:
         warnings.append(f"the GPU clock moved from {first_clock_mhz} to {now.sm_clock_mhz} MHz")
     if now.processes and now.processes > 1:
         warnings.append("another process is using this GPU")
     return warnings
 
 
-def _ask(question: str, *args: int) -> Any:
+def _query(function: str, *args: int) -> Any:
     nvml, handle = _nvml(current_device().uuid)
     if nvml:
         with contextlib.suppress(nvml.NVMLError):
-            return getattr(nvml, question)(handle, *args)
+            return getattr(nvml, function)(handle, *args)
     return None
 
 

@@ -21,8 +21,8 @@ RULE = Rule(
 )
 
 _SAMPLE_SECONDS = 1e-4  # quicker calls are timed in batches, beside which the clock is negligible
-_MOST_CALLS_PER_SAMPLE = 1000
-_USUAL_CACHE_NBYTES = 64 << 20
+_MAX_CALLS_PER_SAMPLE = 1000
+_DEFAULT_CACHE_NBYTES = 64 << 20
 
 
 def measure_cpu(
@@ -38,7 +38,7 @@ def measure_cpu(
         if setup:
             setup()
         if cache == "cold":
-            _larger_than_the_cache().sum()
+            _eviction_buffer().sum()
         loop = repeat(None, calls)
         start = perf_counter()
         for _ in loop:
@@ -49,7 +49,7 @@ def measure_cpu(
         seconds = sample()
         if seconds < max_seconds / 10:  # the first call may have had one-off work to do
             seconds = min(seconds, sample())
-        calls = min(math.ceil(_SAMPLE_SECONDS / max(seconds, 1e-9)), _MOST_CALLS_PER_SAMPLE)
+        calls = min(math.ceil(_SAMPLE_SECONDS / max(seconds, 1e-9)), _MAX_CALLS_PER_SAMPLE)
     samples, warnings = collect(sample, RULE.allowing(min_samples, max_seconds))
     return Timing(
         samples=samples,
@@ -61,7 +61,7 @@ def measure_cpu(
 
 
 @functools.cache
-def _larger_than_the_cache() -> np.ndarray:
+def _eviction_buffer() -> np.ndarray:
     files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
     sizes = [int(file.read_text().strip().removesuffix("K")) << 10 for file in files]
-    return np.ones(2 * max(sizes, default=_USUAL_CACHE_NBYTES) // 8, np.int64)
+    return np.ones(2 * max(sizes, default=_DEFAULT_CACHE_NBYTES) // 8, np.int64)

@@ -13,7 +13,10 @@ _RELEASED, _TIMED_OUT = 0, 1  # GateFlags in ape.h
 
 
 class Gate:
-    """Anything that waits for the GPU behind a gate would hang, so the gate gives up in time."""
+    """A blocking kernel that the host releases.
+
+    It has a timeout, because code that waits for the GPU behind a gate would otherwise hang.
+    """
 
     def __init__(self) -> None:
         self._flags = pinned_array(2, np.uint32)
@@ -32,5 +35,5 @@ class Gate:
 
     @property
     def timed_out(self) -> bool:
-        """Whether the last hold gave up. Ask once the stream has passed it."""
+        """Whether the last gate timed out. It is valid once the stream has passed that gate."""
         return bool(self._flags[_TIMED_OUT] == self._ticket)

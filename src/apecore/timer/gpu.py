@@ -9,26 +9,26 @@ from apecore.native import cuda
 from apecore.streams import LEGACY, Stream, current_stream
 from apecore.timer import conditions
 from apecore.timer.gpu_timer import GpuTimer, timer_for
+from apecore.timer.probing import Behaviour, ProbedFunction
 from apecore.timer.redirecting import current_everywhere
 from apecore.timer.stopping import Rule, collect
-from apecore.timer.subject import Behaviour, Subject
 from apecore.timer.timing import Timing
 
-NO_WORK, REPLAY, UNGATED = "no GPU work", "graph replay", "ungated events"  # among the methods
+NO_WORK, REPLAY, UNGATED = "no GPU work", "graph replay", "ungated events"  # of `Timing.method`
 
 _REPLAY_SECONDS = 2e-4  # a graph's fixed cost is small beside this; much more would heat the GPU
 _CAPTURE_SECONDS = 3e-3
-_MOST_CAPTURED_CALLS = 48
-_LONGEST_GAP_SECONDS = 4e-7
+_MAX_CAPTURED_CALLS = 48
+_MAX_GAP_SECONDS = 4e-7
 _GAP_MATTERS_BELOW_SECONDS = 1e-4
 _TOLERATED_SHARE_OF_TIMEOUTS = 0.25
 
 _WARNINGS = {
     Behaviour.WAITS: "the call waits for the GPU, or queues too much work to be held back, "
     "so this time includes the host's",
-    Behaviour.STRAYS: "the call uses another stream, so the whole device was timed; "
+    Behaviour.USES_ANOTHER_STREAM: "the call uses another stream, so the whole device was timed; "
     "pass that one as stream=",
-    Behaviour.RESISTS_CAPTURE: "the call could not be captured in a CUDA graph, "
+    Behaviour.NOT_CAPTURABLE: "the call could not be captured in a CUDA graph, "
     "so single launches were timed",
 }
 
@@ -60,6 +60,8 @@ def measure_gpu(
 
 @dataclass(frozen=True)
 class _Measurement:
+    """The arguments of one call of `measure_gpu`, and the two ways of timing its function."""
+
     fn: Callable[[], object]
     setup: Callable[[], object] | None
     cache: str
@@ -67,26 +69,26 @@ class _Measurement:
     rule: Rule
 
     def by_replay(self, stream: Stream) -> Timing | Behaviour:
-        """The timing, or the behaviour that rules this method out."""
-        subject = Subject(self.fn, None, self.timer, stream)
-        behaviour = subject.probe()
+        """Time replays of a CUDA graph of the calls, or give the behaviour that rules that out."""
+        function = ProbedFunction(self.fn, None, self.timer, stream)
+        behaviour = function.probe()
         if behaviour is Behaviour.QUEUES:
-            subject.time_launches()
-        elif behaviour is Behaviour.STRAYS or subject.host_seconds < _CAPTURE_SECONDS:
+            function.time_launches()
+        elif behaviour is Behaviour.USES_ANOTHER_STREAM or function.host_seconds < _CAPTURE_SECONDS:
             return behaviour  # a slow call may only have filled the queue, which a capture can't
         overhead = self.timer.graph_overhead
         count = min(
-            math.ceil(_REPLAY_SECONDS / max(subject.rough_seconds, 1e-7)),
-            math.ceil(_CAPTURE_SECONDS / subject.host_seconds),
-            _MOST_CAPTURED_CALLS,
+            math.ceil(_REPLAY_SECONDS / max(function.estimated_seconds, 1e-7)),
+            math.ceil(_CAPTURE_SECONDS / function.host_seconds),
+            _MAX_CAPTURED_CALLS,
         )
-        graph = subject.capture(count)
+        graph = function.capture(count)
         if isinstance(graph, Behaviour):
             return graph if behaviour is Behaviour.QUEUES else behaviour
         if graph.is_empty:
             return Timing(
                 samples=(0.0,) * max(count, self.rule.min_samples),  # one for each call
-                host_seconds=subject.host_seconds,
+                host_seconds=function.host_seconds,
                 method=NO_WORK,
                 warnings=("the call launched nothing on the GPU",),
             )
@@ -95,16 +97,17 @@ class _Measurement:
         def sample() -> float:
             return (self.timer.replayed(graph, stream) - overhead) / count
 
-        timing = self._timing(subject, sample, REPLAY, lambda: Behaviour.QUEUES)
+        timing = self._timing(function, sample, REPLAY, lambda: Behaviour.QUEUES)
         if count > 1 and timing.seconds < _GAP_MATTERS_BELOW_SECONDS:
             # A replay includes the gap that follows each call's last kernel. A lone call has none.
-            alone = self.timer.typical(self.fn, stream, subject.patience_seconds(1))
+            alone = self.timer.typical(self.fn, stream, function.gate_timeout(1))
             gap = timing.seconds - (alone - self.timer.event_overhead(stream))
-            gap = min(max(gap, 0.0), _LONGEST_GAP_SECONDS, min(timing.samples) / 2)
+            gap = min(max(gap, 0.0), _MAX_GAP_SECONDS, min(timing.samples) / 2)
             return replace(timing, samples=tuple(seconds - gap for seconds in timing.samples))
         return timing
 
     def by_events(self, stream: Stream, known: Behaviour) -> Timing:
+        """Time single calls between events. `known` is what an attempt at a replay found."""
         timer = self.timer
 
         def prepare() -> None:
@@ -115,35 +118,37 @@ class _Measurement:
                 timer.flush_cache(stream)
 
         needs_preparing = self.setup or self.cache == "cold"
-        subject = Subject(self.fn, prepare if needs_preparing else None, timer, stream)
-        probed = subject.probe()
+        function = ProbedFunction(self.fn, prepare if needs_preparing else None, timer, stream)
+        probed = function.probe()
         behaviour = known if probed is Behaviour.QUEUES else probed
-        strays, patience = behaviour is Behaviour.STRAYS, subject.patience_seconds(1)
-        overhead = timer.event_overhead(stream) + (timer.idle(stream).lag_seconds if strays else 0)
+        all_streams, timeout = behaviour is Behaviour.USES_ANOTHER_STREAM, function.gate_timeout(1)
+        overhead = timer.event_overhead(stream) + (
+            timer.idle(stream).lag_seconds if all_streams else 0
+        )
         held: list[bool] = []
 
         def ungated() -> float:
             prepare()
-            return timer.ungated(subject, stream)
+            return timer.ungated(function, stream)
 
         def gated() -> float:
             prepare()
-            reading = timer.gated(subject, stream, patience, everywhere=strays)
+            reading = timer.gated(function, stream, timeout, all_streams=all_streams)
             held.append(reading.held)
             return reading.total_seconds - overhead
 
-        def in_hindsight() -> Behaviour:
+        def observed_behaviour() -> Behaviour:
             often_waited = held.count(False) > _TOLERATED_SHARE_OF_TIMEOUTS * len(held)
             return Behaviour.WAITS if often_waited else behaviour
 
         if behaviour is Behaviour.WAITS:
-            return self._timing(subject, ungated, UNGATED, in_hindsight)
-        method = "device-wide events" if strays else "gated events"
-        return self._timing(subject, gated, method, in_hindsight)
+            return self._timing(function, ungated, UNGATED, observed_behaviour)
+        method = "device-wide events" if all_streams else "gated events"
+        return self._timing(function, gated, method, observed_behaviour)
 
     def _timing(
         self,
-        subject: Subject,
+        function: ProbedFunction,
         sample: Callable[[], float],
         method: str,
         behaviour: Callable[[], Behaviour],
@@ -155,7 +160,7 @@ class _Measurement:
         fallback = [_WARNINGS[behaviour()]] if behaviour() in _WARNINGS else []
         return Timing(
             samples=samples,
-            host_seconds=subject.host_seconds,
+            host_seconds=function.host_seconds,
             method=method,
             warnings=(*fallback, *warnings, *conditions.warnings_about(first_clock, now)),
             cache=self.cache,

@@ -11,7 +11,7 @@ from apecore.streams import Stream
 
 
 class CapturedCalls:
-    """`fn` called `count` times. It raises if `fn` does anything that a capture forbids."""
+    """A CUDA graph of `count` calls of `fn`. Making it raises if `fn` can't be captured."""
 
     def __init__(self, fn: Callable[[], object], count: int, stream: Stream) -> None:
         self._stream = stream
@@ -28,7 +28,7 @@ class CapturedCalls:
 
     @functools.cached_property
     def _graph(self) -> int:
-        """Made on first use, because that may wait for the GPU and capturing doesn't."""
+        """The executable graph, made on first use because instantiating may wait for the GPU."""
         if graph := cuda.graph_instantiate(self._capture):
             weakref.finalize(self, release, cuda.graph_destroy, graph).atexit = False
         return graph

@@ -9,18 +9,19 @@ from apecore.streams import LEGACY, Stream
 
 
 class current_everywhere:
-    """A context that can be entered many times, for the libraries loaded when it was made.
+    """Make a stream current in ape, and in PyTorch and CuPy if they are already imported.
 
-    Triton launches on PyTorch's stream. Numba and PyCUDA have no current stream.
+    The context can be entered many times. Triton launches on PyTorch's stream. Numba and PyCUDA
+    have no current stream.
     """
 
     def __init__(self, stream: Stream) -> None:
         self._contexts: list[AbstractContextManager[object]] = [stream]
         self._entered: list[contextlib.ExitStack] = []
         if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
-            self._contexts.append(_InTorch(torch, stream))
+            self._contexts.append(_TorchStreamContext(torch, stream))
         if cupy := sys.modules.get("cupy"):
-            self._contexts.append(_in_cupy(cupy, stream))
+            self._contexts.append(_cupy_stream_context(cupy, stream))
 
     def __enter__(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -32,12 +33,12 @@ class current_everywhere:
         self._entered.pop().close()
 
 
-class _InTorch:
-    """PyTorch's own context can't be nested in itself, and asks for the device many times."""
+class _TorchStreamContext:
+    """As `torch.cuda.stream`, which can't be re-entered and queries the device many times."""
 
     def __init__(self, torch: Any, stream: Stream) -> None:
         self._cuda, self._device, self._earlier = torch.cuda, stream.device, list[Any]()
-        self._theirs = (
+        self._torch_stream = (
             torch.cuda.default_stream(stream.device)
             if stream.handle == LEGACY
             else torch.cuda.ExternalStream(stream.handle, stream.device)
@@ -45,13 +46,13 @@ class _InTorch:
 
     def __enter__(self) -> None:
         self._earlier.append(self._cuda.current_stream(self._device))
-        self._cuda.set_stream(self._theirs)
+        self._cuda.set_stream(self._torch_stream)
 
     def __exit__(self, *_: object) -> None:
         self._cuda.set_stream(self._earlier.pop())
 
 
-def _in_cupy(cupy: Any, stream: Stream) -> Any:
+def _cupy_stream_context(cupy: Any, stream: Stream) -> Any:
     streams = cupy.cuda.Stream
     if stream.handle == LEGACY:
         return streams.null

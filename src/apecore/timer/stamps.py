@@ -1,4 +1,4 @@
-"""Timing pieces of GPU work one by one, while they run among others or in a CUDA graph."""
+"""Timestamps written by the GPU, which can time one node among others or inside a CUDA graph."""
 
 import numpy as np
 
@@ -8,18 +8,18 @@ from apecore.streams import current_stream
 
 
 class Stamps:
-    """A pair of readings of the GPU's clock for each of `count` pieces."""
+    """A start and a stop timestamp for each of `count` intervals."""
 
     def __init__(self, count: int) -> None:
         self._readings = device_array((count, 2), np.int64)
 
-    def start(self, piece: int) -> None:
-        cuda.launch_stamp(self._readings.pointer + 16 * piece, current_stream().handle)
+    def start(self, interval: int) -> None:
+        cuda.launch_stamp(self._readings.pointer + 16 * interval, current_stream().handle)
 
-    def stop(self, piece: int) -> None:
-        cuda.launch_stamp(self._readings.pointer + 16 * piece + 8, current_stream().handle)
+    def stop(self, interval: int) -> None:
+        cuda.launch_stamp(self._readings.pointer + 16 * interval + 8, current_stream().handle)
 
     def seconds(self) -> np.ndarray:
-        """Each piece's latest time, with that of a stamp. The work must have finished."""
+        """Each interval's latest length, one stamp's cost included. The work must have finished."""
         starts, stops = self._readings.copy_to_host().T
         return np.asarray((stops - starts) * 1e-9)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 _WARM_UP_WINDOW = 3
 _WARM_UP_SHARE = 0.3  # of `max_seconds`
-_FEWEST_FOR_AN_INTERVAL = 7
+_MIN_SAMPLES_FOR_AN_INTERVAL = 7
 _NOISY = 5  # times the tolerance; a smaller uncertainty shows in the spread, with no warning
 
 Sample = TypeVar("Sample")
@@ -74,7 +74,7 @@ def collect(
             readings.append(key(sample()))
     samples: list[Sample] = []
     times: list[float] = []
-    next_check = max(_FEWEST_FOR_AN_INTERVAL, rule.min_samples)
+    next_check = max(_MIN_SAMPLES_FOR_AN_INTERVAL, rule.min_samples)
     while True:
         samples.append(sample())
         times.append(key(samples[-1]))

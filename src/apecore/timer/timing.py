@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    """`samples` are seconds for one call, and `seconds` is their median.
+    """A measured time: `samples` are seconds for one call, and `seconds` is their median.
 
     `host_seconds` is how long the call keeps the host busy, which for GPU work is the time taken
     to launch it. Read `warnings` before trusting the number.

@@ -49,7 +49,7 @@ def measure_transfer(
     pattern = byte_pattern(int(nbytes))
     match direction:
         case "to_device" | "to_host" if memory == "auto":
-            timing, arrived = _ordinary(pattern, direction == "to_device")
+            timing, arrived = _automatic(pattern, direction == "to_device")
         case "to_device" | "to_host":
             timing, arrived = _one_way(pattern, direction == "to_device", memory)
         case "both":
@@ -65,23 +65,23 @@ def measure_transfer(
     return dataclasses.replace(timing, method="host clock, to completion")
 
 
-Outcome = tuple[Timing, list[np.ndarray]]
+Outcome = tuple[Timing, list[np.ndarray]]  # a copy's time, and the data that arrived
 
 
-def _ordinary(pattern: np.ndarray, upward: bool) -> Outcome:
-    if upward:
+def _automatic(pattern: np.ndarray, is_upload: bool) -> Outcome:
+    if is_upload:
         return _time(partial(to_device, pattern)), [to_device(pattern).copy_to_host()]
     source = to_device(pattern)
     return _time(source.copy_to_host), [source.copy_to_host()]
 
 
-def _one_way(pattern: np.ndarray, upward: bool, memory: str) -> Outcome:
+def _one_way(pattern: np.ndarray, is_upload: bool, memory: str) -> Outcome:
     stream = current_stream()
     is_pinned = memory in ("pinned", "kernel")
     host = pinned_array(pattern.size, np.uint8) if is_pinned else np.empty_like(pattern)
-    host[:] = pattern if upward else 0
-    device = _zeros(pattern.size) if upward else to_device(pattern)
-    ends = (pointer_on(device, stream), host.ctypes.data)[:: 1 if upward else -1]
+    host[:] = pattern if is_upload else 0
+    device = _zeros(pattern.size) if is_upload else to_device(pattern)
+    ends = (pointer_on(device, stream), host.ctypes.data)[:: 1 if is_upload else -1]
     to, origin = ends
 
     def by_kernel() -> None:
@@ -90,12 +90,12 @@ def _one_way(pattern: np.ndarray, upward: bool, memory: str) -> Outcome:
 
     copies: dict[str, Callable[[], object]] = {
         "kernel": by_kernel,
-        "staged": partial(copying.staged, to, origin, host.size, upward, stream),
+        "staged": partial(copying.staged, to, origin, host.size, is_upload, stream),
     }
     timing = _time(
         copies.get(memory, partial(cuda.copy, to, origin, host.size, stream.handle, True))
     )
-    return timing, [device.copy_to_host() if upward else host]
+    return timing, [device.copy_to_host() if is_upload else host]
 
 
 def _both_ways(pattern: np.ndarray) -> Outcome:
@@ -177,7 +177,7 @@ def _zeros(nbytes: int) -> DeviceArray:
 
 
 def byte_pattern(nbytes: int) -> np.ndarray:
-    """No two words are equal, so a chunk in the wrong place shows; and none of it is blank."""
+    """Bytes to check a copy with: no 8-byte word is zero or repeated, so a wrong chunk shows."""
     words = np.arange(1, nbytes // 8 + 2, dtype=np.uint64)
     words *= np.uint64(0x9E3779B97F4A7C15)
     return words.view(np.uint8)[:nbytes]

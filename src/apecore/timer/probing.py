@@ -1,4 +1,4 @@
-"""The code being timed, and probes that find out how it behaves."""
+"""Finding out how a function uses the GPU, which decides how it can be timed."""
 
 import enum
 import math
@@ -13,8 +13,8 @@ from apecore.timer.graphs import CapturedCalls
 from apecore.timer.stopping import Rule, collect
 
 _BATCH_SECONDS = 1e-3
-_MOST_CALLS_IN_A_BATCH = 12  # a stream's queue is finite, and filling it behind a gate would block
-_ATTEMPTS = 3  # a busy host can look like any fault, once
+_MAX_CALLS_PER_BATCH = 12  # a stream's queue is finite, and filling it behind a gate would block
+_ATTEMPTS = 3  # a pause on a busy host can make one attempt fail
 _NOISE_SECONDS = 3e-6
 _LAUNCH_TIMING_SECONDS = 4e-3
 _LAUNCHES_TIMED = 60
@@ -23,12 +23,12 @@ _LAUNCHES_TIMED = 60
 class Behaviour(enum.Enum):
     QUEUES = enum.auto()  # it queues work on the stream, and returns
     WAITS = enum.auto()  # it waits for the GPU
-    STRAYS = enum.auto()  # it queues work on another stream
-    RESISTS_CAPTURE = enum.auto()
+    USES_ANOTHER_STREAM = enum.auto()  # it queues work on another stream
+    NOT_CAPTURABLE = enum.auto()
 
 
-class Subject:
-    """Calling it calls the user's function, and notes how long the host took."""
+class ProbedFunction:
+    """The function being timed. Each call records how long the host took."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Subject:
     ) -> None:
         self._fn, self._prepare, self._timer, self._stream = fn, prepare, timer, stream
         self._host_times: list[float] = []
-        self.rough_seconds = 0.0  # of one call's work on the device, once probed
+        self.estimated_seconds = 0.0  # of one call's work on the device, once probed
         # The first call may compile, load or allocate, none of which can happen behind a gate.
         for _ in range(2):
             self._host_times.clear()
@@ -48,7 +48,7 @@ class Subject:
             self()
             synchronize()
             wall_seconds = perf_counter() - start
-        calls = min(int(_BATCH_SECONDS / wall_seconds) + 1, _MOST_CALLS_IN_A_BATCH)
+        calls = min(int(_BATCH_SECONDS / wall_seconds) + 1, _MAX_CALLS_PER_BATCH)
         self._batch_calls = 1 if prepare else calls
 
     def __call__(self) -> None:
@@ -58,61 +58,65 @@ class Subject:
 
     @property
     def host_seconds(self) -> float:
-        """From the later calls, because the host's caches warm up too."""
+        """The median host time of the later calls, made once the host's caches were warm."""
         return statistics.median_low(self._host_times[len(self._host_times) // 3 :])
 
-    def patience_seconds(self, calls: int) -> float:
-        """How long a gate should wait for so many calls."""
+    def gate_timeout(self, calls: int) -> float:
+        """The seconds that a gate should wait for this many calls to be queued."""
         return 2e-3 + 4 * calls * self.host_seconds
 
     def probe(self) -> Behaviour:
-        """Several calls in a row make even a short kernel on another stream stand out."""
-        patience, known = self.patience_seconds(self._batch_calls), len(self._host_times)
+        """Classify the function, from a batch of calls behind a gate.
+
+        Several calls in a row make even a short kernel on another stream stand out.
+        """
+        timeout, known = self.gate_timeout(self._batch_calls), len(self._host_times)
         behaviour = Behaviour.WAITS
         for attempt in range(_ATTEMPTS):
             self._make_ready()
-            reading = self._timer.gated(self._batch, self._stream, patience * 2**attempt, True)
+            reading = self._timer.gated(self._batch, self._stream, timeout * 2**attempt, True)
             if not reading.held:
                 del self._host_times[known:]  # they waited for the gate
                 continue
-            self.rough_seconds = reading.seconds / self._batch_calls
+            self.estimated_seconds = reading.seconds / self._batch_calls
             if reading.lag_seconds - self._timer.idle(self._stream).lag_seconds <= _NOISE_SECONDS:
                 return Behaviour.QUEUES
-            behaviour = Behaviour.STRAYS
+            behaviour = Behaviour.USES_ANOTHER_STREAM
         return behaviour
 
     def time_launches(self) -> None:
-        """A replay doesn't call the function, so its host time needs some calls of its own."""
+        """Make more calls for `host_seconds`, because a replay doesn't call the function."""
 
         def sample() -> float:
-            patience = self.patience_seconds(self._batch_calls)
-            return self._timer.gated(self._batch, self._stream, patience).seconds
+            timeout = self.gate_timeout(self._batch_calls)
+            return self._timer.gated(self._batch, self._stream, timeout).seconds
 
         batches = math.ceil((_LAUNCHES_TIMED - len(self._host_times)) / self._batch_calls)
         collect(sample, Rule.fixed(batches, max_seconds=_LAUNCH_TIMING_SECONDS))
 
     def capture(self, count: int) -> CapturedCalls | Behaviour:
-        """Captured work doesn't run, so whatever the GPU does meanwhile was on another stream.
+        """Capture `count` calls in a CUDA graph, or give the behaviour that prevents it.
 
-        The probe can miss that, when the two streams share one of the GPU's hardware queues.
+        Captured work doesn't run, so whatever the GPU does meanwhile was on another stream.
+        `probe` can miss that, when the two streams share one of the GPU's hardware queues.
         """
         graphs: list[CapturedCalls] = []
 
         def record() -> None:
             graphs.append(CapturedCalls(self._fn, count, self._stream))
 
-        behaviour = Behaviour.RESISTS_CAPTURE
+        behaviour = Behaviour.NOT_CAPTURABLE
         for attempt in range(_ATTEMPTS):
-            patience = self.patience_seconds(count) * 4**attempt
+            timeout = self.gate_timeout(count) * 4**attempt
             try:
-                reading = self._timer.gated(record, self._stream, patience, everywhere=True)
-            except Exception:  # it has just run uncaptured, so the capture is what it objects to
-                return Behaviour.RESISTS_CAPTURE
+                reading = self._timer.gated(record, self._stream, timeout, all_streams=True)
+            except Exception:  # the function has just run uncaptured, so the capture is the cause
+                return Behaviour.NOT_CAPTURABLE
             if reading.held:
                 busy_seconds = reading.total_seconds - self._timer.idle(self._stream).total_seconds
                 if busy_seconds <= _NOISE_SECONDS:
                     return graphs[-1]
-                behaviour = Behaviour.STRAYS
+                behaviour = Behaviour.USES_ANOTHER_STREAM
         return behaviour
 
     def _batch(self) -> None:
