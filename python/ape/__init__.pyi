@@ -31,10 +31,10 @@ from .frontends.theano.original.helpers import graph_iter as graph_iter
 from .frontends.theano.original.helpers import list_of_nodes as list_of_nodes
 from .frontends.theano.original.helpers import shape_of_variables as shape_of_variables
 from .frontends.torch.entry import from_torch as from_torch
+from .graph.dicts.keys import isrecv as isrecv
+from .graph.dicts.keys import issend as issend
 from .graph.dicts.messages import inputs_of as inputs_of
 from .graph.dicts.messages import is_gpu_machine as is_gpu_machine
-from .graph.dicts.messages import isrecv as isrecv
-from .graph.dicts.messages import issend as issend
 from .graph.dicts.messages import non_comm_dag as non_comm_dag
 from .graph.dicts.messages import outputs_of as outputs_of
 from .graph.dicts.splitting import merge_dags as merge_dags

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from ape.cluster.cluster import LinkType
+from ape.cluster.topology import LinkType
 from ape.costs.records import Seconds
 from ape.errors import InputError
 from ape.graph.record import Count, Record

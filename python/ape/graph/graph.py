@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ape.errors import WrongTypeError
-from ape.graph.dicts.dag import Dag, DagNode, Key, Value, node_at, toposort
+from ape.graph.dicts.dag import Dag, DagNode, Key, Value, sorted_nodes
 from ape.graph.naming import Namer
 from ape.graph.program import Program, ProgramNode
 from ape.graph.protocols import Data, Frontend, Job
@@ -77,7 +77,7 @@ class Graph:
 
     @cached_property
     def _jobs(self) -> dict[Key, tuple[DagNode, Job]]:
-        nodes = {key: node_at(self.dag, key) for key in toposort(self.dag)}
+        nodes = sorted_nodes(self.dag)
         return {key: (node, self.frontend.importer.job(node)) for key, node in nodes.items()}
 
     @cached_property

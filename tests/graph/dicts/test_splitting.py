@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ape
-from ape.graph.dicts.dag import toposort, values_of
+from ape.graph.dicts.dag import outputs_by_key, toposort
 from ape.graph.dicts.messages import receives, sends
 
 MACHINES = {
@@ -33,18 +33,23 @@ def random_case(seed):
 
 
 def evaluate(parts, home):
-    """Each value is the hash of how it was made. A machine sees only its own and its post."""
+    """Each value is the hash of how it was made. A machine sees what it makes or receives."""
     memory = {name: {} for name in parts} | {home: {name: name for name in ("x", "y", "unused")}}
-    pending, communicator = {name: toposort(part) for name, part in parts.items()}, {}
+    pending, in_transit = {name: toposort(part) for name, part in parts.items()}, {}
 
     def attempt(name, key):
         fn, args, own = parts[name][key]["fn"], parts[name][key]["args"], memory[name]
         if ape.issend(fn):
-            communicator[name, fn[1], args[0]] = own[args[0]]
+            in_transit[name, fn[1], args[0]] = own[args[0]]
         elif ape.isrecv(fn):
-            own[key] = communicator.pop((fn[1], name, key))
+            own[key] = in_transit.pop((fn[1], name, key))
         else:
-            own.update({v: hash((fn, v, *(own[a] for a in args))) for v in values_of(key)})
+            own.update(
+                {
+                    v: hash((fn, v, *(own[a] for a in args)))
+                    for v in outputs_by_key(parts[name])[key]
+                }
+            )
 
     for _ in range(300):
         for name, keys in pending.items():

@@ -1,15 +1,17 @@
 """The one graph form: `{value: {"fn": op, "args": (value, ...)}}`.
 
-A job with several outputs has a tuple of values as its key. Values and ops are opaque here.
+A job with several outputs has a tuple of values as its key; `keys.py` tells that from a value that
+is a tuple. Values and ops are opaque here.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ape.errors import InputError, WrongTypeError
+from ape.graph.dicts.keys import Key as Key
+from ape.graph.dicts.keys import Value as Value
+from ape.graph.dicts.keys import keys_of_several
 
-Value = Any  # anything hashable but a tuple
-Key = Hashable
 Dag = dict[Key, dict[str, Any]]
 
 
@@ -22,24 +24,36 @@ class DagNode(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return self.outputs[0] if len(self.outputs) == 1 else self.outputs
+        is_plain = len(self.outputs) == 1 and not isinstance(self.outputs[0], tuple)
+        return self.outputs[0] if is_plain else self.outputs
 
 
-def values_of(key: Key) -> tuple[Value, ...]:
+def outputs_by_key(dag: Dag, results: Collection[Value] = ()) -> dict[Key, tuple[Value, ...]]:
+    """The values that each job makes. `results` are used from outside the DAG.
+
+    >>> outputs_by_key({"a": {"fn": "f", "args": ()}, ("q", "r"): {"fn": "qr", "args": ("a",)}})
+    {'a': ('a',), ('q', 'r'): ('q', 'r')}
     """
-    >>> values_of("a"), values_of(("q", "r"))
-    (('a',), ('q', 'r'))
-    """
-    return key if isinstance(key, tuple) else (key,)
+    check_jobs(dag)
+    several = keys_of_several(dag, results)
+    return {key: several.get(key, (key,)) for key in dag}
 
 
-def node_at(dag: Dag, key: Key) -> DagNode:
-    job = dag[key]
-    return DagNode(job["fn"], tuple(job["args"]), values_of(key))
+def nodes_by_key(dag: Dag) -> dict[Key, DagNode]:
+    return {
+        key: DagNode(dag[key]["fn"], tuple(dag[key]["args"]), outputs)
+        for key, outputs in outputs_by_key(dag).items()
+    }
 
 
-def nodes_of(dag: Dag) -> Iterator[DagNode]:
-    return (node_at(dag, key) for key in dag)
+def nodes_of(dag: Dag) -> list[DagNode]:
+    return list(nodes_by_key(dag).values())
+
+
+def sorted_nodes(dag: Dag) -> dict[Key, DagNode]:
+    """The nodes by key, in topological order."""
+    nodes = nodes_by_key(dag)
+    return {key: nodes[key] for key in toposort(dag)}
 
 
 def dag_of(nodes: Iterable[DagNode]) -> Dag:
@@ -69,25 +83,26 @@ def check_jobs(dag: Dag) -> None:
             ) from None
 
 
-def makers_of(dag: Dag) -> dict[Value, Key]:
-    """The key of the job that makes each value."""
+def producers_of(dag: Dag, results: Collection[Value] = ()) -> dict[Value, Key]:
+    """The key of the job that makes each value. `results` are used from outside the DAG."""
     check_jobs(dag)
-    makers: dict[Value, Key] = {}
+    several = keys_of_several(dag, results)
+    producers: dict[Value, Key] = {}
     for key in dag:
-        for value in values_of(key):
-            if value in makers:
-                raise InputError(f"{value} is made twice: by {makers[value]} and by {key}")
-            makers[value] = key
-    return makers
+        for value in several.get(key, (key,)):
+            if value in producers:
+                raise InputError(f"{value} is made twice: by {producers[value]} and by {key}")
+            producers[value] = key
+    return producers
 
 
-def toposort(dag: Dag) -> list[Key]:
-    """The keys, each after those that it needs, and otherwise in the DAG's own order.
+def toposort(dag: Dag, results: Collection[Value] = ()) -> list[Key]:
+    """The keys in topological order, and otherwise in the DAG's own order.
 
     >>> toposort({"c": {"fn": "g", "args": ("b",)}, "b": {"fn": "f", "args": ("a",)}})
     ['b', 'c']
     """
-    makers = makers_of(dag)
+    producers = producers_of(dag, results)
     done: dict[Key, None] = {}
     path: dict[Key, Iterator[Value]] = {}  # the jobs being visited, with their unvisited args
     for root in dag:
@@ -97,11 +112,11 @@ def toposort(dag: Dag) -> list[Key]:
         stack = [root]
         while stack:
             for arg in path[stack[-1]]:
-                if arg in makers and (maker := makers[arg]) not in done:
-                    if maker in path:
-                        raise _cycle_error(stack[stack.index(maker) :])
-                    path[maker] = iter(dag[maker]["args"])
-                    stack.append(maker)
+                if arg in producers and (producer := producers[arg]) not in done:
+                    if producer in path:
+                        raise _cycle_error(stack[stack.index(producer) :])
+                    path[producer] = iter(dag[producer]["args"])
+                    stack.append(producer)
                     break
             else:
                 finished = stack.pop()

@@ -10,14 +10,14 @@ from ape.graph.dicts.dag import (
     Value,
     check_jobs,
     dag_of,
-    makers_of,
-    node_at,
+    producers_of,
+    sorted_nodes,
     toposort,
 )
+from ape.graph.dicts.keys import isrecv
 from ape.graph.dicts.messages import (
     SendToken,
     check_matched,
-    isrecv,
     non_comm_dag,
     ordered_outputs,
     peer_of,
@@ -26,6 +26,8 @@ from ape.graph.dicts.messages import (
 
 
 class GpuJob(NamedTuple):
+    """A job's GPU form, and the positions of the arguments and outputs that stay on the host."""
+
     fn: Any
     host_args: Collection[int]
     host_outputs: Collection[int]
@@ -41,7 +43,7 @@ class GpuTarget(Protocol):
     def download(self) -> Any: ...
 
     def twin(self, value: Value) -> Value:
-        """The same one every time."""
+        """The value's counterpart in GPU memory. Every call for one value gives the same twin."""
 
     def job(self, node: DagNode) -> GpuJob: ...
 
@@ -74,8 +76,7 @@ def on_gpu(
             nodes.append(DagNode(target.upload, (value,), (target.twin(value),)))
         return target.twin(value)
 
-    for key in toposort(jobs):
-        node = node_at(jobs, key)
+    for node in sorted_nodes(jobs).values():
         fn, host_args, host_outputs = target.job(node)
         args = tuple(fetched(value, i in host_args) for i, value in enumerate(node.args))
         made = {
@@ -119,8 +120,8 @@ def merge_with_gpu(
             merged[SendToken(value, destination)] = {"fn": ("send", destination), "args": (value,)}
     results = ordered_outputs(gpu_dag) if outputs is None else outputs
     work = on_gpu(jobs, target, wanted_on_host=[*(v for v, _ in sends(gpu_dag)), *results])
-    on_host = makers_of(merged)
-    for value in makers_of(work):
+    on_host = producers_of(merged)
+    for value in producers_of(work):
         if value in on_host and work.get(on_host[value]) != merged[on_host[value]]:
             raise InputError(f"{host!r} and {gpu!r} make {value} differently")
     merged |= work

@@ -5,12 +5,13 @@ A send is `{token: {"fn": ("send", machine), "args": (value,)}}`, and a receive 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ape.errors import InputError
-from ape.graph.dicts.dag import Dag, Value, check_jobs, values_of
+from ape.graph.dicts.dag import Dag, Value, check_jobs, outputs_by_key
+from ape.graph.dicts.keys import isrecv, issend, keys_of_several
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,18 +23,6 @@ class SendToken:
 
     def __repr__(self) -> str:
         return f"<{self.value} to {self.destination}>"
-
-
-def issend(fn: Any) -> bool:
-    """
-    >>> issend(("send", "b")), issend("send")
-    (True, False)
-    """
-    return _is_message(fn, "send")
-
-
-def isrecv(fn: Any) -> bool:
-    return _is_message(fn, "recv")
 
 
 def peer_of(job: Mapping[str, Any]) -> str | None:
@@ -85,16 +74,19 @@ def sends(dag: Dag) -> list[tuple[Value, str]]:
     return [(v, job["fn"][1]) for job in dag.values() if issend(job["fn"]) for v in job["args"]]
 
 
-def receives(dag: Dag) -> list[tuple[Value, str]]:
-    """Each value that is received, and where from."""
-    return [(v, job["fn"][1]) for k, job in dag.items() if isrecv(job["fn"]) for v in values_of(k)]
+def receives(dag: Dag, expected: Collection[Value] = ()) -> list[tuple[Value, str]]:
+    """Each value that is received, and where from. Other machines send the `expected` ones."""
+    outputs = outputs_by_key(dag, expected)
+    return [(v, job["fn"][1]) for k, job in dag.items() if isrecv(job["fn"]) for v in outputs[k]]
 
 
 def check_matched(dags: Mapping[str, Dag], *, closed: bool) -> None:
-    """Each send must have one receive. Unless `closed`, messages may also lead elsewhere."""
+    """Check that each send has one receive. Unless `closed`, other machines may have them."""
     sent = Counter((v, here, to) for here, dag in dags.items() for v, to in sends(dag))
     received = Counter(
-        (v, origin, here) for here, dag in dags.items() for v, origin in receives(dag)
+        (value, source, here)
+        for here, dag in dags.items()
+        for value, source in receives(dag, [v for v, _, to in sent if to == here])
     )
     for value, source, destination in sent - received:
         if closed or destination in dags:
@@ -111,7 +103,7 @@ def check_matched(dags: Mapping[str, Dag], *, closed: bool) -> None:
 
 
 def _check_origins(sources: dict[tuple[Value, str], str]) -> None:
-    """Followed back, a value's messages must lead to a machine that has it without one."""
+    """Check that a value's messages, followed back, lead to a machine that doesn't receive it."""
     for value, machine in sources:
         path = [machine]
         while (value, path[-1]) in sources:
@@ -121,12 +113,9 @@ def _check_origins(sources: dict[tuple[Value, str], str]) -> None:
                 raise InputError(f"the messages have a cycle: {value} comes to {ring}")
 
 
-def _is_message(fn: Any, kind: str) -> bool:
-    return isinstance(fn, tuple) and len(fn) == 2 and isinstance(fn[0], str) and fn[0] == kind
-
-
 def _made(dag: Dag) -> Iterator[Value]:
-    return (value for key, job in dag.items() if not issend(job["fn"]) for value in values_of(key))
+    several = keys_of_several(dag)
+    return (v for k, job in dag.items() if not issend(job["fn"]) for v in several.get(k, (k,)))
 
 
 def _used(dag: Dag) -> Iterator[Value]:

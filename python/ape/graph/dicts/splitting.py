@@ -1,22 +1,26 @@
 """One DAG into one for each machine, and back."""
 
 import contextlib
+import functools
 import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
 from ape.errors import InputError, UnknownNameError, WrongTypeError, unknown
-from ape.graph.dicts.dag import Dag, Key, Value, check_jobs, check_mapping, toposort, values_of
+from ape.graph.dicts.dag import Dag, Key, Value, check_jobs, check_mapping, producers_of, toposort
+from ape.graph.dicts.keys import keys_of_several
 from ape.graph.dicts.messages import SendToken, check_matched, ordered_outputs, peer_of
 from ape.graph.routes import Ends, Routes
+from ape.graph.transfers import Transfers
 
 Machines = Mapping[str, Mapping[str, Any]]
 
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A split makes no garbage, but so many dicts that the collector would keep rescanning them."""
+    """Pause the garbage collector, which would keep rescanning the many dicts of a split."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -46,25 +50,31 @@ def split_dag(
     >>> split_dag(dag, {"b": "left", "c": "right"})["right"]
     {'b': {'fn': ('recv', 'left'), 'args': ()}, 'c': {'fn': 'g', 'args': ('b',)}}
     """
-    order = toposort(dag)
+    results = _results(dag, outputs)
+    order, several = toposort(dag, results), keys_of_several(dag, results)
     _check_placement(dag, placement, machines, home)
-    if isinstance(outputs, str):
-        raise WrongTypeError(f"`outputs` must be a list of values, such as [{outputs!r}]")
-    post = _Post(machines, network, [*placement.values(), *([] if home is None else [home])])
-    origins: dict[Value, str] = {}
+    names = machines or [*placement.values(), *([] if home is None else [home])]
+    parts: dict[str, Dag] = defaultdict(dict, {name: {} for name in dict.fromkeys(names)})
+    transfers = Transfers(_route_finder(machines or {}, network), home)
+
+    def bring(value: Value, machine: str) -> None:
+        for source, destination in transfers.bring(value, machine):
+            send = {"fn": ("send", destination), "args": (value,)}
+            parts[source][SendToken(value, destination)] = send
+            parts[destination][value] = {"fn": ("recv", source), "args": ()}
+
     for key in order:
         job, machine = dag[key], placement[key]
         for value in job["args"]:
-            origin = origins.get(value, home)
-            if origin != machine and origin is not None:
-                post.deliver(value, origin, machine)
-        post.parts[machine][key] = dict(job)
-        for value in values_of(key):
-            origins[value] = machine
+            bring(value, machine)
+        parts[machine][key] = dict(job)
+        for value in several.get(key, (key,)):
+            transfers.made(value, machine)
     if home is not None:
-        for value in ordered_outputs(dag) if outputs is None else outputs:
-            post.deliver(value, origins.get(value, home), home)
-    return post.parts
+        for result in ordered_outputs(dag) if outputs is None else results:
+            for value in several.get(result, (result,)):
+                bring(value, home)
+    return dict(parts)
 
 
 def merge_dags(dags: Mapping[str, Dag]) -> Dag:
@@ -84,41 +94,30 @@ def merge_dags(dags: Mapping[str, Dag]) -> Dag:
     return {key: merged[key] for key in toposort(merged)}
 
 
-class _Post:
-    """Adds messages to the parts. The routes from one machine form a tree, so no two meet."""
+def _results(dag: Dag, outputs: Iterable[Value] | None) -> list[Value]:
+    """`outputs` as a list. One value that happens to be iterable is refused."""
+    if outputs is None:
+        return []
+    is_a_value = isinstance(outputs, tuple | frozenset) and outputs in producers_of(dag)
+    if is_a_value or isinstance(outputs, str) or not isinstance(outputs, Iterable):
+        raise WrongTypeError(f"`outputs` must be a list of values, such as [{outputs!r}]")
+    return list(outputs)
 
-    def __init__(
-        self, machines: Machines | None, network: Iterable[Ends] | None, in_use: Iterable[str]
-    ) -> None:
-        self.parts: dict[str, Dag] = {name: {} for name in dict.fromkeys(machines or in_use)}
-        self._hosts = {
-            name: machine["host"]
-            for name, machine in (machines or {}).items()
-            if machine.get("type") == "gpu"
-        }
-        self._network = None if network is None else Routes(network)
-        self._routes: dict[Ends, list[Ends]] = {}
 
-    def deliver(self, value: Value, origin: str, machine: str) -> None:
-        if (origin, machine) not in self._routes:
-            self._routes[origin, machine] = self._route(origin, machine)
-        for source, destination in self._routes[origin, machine]:
-            part = self.parts[destination]
-            if value not in part:
-                send = {"fn": ("send", destination), "args": (value,)}
-                self.parts[source][SendToken(value, destination)] = send
-                part[value] = {"fn": ("recv", source), "args": ()}
+def _route_finder(
+    machines: Machines, network: Iterable[Ends] | None
+) -> Callable[[str, str], list[Ends]]:
+    """With no `network`, every two hosts have a link, and a GPU has links to its host only."""
+    if network is not None:
+        return Routes(network).between
+    hosts = {name: each["host"] for name, each in machines.items() if each.get("type") == "gpu"}
 
-    def _route(self, source: str, destination: str) -> list[Ends]:
-        if self._network is not None:
-            route = self._network.between(source, destination)
-            for _, stop in route:
-                self.parts.setdefault(stop, {})
-            return route
-        if source == destination:
-            return []
-        hosts = (self._hosts.get(end, end) for end in (source, destination))
-        return list(pairwise(dict.fromkeys([source, *hosts, destination])))
+    @functools.cache
+    def route(source: str, destination: str) -> list[Ends]:
+        stops = source, hosts.get(source, source), hosts.get(destination, destination), destination
+        return list(pairwise(dict.fromkeys(stops)))
+
+    return route
 
 
 def _check_placement(

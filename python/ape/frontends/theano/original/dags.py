@@ -7,9 +7,18 @@ from ape.errors import InputError, summarise
 from ape.frontends.theano.importing import checked_ends
 from ape.frontends.theano.library import Variable, is_a, library_of
 from ape.frontends.theano.walking import applied, list_of_nodes, node_of, stand_in
-from ape.graph.dicts.dag import Dag, DagNode, Value, check_jobs, dag_of, node_at, toposort
+from ape.graph.dicts.dag import (
+    Dag,
+    DagNode,
+    Value,
+    dag_of,
+    nodes_by_key,
+    nodes_of,
+    sorted_nodes,
+    toposort,
+)
+from ape.graph.dicts.keys import issend
 from ape.graph.dicts.messages import (
-    issend,
     non_comm_dag,
     ordered_inputs,
     ordered_outputs,
@@ -55,7 +64,7 @@ def dag_to_theano_graph(
         sent = sent if ith_output else [value for value, _ in sends(dag)]
         outputs = list(dict.fromkeys([*ordered_outputs(dag), *sent]))
     if inputs is None:
-        made = {value for key in jobs for value in node_at(jobs, key).outputs}
+        made = {value for node in nodes_of(jobs) for value in node.outputs}
         used = [*ordered_inputs(written), *ordered_inputs(jobs), *outputs]
         free = [v for v in used if v not in made and (ith_output or is_a(v, "Variable"))]
         inputs = [value for value in dict.fromkeys(free) if not has_own_value(value)]
@@ -84,10 +93,9 @@ def has_own_value(value: Value) -> bool:
 
 def expanded(dag: Dag) -> Dag:
     """Each job as the nodes that its `fn` makes: `pt.mean`, or a broadcast add, makes several."""
-    check_jobs(dag)
     result: Dag = {}
-    for key, job in dag.items():
-        node = node_at(dag, key)
+    for key, node in nodes_by_key(dag).items():
+        job = dag[key]
         whole = peer_of(job) is not None or _is_one_node(node)
         result |= {key: dict(job)} if whole else dag_of(_expansion(node))
     return result
@@ -137,8 +145,7 @@ def _kind(variable: Any) -> tuple[object, object]:
 def _needed(jobs: Dag, inputs: Sequence[Value], outputs: Sequence[Value]) -> list[DagNode]:
     given = set(inputs)
     wanted, nodes = set(outputs) - given, []
-    for key in reversed(toposort(jobs)):
-        node = node_at(jobs, key)
+    for node in reversed(sorted_nodes(jobs).values()):
         if wanted.intersection(node.outputs):
             wanted.update(value for value in node.args if value not in given)
             nodes.append(node)
