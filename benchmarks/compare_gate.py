@@ -23,19 +23,19 @@ import os, numpy as np, pytensor.tensor as pt
 from pytensor.graph.op import Op
 from ape.examples.kalman import *
 
-class Work(Op):
+class RepeatedTanh(Op):
     __props__, itypes, otypes = (), [pt.dmatrix], [pt.dmatrix]
 
     def perform(self, node, inputs, outputs):
         for _ in range(int(os.environ["ROUNDS"])):
             outputs[0][0] = np.tanh(inputs[0])
 
-outputs = [*outputs, Work()(outputs[-1])]
+outputs = [*outputs, RepeatedTanh()(outputs[-1])]
 """
 
 
 def take_profiles(root):
-    """In turn, so that a quiet spell favours no kind."""
+    """Profile the kinds in turn, so that a change in the host's speed favours none."""
     (root / "graph.py").write_text(GRAPH)
     for folder, repeat, (kind, rounds) in product(range(FOLDERS), range(REPEATS), ROUNDS.items()):
         path = root / kind / str(folder) / f"{repeat}.json"

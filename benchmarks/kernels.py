@@ -27,7 +27,7 @@ OTHER_SHAPES = [
 
 
 def peer_cases(xp):
-    """The same twelve, as a user of that library would write them."""
+    """The twelve kernel cases, as a user of PyTorch or CuPy would write them."""
 
     def five_ops(a, b):
         return xp.tanh(a * b + 1) * a - b
@@ -82,7 +82,7 @@ def compare(shape, dtype, compiled=False):
     return rows
 
 
-def lead(times):
+def speedup(times):
     return min(times.get("PyTorch", np.inf), times["CuPy"]) / times["ape"]
 
 
@@ -100,10 +100,10 @@ def twelve_cases(board, compiled):
         rates = {who: f"{nbytes / time / 1e9:.0f}" for who, time in times.items()}
         share = nbytes / times["ape"] / copy
         peers = (rates.get(who, "") for who in ("PyTorch", "compiled", "CuPy"))
-        board.row(name, rates["ape"], f"{share:.0%}", *peers, f"{lead(times):.2f}")
+        board.row(name, rates["ape"], f"{share:.0%}", *peers, f"{speedup(times):.2f}")
         board.check(f"{name}: {share:.0%} of a copy", share >= (0.65 if "cumsum" in name else 0.85))
-        board.check(f"{name}: {lead(times):.2f} times the better peer", lead(times) >= 0.95)
-    mean = statistics.geometric_mean(lead(times) for _, times in rows.values())
+        board.check(f"{name}: {speedup(times):.2f} times the better peer", speedup(times) >= 0.95)
+    mean = statistics.geometric_mean(speedup(times) for _, times in rows.values())
     print(f"\nThe geometric mean of the lead over the better of PyTorch and CuPy is {mean:.2f}.")
     board.check("a mean lead of 1.5", mean >= 1.5)
 
@@ -113,9 +113,11 @@ def other_shapes(board):
     board.table("ape's µs (lead)", *columns)
     for name in kernel_cases("float32"):
         times = {column: rows[name][1] for column, rows in columns.items()}
-        board.row(name, *(f"{t['ape'] * 1e6:.1f} ({lead(t):.2f})" for t in times.values()))
+        board.row(name, *(f"{t['ape'] * 1e6:.1f} ({speedup(t):.2f})" for t in times.values()))
         for column, t in times.items():
-            board.check(f"{name}, {column}: {lead(t):.2f} times the better peer", lead(t) >= 0.8)
+            board.check(
+                f"{name}, {column}: {speedup(t):.2f} times the better peer", speedup(t) >= 0.8
+            )
 
 
 def library_calls(board):

@@ -17,7 +17,7 @@ MACHINES = [f"m{number}" for number in range(8)]
 
 
 def layered(size):
-    """Layers √n wide, in which each task has one to three parents."""
+    """Layers √n wide, in which each node has one to three parents."""
     rng, width = random.Random(0), int(size**0.5)
     compute = {str(i): {machine: rng.uniform(1, 20) for machine in MACHINES} for i in range(size)}
     edges = [

@@ -2,7 +2,7 @@
 
 python benchmarks/speed.py [GRAPH...]
 
-Each contender has a process of its own and empty caches. The clock for the first result starts
+Each back end has a process of its own and empty caches. The clock for the first result starts
 once the graph is built. Numba's slow compilations run side by side, and all else one at a time.
 """
 
@@ -24,26 +24,26 @@ PEERS = ("JAX", "NUMBA")
 TIMING_SECONDS = 0.7
 
 
-def compiled(contender, inputs, outputs, values, folder):
-    if contender in PEERS:
+def compiled(backend, inputs, outputs, values, folder):
+    if backend in PEERS:
         import pytensor
 
-        return pytensor.function(inputs, outputs, mode=contender)
+        return pytensor.function(inputs, outputs, mode=backend)
     import ape
 
     graph, path = ape.from_theano(inputs, outputs, input_values=values), folder / "profile.json"
-    if contender == "cold":
+    if backend == "cold":
         ape.profile(graph).save(path)
     return ape.function(graph, ape.schedule(ape.Profile.load(path)))
 
 
-def contend(contender, name, folder):
-    """In a child: report the first result, wait for the word, and report a call's time."""
+def run_child(backend, name, folder):
+    """Print the time to the first result, wait for a line of input, and print a call's time."""
     from workloads import WORKLOADS
 
     inputs, outputs, values = WORKLOADS[name]()
     start = perf_counter()
-    function = compiled(contender, inputs, outputs, values, Path(folder))
+    function = compiled(backend, inputs, outputs, values, Path(folder))
 
     def seconds():
         begun = perf_counter()
@@ -60,8 +60,8 @@ def contend(contender, name, folder):
         print(statistics.median(times[len(times) // 3 :]), flush=True)
 
 
-def start(contender, name, folder):
-    own = folder / name / (contender if contender in PEERS else "ape")
+def start(backend, name, folder):
+    own = folder / name / (backend if backend in PEERS else "ape")
     own.mkdir(parents=True, exist_ok=True)
     variables = {
         "APE_CACHE_DIR": str(own),
@@ -69,38 +69,41 @@ def start(contender, name, folder):
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     return subprocess.Popen(
-        [sys.executable, __file__, "--child", contender, name, own],
+        [sys.executable, __file__, "--child", backend, name, own],
         env=os.environ | variables,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL if contender in PEERS else None,
+        stderr=subprocess.DEVNULL if backend in PEERS else None,
         text=True,
     )
 
 
-def figure(child):
+def first_result_seconds(child):
     return json.loads(child.stdout.readline() or "null")
 
 
-def steady(child):
+def steady_seconds(child):
     return json.loads(child.communicate("go\n")[0] or "null")
 
 
 def main(names, folder):
     board, firsts, calls = Scoreboard(), {}, {}
     children = {name: start("NUMBA", name, folder) for name in names}
-    firsts |= {("NUMBA", name): figure(child) for name, child in children.items()}
-    calls |= {("NUMBA", name): steady(child) for name, child in children.items()}
+    firsts |= {("NUMBA", name): first_result_seconds(child) for name, child in children.items()}
+    calls |= {("NUMBA", name): steady_seconds(child) for name, child in children.items()}
     headings = ("JAX", "Numba", "ape", "ape from a saved profile", "lead")
     print("ms a call (s to the first result)")
     board.table("graph", *headings)
     leads = {}
     for name in names:
-        for contender in ("JAX", "cold", "saved"):
-            child = start(contender, name, folder)
-            firsts[contender, name], calls[contender, name] = figure(child), steady(child)
-        able = [peer for peer in PEERS if calls[peer, name]]
-        leads[name] = min(calls[peer, name] for peer in able) / calls["cold", name]
+        for backend in ("JAX", "cold", "saved"):
+            child = start(backend, name, folder)
+            firsts[backend, name], calls[backend, name] = (
+                first_result_seconds(child),
+                steady_seconds(child),
+            )
+        working_peers = [peer for peer in PEERS if calls[peer, name]]
+        leads[name] = min(calls[peer, name] for peer in working_peers) / calls["cold", name]
         cells = [
             f"{calls[each, name] * 1e3:.3g} ({firsts[each, name]:.1f})"
             if calls[each, name]
@@ -109,9 +112,9 @@ def main(names, folder):
         ]
         board.row(name, *cells, f"{leads[name]:.2f}")
         board.check(f"{name}: no slower than the better peer", leads[name] >= 1)
-        soonest = min(firsts[peer, name] for peer in able)
-        board.check(f"{name}: first result, with profiling", firsts["cold", name] < soonest)
-        board.check(f"{name}: first result, from a profile", firsts["saved", name] < soonest)
+        quickest_first = min(firsts[peer, name] for peer in working_peers)
+        board.check(f"{name}: first result, with profiling", firsts["cold", name] < quickest_first)
+        board.check(f"{name}: first result, from a profile", firsts["saved", name] < quickest_first)
     if shared := [lead for name, lead in leads.items() if name in BOTH_CAN_RUN]:
         mean = statistics.geometric_mean(shared)
         print(f"\nGeometric mean over the {len(shared)} that both peers can run: {mean:.2f}")
@@ -121,7 +124,7 @@ def main(names, folder):
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:
-        contend(*sys.argv[2:])
+        run_child(*sys.argv[2:])
     else:
         with tempfile.TemporaryDirectory() as scratch:
             main(sys.argv[1:] or GRAPHS, Path(scratch))

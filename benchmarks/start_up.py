@@ -54,7 +54,7 @@ def large_profile(signatures):
 
 
 def least_seconds(*arguments):
-    """Of a whole process, so with Python's own start."""
+    """The least time that a whole Python process takes, its own start included."""
 
     def once():
         start = time.perf_counter()

@@ -11,7 +11,7 @@ from timeit import repeat
 import numpy as np
 from scoreboard import Scoreboard
 
-WINDOWS, MOST = 120, 0.1
+WINDOWS, MAX_VARIATION = 120, 0.1
 
 
 def main():
@@ -30,7 +30,9 @@ def main():
     for name, times in zip(works, zip(*rows, strict=True), strict=True):
         quick, *_, slow = statistics.quantiles(times, n=10)
         board.row(name, f"{statistics.median(times) * 1e6:.0f}", f"{slow / quick - 1:.0%}")
-        board.check(f"{name} varies by at most {MOST:.0%}", slow / quick - 1 <= MOST)
+        board.check(
+            f"{name} varies by at most {MAX_VARIATION:.0%}", slow / quick - 1 <= MAX_VARIATION
+        )
     board.finish()
 
 

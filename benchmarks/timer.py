@@ -70,7 +70,7 @@ def own_add(size):
 
 
 def kernels():
-    """Each launches one kernel. Triton's graph timer can only capture those on PyTorch's stream."""
+    """Functions that launch one kernel, and whether Triton's graph timer can capture each."""
     cycles = (1_000, 4_000, 20_000, 200_000, 2_000_000)
     return {
         **{f"spin {count:,} cycles": (spin(count), True) for count in cycles},
@@ -105,7 +105,7 @@ def cupti_seconds(fn):
         fn()
         timer.flush_cache(stream)
         for pattern in patterns.values():
-            walled(pattern)
+            with_wall_time(pattern)
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     records = [
         event.duration_ns() * 1e-9
@@ -129,7 +129,7 @@ def nvbench_seconds(cases):
     def register(name, fn):
         def run(state):
             with current_everywhere(as_stream(state.get_stream())):
-                walls[name] = walled(lambda: state.exec(lambda _: fn(), batched=False))[1]
+                walls[name] = with_wall_time(lambda: state.exec(lambda _: fn(), batched=False))[1]
 
         bench.register(run).set_name(name).set_timeout(NVBENCH_CAP_SECONDS)
 
@@ -142,7 +142,8 @@ def nvbench_seconds(cases):
     return {name: (result[name][0].summaries[tag].value, walls[name]) for name in cases}
 
 
-def walled(timer):
+def with_wall_time(timer):
+    """A timer's answer, and how long it took to give it."""
     apecore.synchronize()
     time.sleep(REST_SECONDS)  # a GPU that has just been busy runs slower
     start = time.perf_counter()
@@ -151,7 +152,7 @@ def walled(timer):
 
 def ape_answers(fn, **options):
     """Five independent answers, and the median wall time of one."""
-    runs = [walled(lambda: apecore.measure(fn, **options)) for _ in range(REPEATS)]
+    runs = [with_wall_time(lambda: apecore.measure(fn, **options)) for _ in range(REPEATS)]
     return [timing for timing, _ in runs], statistics.median(wall for _, wall in runs)
 
 
@@ -160,10 +161,12 @@ def read_timers(fn, capturable_by_triton):
         "replay": ape_answers(fn),
         "events": ape_answers(fn, stream=0),
         "cold": ape_answers(fn, cache="cold"),
-        "do_bench": walled(lambda: do_bench(fn, return_mode="median") * 1e-3),
+        "do_bench": with_wall_time(lambda: do_bench(fn, return_mode="median") * 1e-3),
     }
     if capturable_by_triton:
-        readings["cudagraph"] = walled(lambda: do_bench_cudagraph(fn, return_mode="median") * 1e-3)
+        readings["cudagraph"] = with_wall_time(
+            lambda: do_bench_cudagraph(fn, return_mode="median") * 1e-3
+        )
     return readings
 
 
@@ -173,7 +176,7 @@ def micro(seconds):
 
 def main():
     board, cases = Scoreboard(), kernels()
-    _, first_wall = walled(lambda: apecore.measure(spin(1000)))
+    _, first_wall = with_wall_time(lambda: apecore.measure(spin(1000)))
     do_bench(spin(1000)), do_bench_cudagraph(spin(1000))  # every timer's one-off costs are left out
     # Once attached, CUPTI slows launches for good, so it goes last.
     readings = {name: read_timers(*case) for name, case in cases.items()}

@@ -40,7 +40,7 @@ def nothing(*_):
 
 
 def queued(work):
-    """During a capture, work is noted with its arguments, and doesn't happen."""
+    """Wrap a function so that, during a capture, its calls are recorded and not run."""
 
     def queue(*args):
         if state["capture"] is None:
