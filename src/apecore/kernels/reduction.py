@@ -60,8 +60,8 @@ class Reduction:
         stream = current_stream()
         if self._operation == "argmax":
             inputs = (*inputs, None)  # type: ignore[arg-type]  # the positions need no pointer
-        placements = (spec_of(operand) for operand in inputs if operand is not None)
-        for launch, outputs in self._passes(stream.device, *placements):
+        specs = (spec_of(operand) for operand in inputs if operand is not None)
+        for launch, outputs in self._passes(stream.device, *specs):
             results = [
                 allocate(shape, strides, dtype, stream) for shape, strides, dtype, _ in outputs
             ]

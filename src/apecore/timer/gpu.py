@@ -122,9 +122,9 @@ class _Measurement:
         probed = function.probe()
         behaviour = known if probed is Behaviour.QUEUES else probed
         all_streams, timeout = behaviour is Behaviour.USES_ANOTHER_STREAM, function.gate_timeout(1)
-        overhead = timer.event_overhead(stream) + (
-            timer.idle(stream).lag_seconds if all_streams else 0
-        )
+        overhead = timer.event_overhead(stream)
+        if all_streams:
+            overhead += timer.idle(stream).lag_seconds
         held: list[bool] = []
 
         def ungated() -> float:
