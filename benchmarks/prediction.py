@@ -18,10 +18,9 @@ from scoreboard import Scoreboard
 from workloads import WORKLOADS
 
 import ape
-from ape.runtime.running import unsplit_outputs
+from ape.runtime.running import measure_run
 from ape.timings.profiling import measure_profile
 from ape.timings.session import ProfilingSession
-from ape.workers.mpi import allocation
 from ape.workers.session import start_workers
 
 MEDIAN, MEDIAN_OVER_MPI, WORST, FLOOR_SECONDS = 0.05, 0.10, 0.15, 50e-6
@@ -69,8 +68,6 @@ def main(options, folder):
     kinds = ["auto", *(["all-CPU", "all-GPU"] if options.workers == 1 else [])]
     board.table("graph", *kinds, *["random"] * options.random)
     with start_workers(cluster) as workers:
-        if workers.ranks:  # the runs use these ranks too, and don't each start a job
-            allocation.directed.set(workers.ranks[cluster.home].roster)
         for graph in graphs(options.graphs or list(WORKLOADS), options.work):
             path, cells = folder / f"{graph.name}.profile.json", []
             ape.Profile(measure_profile(ProfilingSession(workers, graph.frontend), graph)).save(
@@ -79,14 +76,10 @@ def main(options, folder):
             profile = ape.Profile.load(path)
             results = {}  # a small graph has few plans, and none is run twice
             for number, (kind, plan) in enumerate(plans(profile, options.random)):
-                if not results:
-                    expected = unsplit_outputs(graph, plan)
                 key = tuple(plan.order.items())
-                result = results[key] = results.get(key) or ape.run(
-                    graph, plan, cluster, check=False
-                )
-                wrong = any(map(graph.frontend.arrays.difference, result.outputs, expected))
-                result.record.save(folder / f"{graph.name}.run{number}.json")
+                result = results[key] = results.get(key) or measure_run(workers, graph, plan)[1]
+                wrong = result.mismatches
+                result.save(folder / f"{graph.name}.run{number}.json")
                 error = plan.makespan / result.seconds - 1
                 alone = options.workers > 1 and not plan.transfers  # it ran without MPI
                 errors[f"{kind}, on one worker" if alone else kind].append(error)

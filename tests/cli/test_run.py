@@ -66,7 +66,7 @@ def test_a_mismatch_is_a_failure(tmp_path):
     done = ape_("run", tmp_path / "fickle.py")
     assert done.exit_code == 1
     assert "predicted" in done.stdout
-    assert "differs from the unsplit graph's" in done.stderr
+    assert "differs from that of the graph's own library" in done.stderr
 
 
 @pytest.mark.gpu

@@ -124,7 +124,7 @@ def test_a_hang_ends_the_job_at_once_and_is_not_blamed_on_the_rank_that_waits(mo
 
     graph, cluster = toys.graph(y=(nap, "x"), z=(np.sum, "y")), ape.local_cluster(2)
     f = ape.function(graph, plan_for(graph, {"nap_1": "worker2", "sum_1": "local"}, cluster))
-    monkeypatch.setattr(Rank, "_patience", lambda *_: 0.5)
+    monkeypatch.setattr(Rank, "_all_timeouts", lambda *_: [30, 30, 0.5])
     with pytest.raises(RuntimeError, match=r"any may have hung: .*'local'.*'worker2'"):
         f(np.full(100, 60))
     assert_none_left()

@@ -76,10 +76,10 @@ class InProcess(Worker):
 
     timeout_seconds = 600
 
-    def _items(self, generator, args, seconds):
+    def _items(self, generator, args, timeouts):
         return generator(*args)
 
-    renew = _channel = _abandon = _hung = _died = lambda *_: None
+    renew = exchange = lambda *_: None
 
 
 def session(cluster=None, frontend=None, **options):

@@ -1,5 +1,6 @@
 """The `ape` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import os
 import signal
 from collections.abc import Callable
 from typing import Annotated
@@ -18,6 +19,7 @@ from ape.cli.report import report
 from ape.cli.run import run
 from ape.cli.schedule import schedule
 from ape.cli.show import show
+from ape.workers import environment
 
 app = typer.Typer(
     add_completion=False,
@@ -62,4 +64,6 @@ def _options(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # end the workers, and say where
+    for name, value in environment.DEFAULTS.items():  # before NumPy loads
+        os.environ.setdefault(name, value)
     app(prog_name="ape")

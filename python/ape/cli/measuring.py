@@ -1,6 +1,8 @@
-"""Loading a graph and profiling it, for the commands that do both."""
+"""Starting workers, loading a graph and profiling it, for the commands that do those."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import ape
@@ -11,30 +13,38 @@ if TYPE_CHECKING:
     from ape.costs.profile import Profile
     from ape.graph.graph import Graph
     from ape.graph.protocols import Runner
+    from ape.workers.session import Workers
 
 _SLOW_IMPORTS = ("ape.timings.session", "ape.timings.nodes.timers")
 
 
-def measure(
-    load: Callable[[], "Graph"],
+@contextlib.contextmanager
+def graph_and_workers(
+    source: str,
+    as_written: bool,
     cluster: "Cluster | None",
-    runner: "Runner",
     timeout: float,
-    fresh: bool,
-    preload: tuple[str, ...] = (),
-) -> tuple["Graph", "Profile"]:
-    """`preload` names modules that the graph will need, as `loading.libraries_of` gives them."""
-    from ape.timings.profiling import measure_profile
-    from ape.timings.session import ProfilingSession
+    home_only: bool = False,
+) -> Iterator[tuple["Graph", "Workers"]]:
+    """Load the graph file `source`, and keep the cluster's workers up for the block."""
+    from ape.frontends.loading import libraries_of
     from ape.workers.session import needs_mpi, start_workers
 
+    load = partial(ape.load_graph, source, rewrite=not as_written)
+    preload = (*libraries_of(source), *_SLOW_IMPORTS)
     # A lone worker starts while the graph loads. Ranks wait: they could not be given the
     # environment variables that a graph file sets.
-    early = load() if needs_mpi(cluster) else None
-    with start_workers(cluster, timeout, preload=(*preload, *_SLOW_IMPORTS)) as workers:
-        graph = early or load()
-        with output.progress_bars() as progress:
-            session = ProfilingSession(
-                workers, graph.frontend, runner, fresh=fresh, progress=progress
-            )
-            return graph, ape.Profile(measure_profile(session, graph))
+    early = load() if needs_mpi(cluster, home_only) else None
+    with start_workers(cluster, timeout, preload, home_only=home_only) as workers:
+        yield early or load(), workers
+
+
+def profile_with_progress(
+    workers: "Workers", graph: "Graph", runner: "Runner", fresh: bool
+) -> "Profile":
+    from ape.timings.profiling import measure_profile
+    from ape.timings.session import ProfilingSession
+
+    with output.progress_bars() as progress:
+        session = ProfilingSession(workers, graph.frontend, runner, fresh=fresh, progress=progress)
+        return ape.Profile(measure_profile(session, graph))

@@ -22,7 +22,8 @@ WorkersOption = Annotated[
 FreshOption = Annotated[bool, typer.Option("--fresh", help="Take nothing from the cache.")]
 AsWrittenOption = Annotated[bool, typer.Option("--as-written", help="Skip graph rewrites.")]
 TimeoutOption = Annotated[
-    float, typer.Option(metavar="SECONDS", help="Give up on one measurement after this long.")
+    float,
+    typer.Option(metavar="SECONDS", help="Give up on a measurement or a call after this."),
 ]
 
 

@@ -53,11 +53,12 @@ def once_for_the_job(command: Callable[P, None]) -> Callable[P, None]:
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         from ape.workers.mpi import allocation
+        from ape.workers.mpi.position import position
 
         try:
             allocation.run_on_rank_zero(functools.partial(command, *args, **kwargs))
         except ApeError:
-            if allocation.position()[0] == 0:
+            if position().rank == 0:
                 raise
 
     return run

@@ -1,7 +1,6 @@
 """`ape profile`."""
 
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,7 @@ import typer
 import ape
 from ape.cli import output
 from ape.cli.file_options import output_option
-from ape.cli.measuring import measure
+from ape.cli.measuring import graph_and_workers, profile_with_progress
 from ape.cli.options import (
     AsWrittenOption,
     ClusterOption,
@@ -51,17 +50,15 @@ def profile(
     as_json: JsonOption = False,
 ) -> None:
     """Measure each node of a graph on every machine, and the links between them."""
-    from ape.frontends.loading import libraries_of
-
     by = chosen_grouping(by, depth)
     if Path(graph).suffix.lower() == ".json":
         ape.Profile.load(graph)  # says so if it is missing, damaged or too new
         raise InputError(f"{graph} is a profile, not a graph file; `ape show` prints it")
     out = destination(out, {"graph file": Path(graph), "cluster file": cluster})
-    load = partial(ape.load_graph, graph, rewrite=not as_written)
     with output.stdout_reserved():
         machines = chosen_cluster(cluster, workers)
-        _, result = measure(load, machines, cpu.value, timeout, fresh, libraries_of(graph))
+        with graph_and_workers(graph, as_written, machines, timeout) as (loaded, running):
+            result = profile_with_progress(running, loaded, cpu.value, fresh)
     try:
         if out is not None:
             result.save(out)

@@ -1,6 +1,5 @@
 """`ape run`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 import ape
 from ape.cli import output
 from ape.cli.file_options import output_option
-from ape.cli.measuring import measure
+from ape.cli.measuring import graph_and_workers, profile_with_progress
 from ape.cli.options import (
     AsWrittenOption,
     ClusterOption,
@@ -58,27 +57,30 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run a graph by a plan, check its outputs, and print predicted beside measured time."""
-    from ape.frontends.loading import libraries_of
     from ape.report.run_table import render_run, summary_of
     from ape.report.trace import trace_of
-    from ape.runtime.running import measure_run
+    from ape.runtime.running import cluster_for_run, measure_run
 
     options = constraints(pin, memory, replay)
     if plan_path and (pin or memory or fresh or replay is not None or method != Method.auto):
         raise InputError("--plan is run as it is, so it takes no options for making a plan")
     sources = {"graph file": Path(graph), "cluster file": cluster, "plan": plan_path}
     out, trace = destination(out, sources), destination(trace, sources | {"saved run": out})
-    load = partial(ape.load_graph, graph, rewrite=not as_written)
     with output.stdout_reserved():
-        machines = chosen_cluster(cluster, workers)
+        machines, plan, home_only = chosen_cluster(cluster, workers), None, False
         if plan_path:
-            plan, loaded = ape.Plan.load(plan_path), load()
-        else:
-            loaded, profile = measure(load, machines, "numpy", timeout, fresh, libraries_of(graph))
-            for note in profile.record.notes:
-                output.complain(note)
-            plan = ape.schedule(profile, method.value, **options)
-        _, record = measure_run(loaded, plan, machines, True, baseline, timeout)
+            plan = ape.Plan.load(plan_path)
+            machines, home_only = cluster_for_run(plan, machines)
+        with graph_and_workers(graph, as_written, machines, timeout, home_only) as (
+            loaded,
+            running,
+        ):
+            if plan is None:
+                profile = profile_with_progress(running, loaded, "numpy", fresh)
+                for note in profile.record.notes:
+                    output.complain(note)
+                plan = ape.schedule(profile, method.value, **options)
+            _, record = measure_run(running, loaded, plan, baseline=baseline)
     try:
         if out:
             record.save(out)

@@ -29,8 +29,8 @@ def render_run(record: RunRecord) -> Iterator[RenderableType]:
         seconds = format_seconds(record.baseline_seconds)
         yield plain(f"{record.baseline} takes {seconds}: {ratio:.2f} times as long")
     yield from (plain(warning, "yellow") for warning in record.warnings)
-    if not record.mismatches:
-        yield plain("The outputs match the unsplit graph's.")
+    if record.checked_against and not record.mismatches:
+        yield plain(f"The outputs match those of {record.checked_against}.")
 
 
 def summary_of(record: RunRecord) -> dict[str, object]:

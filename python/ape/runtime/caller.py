@@ -1,4 +1,4 @@
-"""Feeding a backend: checking each call's inputs, and keeping the state between calls."""
+"""Feeding a back end: checking each call's inputs, and keeping the state between calls."""
 
 import copy
 from collections.abc import Sequence
@@ -6,21 +6,25 @@ from typing import Any
 
 import apecore
 from ape.errors import ApeError, WrongTypeError
-from ape.graph.graph import Graph, program_of
+from ape.graph.program import Program
 from ape.graph.protocols import Data
 from ape.graph.record import GraphRecord
 from ape.runtime.backends import Backend
 
 
 class Caller:
-    """Calls with flat lists in and out, whatever the graph's own library takes and gives."""
+    """Calls a back end with flat lists, whatever the graph's own library takes and gives."""
 
     def __init__(
-        self, graph: Graph, record: GraphRecord, backend: Backend, output_gpu: int | None = None
+        self, program: Program, record: GraphRecord, backend: Backend, output_gpu: int | None = None
     ) -> None:
         self.backend = backend
-        self._name, self._arrays, self._output_gpu = graph.name, graph.frontend.arrays, output_gpu
-        self._samples, staying = program_of(graph).samples, record.staying
+        self._name, self._output_gpu = record.name, output_gpu
+        self._arrays, self._samples, staying = (
+            program.frontend.arrays,
+            program.samples,
+            record.staying,
+        )
         self._inputs, self._fed, self._updated = record.inputs, record.fed, list(record.updates)
         self._varying = [name for name in record.inputs if name not in staying]
         self._on_host = {
@@ -41,7 +45,7 @@ class Caller:
         self._state = {name: self._samples[name] for name in self._updated}
 
     def fed(self, inputs: Sequence[Any]) -> list[Data]:
-        """What the backend takes for these inputs. Resident ones that have changed are moved."""
+        """What the back end takes for these inputs. Resident ones that have changed are moved."""
         names = self._varying if len(inputs) == len(self._varying) else self._inputs
         if len(inputs) != len(names):
             raise WrongTypeError(
@@ -60,7 +64,7 @@ class Caller:
         return [fed[name] for name in self._fed]
 
     def _advance(self, state: Sequence[Data], outputs: Sequence[Data]) -> None:
-        """The outputs are the user's to overwrite, so the state shares no memory with them."""
+        """Keep the next state. It shares no memory with the outputs, which a user may overwrite."""
         storage = self._arrays.storage
         given_away = set(map(storage, outputs))
         self._state = {

@@ -12,9 +12,12 @@ from ape.scheduling.plan_checks import check_run
 FORMAT = "ape-run"
 VERSION = 1
 
+# What a run's outputs can be checked against.
+OWN_LIBRARY, UNSPLIT = "the graph's own library", "the unsplit graph"
+
 
 class Span(Record, frozen=True):
-    """A measured stretch of one call. A lane is a machine, or a link as `source → destination`.
+    """A measured interval in a call. A lane is a machine, or a link as `source → destination`.
 
     The nodes in a replay have no times of their own, so they share one span.
     """
@@ -34,7 +37,8 @@ class RunRecord(Record, frozen=True, kw_only=True):
     samples: tuple[Time, ...]  # of whole calls
     first_seconds: Time  # from the start of the set-up to the first result
     timeline: tuple[Span, ...]  # of one more call, which its clocks slow a little
-    mismatches: tuple[str, ...] = ()  # how the outputs differ from the unsplit graph's
+    checked_against: str | None = None  # OWN_LIBRARY or UNSPLIT, if the record says
+    mismatches: tuple[str, ...] = ()  # how the outputs differ from those, or from the baseline's
     warnings: tuple[str, ...] = ()
     baseline: str | None = None  # what else ran the graph
     baseline_seconds: Time | None = None

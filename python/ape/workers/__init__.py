@@ -1,1 +1,1 @@
-"""Processes that do the measuring, and the hardware that they find."""
+"""The processes that measure and run graphs, and the hardware that they find."""

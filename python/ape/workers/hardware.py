@@ -47,7 +47,7 @@ def gpu_machines(host: str, devices: Iterable[int]) -> dict[str, dict[str, Any]]
 
 
 def devices_of(cluster: Cluster, host: str) -> dict[str, int]:
-    """The number of each of that CPU machine's GPUs."""
+    """The CUDA device number of each GPU that the CPU machine `host` drives."""
     return {name: m.device for name, m in cluster.machines.items() if m.host == host}
 
 

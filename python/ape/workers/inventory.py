@@ -1,4 +1,4 @@
-"""What `ape devices` reports: what is here, and for what is missing, why and the cure."""
+"""What `ape devices` reports: what is here, and for what is missing, why and what to do."""
 
 import msgspec
 
@@ -16,16 +16,16 @@ class Inventory(msgspec.Struct, frozen=True):
     build: str
     machines: dict[str, MachineRecord]
     mpi: dict[str, str]  # the launcher and the library, as far as they were found
-    missing: dict[str, str]  # each thing that is missing: why, and the cure
+    missing: dict[str, str]  # each thing that is missing: why, and what to do
 
 
 def take_inventory() -> Inventory:
     cluster = local_cluster()
     machines = describe_host(cluster.home, devices_of(cluster, cluster.home))
     missing = missing_libraries() if cluster.gpus else {"GPU": apecore.why_no_device() or ""}
-    found, trouble = _find_mpi()
+    found, mpi_error = _find_mpi()
     return Inventory(
-        build_description(), machines, found, missing | ({"MPI": trouble} if trouble else {})
+        build_description(), machines, found, missing | ({"MPI": mpi_error} if mpi_error else {})
     )
 
 

@@ -1,14 +1,19 @@
-"""A cluster's workers, up for one job: a child process for this host alone, or MPI ranks."""
+"""A session of workers: a child process for this host alone, or an MPI rank for each CPU machine.
+
+Profiling and running both take a session, so one launch can serve any number of each.
+"""
 
 import contextlib
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import apecore
 from ape.cluster.cluster import Cluster
+from ape.costs.records import MachineRecord
 from ape.errors import InputError
-from ape.workers.hardware import local_cluster
+from ape.workers.hardware import describe_host, devices_of, local_cluster
 from ape.workers.hosts import is_this_host
 from ape.workers.mpi import allocation
 from ape.workers.mpi.mpiexec import Mpiexec
@@ -33,11 +38,22 @@ class Workers:
         rank = self.ranks.get(self.cluster.host_of(machine))
         return rank.hello.hostname if rank else socket.gethostname()
 
+    @cached_property
+    def hardware(self) -> dict[str, MachineRecord]:
+        """Every machine, as its worker describes it."""
+        waits = [
+            worker.begin(describe_host, host, devices_of(self.cluster, host))
+            for host, worker in self.children.items()
+        ]
+        return {name: machine for wait in waits for name, machine in wait().items()}
 
-def needs_mpi(cluster: Cluster | None) -> bool:
-    if allocation.directed.get():
+
+def needs_mpi(cluster: Cluster | None, home_only: bool = False) -> bool:
+    if allocation.job_ranks.get():
         return True
-    return cluster is not None and (len(cluster.cpus) > 1 or not is_this_process(cluster))
+    if cluster is None:
+        return False
+    return not (is_this_process(cluster) and (home_only or len(cluster.cpus) == 1))
 
 
 def is_this_process(cluster: Cluster) -> bool:
@@ -56,21 +72,26 @@ def check_is_cluster(cluster: object) -> None:
 
 @contextlib.contextmanager
 def start_workers(
-    cluster: Cluster | None, timeout_seconds: float = 600, preload: tuple[str, ...] = ()
+    cluster: Cluster | None,
+    timeout_seconds: float = 600,
+    preload: tuple[str, ...] = (),
+    *,
+    home_only: bool = False,
 ) -> Iterator[Workers]:
-    """With no cluster: the running job's ranks if `allocation.run_on_rank_zero` has any, or this host.
+    """Start the cluster's workers. Within `allocation.run_on_rank_zero`, they are the job's ranks.
 
-    A lone local worker imports `preload` while the caller goes on.
+    The default cluster is that job's, or else this host. A lone local worker imports `preload`
+    while the caller goes on. With `home_only`, a home machine on this host is started alone.
     """
     check_is_cluster(cluster)
     if not 0 < timeout_seconds < 1e6:
         raise InputError(f"the timeout must be between 0 and 1e6 seconds, not {timeout_seconds}")
-    if roster := allocation.directed.get():
-        cluster = cluster or allocation.cluster_of(roster)
-        yield _over_mpi(cluster, allocation.assign(roster, cluster), timeout_seconds)
-    elif cluster and needs_mpi(cluster):
+    if group := allocation.job_ranks.get():
+        cluster = cluster or allocation.cluster_of(group)
+        yield _over_mpi(cluster, allocation.assign(group, cluster), timeout_seconds)
+    elif cluster and needs_mpi(cluster, home_only):
         with Mpiexec(cluster) as job:
-            yield _over_mpi(cluster, job.ranks, timeout_seconds, job.note)
+            yield _over_mpi(cluster, job.ranks, timeout_seconds, job.note_activity)
     else:
         threads = cluster.machines[cluster.home].threads if cluster else None
         with LocalWorker(threads, timeout_seconds) as worker:

@@ -7,7 +7,7 @@ import threadpoolctl
 
 
 def thread_limit(threads: int | None) -> Callable[[], contextlib.AbstractContextManager[object]]:
-    """A maker of contexts, for the libraries that are loaded by now."""
+    """A function whose context holds the libraries that are loaded by now to `threads`."""
     pools = threadpoolctl.ThreadpoolController()
     blas = pools.select(user_api="blas").lib_controllers
 

@@ -1,26 +1,35 @@
+import contextlib
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
 
 from ape.errors import WorkerError
-from ape.workers.mpi.rendezvous import Hello, Reception, report
+from ape.workers.mpi.rendezvous import Hello, Listener, connect
 
 HELLO = Hello(3, "host", {})
 
 
-def test_only_holders_of_the_key_are_admitted():
-    with Reception(other_hosts=False) as reception, ThreadPoolExecutor() as pool:
-        with socket.create_connection(("127.0.0.1", reception.invitation.port)) as stranger:
+def test_only_holders_of_the_key_are_accepted():
+    with Listener(other_hosts=False) as listener:
+        with socket.create_connection(("127.0.0.1", listener.endpoint.port)) as stranger:
             stranger.sendall(b"GET / HTTP/1.1\r\n\r\n")
-            assert reception.admit(30) is None
-        refused = pool.submit(report, replace(reception.invitation, key="wrong"), HELLO)
-        assert reception.admit(30) is None
         with pytest.raises(WorkerError, match="can't connect"):
-            refused.result()
-        admitted = pool.submit(report, reception.invitation, HELLO)
-        hello, channel = reception.admit(30)
+            connect(replace(listener.endpoint, key="wrong"), Hello(0, "stranger", {}))
+        with contextlib.closing(connect(listener.endpoint, HELLO)):
+            hello, channel = listener.next_rank(30)
+            channel.close()
         assert hello == HELLO
-        channel.close()
-        admitted.result().close()
+        assert listener.next_rank(0) is None
+
+
+@pytest.mark.parametrize("sent", [b"", b"\0\0\0"])
+def test_silent_and_stalled_clients_keep_no_rank_waiting(sent):
+    with Listener(other_hosts=False) as listener, contextlib.ExitStack() as clients:
+        for _ in range(100):
+            address = "127.0.0.1", listener.endpoint.port
+            clients.enter_context(socket.create_connection(address)).sendall(sent)
+        with contextlib.closing(connect(listener.endpoint, HELLO)):
+            hello, channel = listener.next_rank(30)
+            channel.close()
+    assert hello == HELLO

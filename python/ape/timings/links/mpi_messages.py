@@ -42,6 +42,7 @@ def send_to(peer: int, sizes: Sizes) -> Iterator[Point]:
     mpi_library.world().send(None, peer)
 
 
+@mpi_library.ends_job_on_error
 def answer(peer: int) -> None:
     """The receiver's side of `send_to`."""
     world, communicator = mpi_library.world(), Communicator()

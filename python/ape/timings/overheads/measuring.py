@@ -11,7 +11,7 @@ from msgspec.structs import replace
 import apecore
 from ape.costs.overheads import Overheads
 from ape.frontends.numpy_arrays import NumpyArrays
-from ape.graph.graph import Graph
+from ape.graph.graph import Graph, program_of
 from ape.graph.protocols import Frontend, Importer
 from ape.graph.recording import record_graph
 from ape.runtime.backends import LocalBackend
@@ -87,7 +87,7 @@ def _empty_call_seconds(count: int) -> float:
         fed=fed,
     )
     with contextlib.closing(LocalBackend(part, None)) as backend:
-        caller = Caller(graph, record_graph(graph), backend)
+        caller = Caller(program_of(graph), record_graph(graph), backend)
         return _host_seconds(partial(caller.outputs, list(samples.values())))
 
 

@@ -16,7 +16,7 @@ from ape.errors import WorkerError, summarise
 from ape.workers import environment
 from ape.workers.hosts import is_this_host
 from ape.workers.mpi import mpi_library
-from ape.workers.mpi.rendezvous import INVITATION_VARIABLE
+from ape.workers.mpi.rendezvous import ENDPOINT_VARIABLE
 
 Family = Literal["MPICH", "Open MPI"]
 
@@ -51,22 +51,26 @@ class Launcher:
         )
 
     def command(self, cluster: Cluster) -> list[str]:
-        """One program for each CPU machine, whose argument is its index in `cluster.cpus`."""
+        """The command that starts a rank for each CPU machine, with its index in `cluster.cpus`."""
         hosts = _hosts(cluster)
         slots = Counter(hosts.values())
         listed = ",".join(f"{host}:{count}" for host, count in slots.items())
         # A rank bound to one core would give BLAS one thread.
-        words = [self.path, *([] if _sets_binding(cluster) else ["--bind-to", "none"])]
+        words = [self.path, *([] if _sets(cluster, "bind-to") else ["--bind-to", "none"])]
         if self.family == "Open MPI":
             words += ["--oversubscribe", *(["--allow-run-as-root"] if os.geteuid() == 0 else [])]
         else:
             words += ["-hosts", listed]
+            # In a Slurm job Hydra would call `srun --nodelist localhost`, which Slurm refuses.
+            if not has_other_hosts(cluster) and not _sets(cluster, "launcher", "bootstrap"):
+                words += ["-launcher", "fork"]
         words += cluster.mpi.args
+        forwarded = {*environment.variables(_FORWARDED), *environment.DEFAULTS, ENDPOINT_VARIABLE}
         order = {host: position for position, host in enumerate(slots)}  # Hydra fills each in turn
         for index, name in sorted(enumerate(hosts), key=lambda entry: order[hosts[entry[1]]]):
             if self.family == "Open MPI":  # it places each program, and forwards no variables
                 words += ["--host", f"{hosts[name]}:{slots[hosts[name]]}"]
-                for variable in sorted({*environment.variables(_FORWARDED), INVITATION_VARIABLE}):
+                for variable in sorted(forwarded):
                     words += ["-x", variable]
             python = cluster.machines[name].python or sys.executable
             words += ["-n", "1", "-wdir", "/", python, "-c", _RANK_PROGRAM, str(index), ":"]
@@ -74,14 +78,14 @@ class Launcher:
 
 
 def find_launcher(name: str | None = None) -> Launcher:
-    """By default, the environment's own `mpiexec` before the site's: mpi4py chooses likewise."""
+    """Find `name`, or `mpiexec`: this environment's before the site's, as mpi4py chooses."""
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
     found = shutil.which(name or "mpiexec", path=path)
     if found is None:
         if name:
             raise WorkerError(f"the MPI launcher {name!r} was not found, or is not executable")
         raise WorkerError(
-            f"no mpiexec is on PATH; load the site's MPI module, or {mpi_library.CURE}"
+            f"no mpiexec is on PATH; load the site's MPI module, or {mpi_library.INSTALL_HINT}"
         )
     try:
         answer = subprocess.run(
@@ -105,13 +109,17 @@ def find_launcher(name: str | None = None) -> Launcher:
     )
 
 
+def has_other_hosts(cluster: Cluster) -> bool:
+    return not all(is_this_host(cluster.address_of(name)) for name in cluster.cpus)
+
+
 def _hosts(cluster: Cluster) -> dict[str, str]:
-    """All the names of this host become one, or the launcher would reach some through ssh."""
+    """Each CPU machine's host. This host gets one name, or the launcher would use ssh for some."""
     addresses = {name: cluster.address_of(name) for name in cluster.cpus}
-    own = set(filter(is_this_host, set(addresses.values())))
-    here = "localhost" if own.issuperset(addresses.values()) else socket.gethostname()
-    return {name: here if address in own else address for name, address in addresses.items()}
+    here = socket.gethostname() if has_other_hosts(cluster) else "localhost"
+    return {name: here if is_this_host(address) else address for name, address in addresses.items()}
 
 
-def _sets_binding(cluster: Cluster) -> bool:
-    return any(word.lstrip("-").startswith("bind-to") for word in cluster.mpi.args)
+def _sets(cluster: Cluster, *options: str) -> bool:
+    """Whether the user's arguments for the launcher have any of these options."""
+    return any(re.match(rf"-+({'|'.join(options)})", word) for word in cluster.mpi.args)

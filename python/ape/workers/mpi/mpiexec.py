@@ -3,9 +3,7 @@
 import contextlib
 import os
 import re
-import subprocess
-import sys
-import tempfile
+import signal
 import time
 from pathlib import Path
 from typing import Self
@@ -17,14 +15,15 @@ from ape.errors import RankLostError, WorkerError
 from ape.workers import environment
 from ape.workers.hosts import is_this_host
 from ape.workers.mpi import mpi_library
-from ape.workers.mpi.launcher import RANK_FAILURE, find_launcher
-from ape.workers.mpi.remote import Rank, Roster
-from ape.workers.mpi.rendezvous import INVITATION_VARIABLE, Invitation, Reception
-from ape.workers.rpc.process import last_lines
+from ape.workers.mpi.launcher import RANK_FAILURE, find_launcher, has_other_hosts
+from ape.workers.mpi.remote import Rank, RankGroup, call_together
+from ape.workers.mpi.rendezvous import ENDPOINT_VARIABLE, Endpoint, Listener
+from ape.workers.supervised import SupervisedProcess
 
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 5
 _LINES_QUOTED = 8
+_KILLED = "ape was killed{}; its workers have been ended"
 
 
 class Mpiexec:
@@ -33,72 +32,60 @@ class Mpiexec:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._launcher = find_launcher(cluster.mpi.launcher)
-        self._roster = Roster(self._last_words)
-        self._supervisor: subprocess.Popen[bytes] | None = None
-        self._files = contextlib.ExitStack()
+        self._group = RankGroup(self._quoted_output)
         self.ranks: dict[str, Rank] = {}
 
     def __enter__(self) -> Self:
         cluster = self._cluster
-        other_hosts = not all(is_this_host(cluster.address_of(name)) for name in cluster.cpus)
-        try:
-            with Reception(other_hosts=other_hosts) as reception:
-                self._launch(reception.invitation)
-                self._gather(reception)
-            self.ranks = {name: self._roster.ranks[i] for i, name in enumerate(cluster.cpus)}
+        with contextlib.ExitStack() as on_error:
+            with Listener(other_hosts=has_other_hosts(cluster)) as listener:
+                self._process = self._launch(listener.endpoint)
+                on_error.callback(self._stop, at_once=True)
+                self._accept_ranks(listener)
+            self.ranks = {name: self._group.ranks[i] for i, name in enumerate(cluster.cpus)}
             self._check_versions()
             self._form_world()
-        except BaseException:
-            self._end(at_once=True)
-            raise
+            on_error.pop_all()
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        self._end(at_once=kind is not None or self._roster.broken)
+        self._stop(at_once=kind is not None or self._group.broken)
 
-    def note(self, doing: str) -> None:
-        """Leave word of what is under way, for the message if this process is killed."""
-        words = doing.encode(errors="replace")
-        os.pwrite(self._memo.fileno(), words, 0)
-        self._memo.truncate(len(words))
+    def note_activity(self, activity: str) -> None:
+        """Record what is under way, for the message that is printed if this process is killed."""
+        self._process.print_if_killed(_KILLED.format(activity))
 
-    def _launch(self, invitation: Invitation) -> None:
-        self._output = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self._memo = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    def _launch(self, endpoint: Endpoint) -> SupervisedProcess:
         variables = environment.for_a_child()
-        variables[INVITATION_VARIABLE] = msgspec.json.encode(invitation).decode()
+        variables[ENDPOINT_VARIABLE] = msgspec.json.encode(endpoint).decode()
         if paths := variables.get("PYTHONPATH"):  # ranks start in another folder
             absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
             variables["PYTHONPATH"] = os.pathsep.join(absolute)
-        supervisor = [sys.executable, "-P", str(Path(__file__).with_name("supervisor.py"))]
-        self._supervisor = subprocess.Popen(
-            [*supervisor, str(os.getpid()), *self._launcher.command(self._cluster)],
-            env=variables,
-            stdin=self._memo,
-            stdout=self._output,
-            start_new_session=True,  # Ctrl-C goes to this process, which ends the job in order
-        )
+        # Not SIGKILL: only the launcher can end the ranks on other hosts.
+        command = self._launcher.command(self._cluster)
+        process = SupervisedProcess(command, variables, stop_signal=signal.SIGTERM)
+        process.print_if_killed(_KILLED.format(""))
+        return process
 
-    def _gather(self, reception: Reception) -> None:
-        assert self._supervisor is not None
+    def _accept_ranks(self, listener: Listener) -> None:
         names, seconds = self._cluster.cpus, self._cluster.mpi.start_seconds
         deadline = time.monotonic() + seconds
-        while len(self._roster.ranks) < len(names):
-            if arrival := reception.admit(_POLL_SECONDS):
+        while len(self._group.ranks) < len(names):
+            if arrival := listener.next_rank(_POLL_SECONDS):
                 hello, channel = arrival
-                self._roster.add(hello, channel, names[hello.index])
-            elif self._supervisor.poll() is not None:
+                self._group.add(hello, channel, names[hello.index])
+            elif self._process.exit_status() is not None:
                 raise self._no_start(f"{self._launcher.path} gave up")
             elif RANK_FAILURE.search(text := "\n".join(self._printed())) or "execvp error" in text:
                 raise self._no_start("its `python` could not run ape")
-            if time.monotonic() > deadline:
+            elif time.monotonic() > deadline:
                 raise self._no_start(f"no answer in {seconds:g} s (`start_seconds` under [mpi])")
 
     def _no_start(self, cause: str) -> WorkerError:
-        absent = [name for i, name in enumerate(self._cluster.cpus) if i not in self._roster.ranks]
+        absent = [name for i, name in enumerate(self._cluster.cpus) if i not in self._group.ranks]
         suspects = _suspects(self._cluster, absent, self._printed())
         listed = ", ".join(f"{n!r} (address {self._cluster.address_of(n)})" for n in suspects)
-        return WorkerError(f"no worker started on machine {listed}: {cause}{self._last_words()}")
+        return WorkerError(f"no worker started on machine {listed}: {cause}{self._quoted_output()}")
 
     def _check_versions(self) -> None:
         first = next(iter(self.ranks.values()))
@@ -113,12 +100,12 @@ class Mpiexec:
     def _form_world(self) -> None:
         seconds = self._cluster.mpi.start_seconds
         try:
-            waits = [rank.begin(mpi_library.join, seconds=seconds) for rank in self.ranks.values()]
-            positions = [wait() for wait in waits]
+            everyone = dict.fromkeys(self.ranks.values(), ())
+            positions = call_together(mpi_library.join, everyone, seconds)
         except RankLostError:  # they wait for one another, so the first to fail may be blameless
             raise WorkerError(
                 f"the workers on {', '.join(map(repr, self.ranks))} started, but could not reach "
-                f"one another over MPI{self._last_words()}"
+                f"one another over MPI{self._quoted_output()}"
             ) from None
         for rank, (number, size) in zip(self.ranks.values(), positions, strict=True):
             rank.number = number
@@ -129,27 +116,23 @@ class Mpiexec:
                 )
 
     def _printed(self) -> list[str]:
-        lines = [] if self._output.closed else last_lines(self._output, 8192)
+        lines = self._process.last_lines(8192)
         return list(dict.fromkeys(line for line in lines if line.strip("-=*")))
 
-    def _last_words(self) -> str:
+    def _quoted_output(self) -> str:
         quoted = "".join(f"\n    {line}" for line in self._printed()[:_LINES_QUOTED])
         return f". The launcher said:{quoted}" if quoted else ""
 
-    def _end(self, *, at_once: bool) -> None:
-        with self._files:
-            self._roster.close()  # idle ranks take this as the word to finish
-            if self._supervisor is not None:
-                try:
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        self._supervisor.wait(0 if at_once else _EXIT_SECONDS)
-                finally:
-                    self._supervisor.terminate()
-                    self._supervisor.wait()
+    def _stop(self, *, at_once: bool) -> None:
+        self._group.close()  # an idle rank exits when its connection closes
+        self._process.stop(0 if at_once else _EXIT_SECONDS)
 
 
 def _suspects(cluster: Cluster, absent: list[str], printed: list[str]) -> list[str]:
-    """One bad host can keep the rest from starting, so prefer the first that the output names."""
+    """The machines to blame for a failed start.
+
+    One bad host can keep the rest from starting, so this prefers the first that the output names.
+    """
     if failed := RANK_FAILURE.findall("\n".join(printed)):
         return [cluster.cpus[int(index)] for index in failed]
     remote = [name for name in absent if not is_this_host(cluster.address_of(name))]

@@ -1,21 +1,18 @@
-"""Calling a function in another process, wherever that process is.
-
-A request is answered by "begun" once it is unpickled, an "item" for each thing that it yields,
-and then "done" or "error". An MPI rank says "taken" before any of those.
-"""
+"""The caller's side of a remote call. `serving` has the worker's side, and the protocol."""
 
 import contextlib
+import itertools
 import pickle
-import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ape.errors import ApeError, InputError, RankLostError, WorkerError, summarise
+from ape.errors import InputError, RankLostError, WorkerError, summarise
 from ape.workers.rpc.channel import Channel, Message
 
 T = TypeVar("T")
+Replies = Generator[Message, None, None]
 
 IMPORT_SECONDS = 120  # an import from a network file system can take this long
 
@@ -28,24 +25,24 @@ class Attempt:
 
 
 class Worker(ABC):
-    """The caller's side. A stream that is silent for `timeout_seconds` counts as hung."""
+    """Calls functions in another process. A stream that is silent for `timeout_seconds` is hung."""
 
     timeout_seconds: float
-    _request_kind = "call"
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
+        """Make a short call, and give its result."""
         return self.begin(function, *args)()
 
     def begin(
         self, function: Callable[..., T], *args: Any, seconds: float = IMPORT_SECONDS
     ) -> Callable[[], T]:
-        """Start a short call, and return a function that waits for its result."""
-        results = self._items(_once, (function, *args), seconds)
+        """Start a call that may take `seconds`, and give a function that waits for its result."""
+        results = self._items(_once, (function, *args), [seconds])
         return lambda: list(results).pop()
 
     def stream(self, generator: Callable[..., Iterator[T]], *args: Any) -> Iterator[T]:
         """Start `generator(*args)`, and give what it yields. Leaving early ends the worker."""
-        return self._items(generator, args, self.timeout_seconds)
+        return self._items(generator, args, [self.timeout_seconds])
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[Attempt]:
@@ -59,106 +56,96 @@ class Worker(ABC):
             outcome.error = error
             self.renew()
 
-    def exchange(self, request: Message, seconds: float) -> Generator[Message, None, None]:
-        """The replies to a request, still pickled."""
-        finished, patience = False, self._first_patience()
-        try:
-            channel = self._channel()
-            channel.send(request, patience)
-            del request
-            while not finished:
-                reply = channel.receive(patience)
-                finished = reply.kind in ("done", "error")
-                patience = self._patience(IMPORT_SECONDS if reply.kind == "taken" else seconds)
-                yield reply
-        except (EOFError, OSError) as error:
-            # A timeout with a number is the kernel's: the peer's host has left the network.
-            silent = isinstance(error, TimeoutError) and error.errno is None
-            raise self._hung(patience) if silent else self._died() from None
-        finally:
-            if not finished:
-                self._abandon()
-
     @abstractmethod
     def renew(self) -> None:
-        """Give the next call a new process. Some CUDA errors poison the one that they occur in."""
+        """End the process, so that the next call gets a new one. Some CUDA errors need that."""
 
     @abstractmethod
-    def _channel(self) -> Channel: ...
+    def exchange(self, request: Message, timeouts: Sequence[float]) -> Replies:
+        """Send a request now, and give its replies, still pickled. An error reply is raised.
 
-    @abstractmethod
-    def _abandon(self) -> None: ...
-
-    @abstractmethod
-    def _hung(self, seconds: float) -> WorkerError: ...
-
-    @abstractmethod
-    def _died(self) -> WorkerError: ...
-
-    def _first_patience(self) -> float:
-        return IMPORT_SECONDS
-
-    def _patience(self, seconds: float) -> float:
-        return seconds
+        `timeouts` has the seconds allowed for each reply after "begun". The last one repeats.
+        """
 
     def _items(
-        self, generator: Callable[..., Iterator[T]], args: tuple[Any, ...], seconds: float
+        self, generator: Callable[..., Iterator[T]], args: Sequence[Any], timeouts: Sequence[float]
     ) -> Iterator[T]:
-        answers = self.exchange(_request(self._request_kind, generator, args, seconds), seconds)
-        next(answers)
-        return _contents(answers)
+        return items_in(self.exchange(request_for(generator, args), timeouts))
 
 
-def replies(request: Message) -> Iterator[Message]:
-    """The worker's side."""
-    begun = False
+class ConnectedWorker(Worker):
+    """A worker at the other end of a channel."""
+
+    busy = False  # whether a request is unfinished: in progress, abandoned, or lost with the worker
+
+    def exchange(self, request: Message, timeouts: Sequence[float]) -> Replies:
+        channel, timeouts = self._channel(), self._all_timeouts(timeouts)
+        self.busy = True
+        with self._explaining_failures(channel, timeouts[0]):
+            channel.send(request, timeouts[0])
+        return self._replies(channel, itertools.chain(timeouts, itertools.repeat(timeouts[-1])))
+
+    @abstractmethod
+    def _channel(self) -> Channel:
+        """The channel for a new request."""
+
+    @abstractmethod
+    def _all_timeouts(self, timeouts: Sequence[float]) -> Sequence[float]:
+        """The timeouts of the replies "received" and "begun", and then of the rest."""
+
+    @abstractmethod
+    def _abandon(self, channel: Channel) -> None:
+        """Deal with a request whose remaining replies will not be read."""
+
+    @abstractmethod
+    def _timeout_error(self, seconds: float) -> WorkerError: ...
+
+    @abstractmethod
+    def _death_error(self) -> WorkerError: ...
+
+    def _replies(self, channel: Channel, timeouts: Iterator[float]) -> Replies:
+        activity = ""
+        for seconds in timeouts:
+            with self._explaining_failures(channel, seconds, activity):
+                reply = channel.receive(seconds)
+                if reply.kind in ("done", "error"):
+                    break
+                activity = reply.content() if reply.kind == "progress" else ""
+                yield reply
+        self.busy = False
+        if reply.kind == "error":
+            raise reply.content()
+
+    @contextlib.contextmanager
+    def _explaining_failures(
+        self, channel: Channel, seconds: float, activity: str = ""
+    ) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError) as cause:
+            # A timeout with a number is the kernel's: the peer's host has left the network.
+            silent = isinstance(cause, TimeoutError) and cause.errno is None
+            error = self._timeout_error(seconds) if silent else self._death_error()
+            self._abandon(channel)
+            raise (type(error)(f"{activity}, {error}") if activity else error) from None
+        except BaseException:
+            self._abandon(channel)
+            raise
+
+
+def request_for(generator: Callable[..., Iterator[Any]], args: Sequence[Any]) -> Message:
     try:
-        generator, args = Message(request.kind, request.frames[1:]).content()
-        begun = True
-        yield Message("begun")
-        for item in generator(*args):
-            yield Message.of("item", item)
-        yield Message("done")
-    except Exception as error:
-        if not begun:
-            yield Message("begun")
-        yield Message.of("error", for_another_process(error))
-
-
-def seconds_allowed(request: Message) -> float:
-    """A request's limit on silence, which a rank reads without unpickling the rest."""
-    return float(bytes(request.frames[0]))
-
-
-def for_another_process(error: BaseException) -> ApeError:
-    """Other libraries' errors may not unpickle, so they travel as text."""
-    if isinstance(error, ApeError):
-        return error
-    report = WorkerError(f"the worker raised {summarise(error)}")
-    report.add_note("".join(traceback.format_exception(error)))
-    return report
-
-
-def _request(kind: str, generator: object, args: object, seconds: float) -> Message:
-    try:
-        work = Message.of(kind, (generator, args))
+        return Message.of("call", (generator, args))
     except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
         raise InputError(
             f"the work can't be sent to a worker, because part of it doesn't pickle "
             f"({summarise(error)})"
         ) from error
-    return Message(kind, [str(seconds).encode(), *work.frames])
 
 
-def _contents(answers: Generator[Message, None, None]) -> Iterator[Any]:
-    try:
-        for reply in answers:
-            if reply.kind == "item":
-                yield reply.content()
-            elif reply.kind == "error":
-                raise reply.content()
-    finally:
-        answers.close()
+def items_in(replies: Replies) -> Generator[Any, None, None]:
+    with contextlib.closing(replies):
+        yield from (reply.content() for reply in replies if reply.kind == "item")
 
 
 def _once(function: Callable[..., Any], *args: Any) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """Messages over a socket. Arrays travel beside their pickle, so that they are never copied."""
 
 import contextlib
+import os
 import pickle
 import socket
 import struct
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
+
+from ape.errors import InputError
 
 _HEADER = struct.Struct("!8sI")  # the kind, and the number of frames; their sizes follow
 _SIZE = struct.Struct("!Q")
@@ -27,14 +30,31 @@ class Message(NamedTuple):
     def content(self) -> Any:
         return pickle.loads(self.frames[0], buffers=self.frames[1:])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A message can be the content of another, with no copy of its frames."""
+        return Message, (self.kind, [pickle.PickleBuffer(frame) for frame in self.frames])
+
 
 class Channel:
     """Raises `TimeoutError` after `seconds` of silence, and `EOFError` when the peer has gone."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
+        self.socket, self._owner = connection, os.getpid()
+
+    @property
+    def forked(self) -> bool:
+        """Whether this is a forked child, which shares the connection with its parent."""
+        return os.getpid() != self._owner
+
+    def check_not_forked(self) -> None:
+        if self.forked:
+            raise InputError(
+                "this process is a fork of the one that started the workers, and can't share "
+                "them; call ape.function again here, or use threads"
+            )
 
     def send(self, message: Message, seconds: float | None = None) -> None:
+        self.check_not_forked()
         self.socket.settimeout(seconds)
         header = _HEADER.pack(message.kind.encode(), len(message.frames))
         self._write(header + b"".join(_SIZE.pack(len(frame)) for frame in message.frames))
@@ -48,7 +68,7 @@ class Channel:
         return Message(kind.rstrip(b"\0").decode(), [self._read(size) for [size] in sizes])
 
     def send_bytes(self, data: bytes) -> None:
-        """With `recv_bytes`, what the standard library's challenge and response need."""
+        """`multiprocessing`'s challenge and response call this method and `recv_bytes`."""
         self._write(_SIZE.pack(len(data)) + data)
 
     def recv_bytes(self, limit: int) -> bytes:
@@ -58,8 +78,9 @@ class Channel:
         return bytes(self._read(size))
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self.socket.shutdown(socket.SHUT_RDWR)  # wakes any thread that is waiting on it
+        if not self.forked:
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)  # wakes any thread that is waiting on it
         self.socket.close()
 
     def _write(self, data: Any) -> None:

@@ -1,41 +1,59 @@
-"""The child of a `LocalWorker`: `python -m ape.workers.serving SOCKET PARENT [MODULE ...]`."""
+"""The worker's side of a remote call, in a child process and in an MPI rank alike.
 
-import contextlib
-import ctypes
-import importlib
-import os
-import resource
-import signal
-import socket
-import sys
+A "call" request holds a generator function and its arguments. Its replies are "received" at once,
+"begun" when it has been unpickled, an "item" for each thing that it yields, a "progress" for each
+`report_progress`, and last "done" or "error".
+"""
 
-from ape.workers.rpc.calls import replies
-from ape.workers.rpc.channel import Channel
-from ape.workers.tuning import memory_kept
+import traceback
+from contextvars import ContextVar
 
-_PR_SET_PDEATHSIG = 1
+from ape.errors import ApeError, WorkerError, summarise
+from ape.workers.rpc import references
+from ape.workers.rpc.channel import Channel, Message
 
-
-def _die_with(parent: int) -> None:
-    """Have Linux end this process when its parent ends, even if it is stuck in native code."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    if os.getppid() != parent:
-        os._exit(1)
+_caller: ContextVar[Channel | None] = ContextVar("caller", default=None)
 
 
-def _serve(descriptor: str, parent: str, *modules: str) -> None:
-    _die_with(int(parent))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # no core files in the user's folder
-    os.set_inheritable(int(descriptor), False)
-    channel = Channel(socket.socket(fileno=int(descriptor)))
-    for module in modules:
-        with contextlib.suppress(Exception):  # the call that needs it will report that
-            importlib.import_module(module)
-    with memory_kept(), contextlib.suppress(EOFError):
-        while True:
-            for reply in replies(channel.receive()):
-                channel.send(reply)
+def serve(channel: Channel) -> Message | None:
+    """Answer calls until another kind of message comes, which is given, or the caller hangs up."""
+    token = _caller.set(channel)
+    try:
+        while (request := channel.receive()).kind == "call":
+            _answer(request, channel)
+            del request  # it may hold gigabytes
+        return request
+    except (EOFError, OSError):
+        return None
+    finally:
+        _caller.reset(token)
+        references.release_all()
 
 
-if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+def report_progress(activity: str = "") -> None:
+    """In a worker: restart the caller's timeout. If the worker dies or hangs before its next reply,
+    the error starts with `activity`, such as "in node Dot_1". Elsewhere, do nothing."""
+    if channel := _caller.get():
+        channel.send(Message.of("progress", activity))
+
+
+def for_another_process(error: BaseException) -> ApeError:
+    """An error that is sure to unpickle: other libraries' errors travel as text."""
+    if isinstance(error, ApeError):
+        return error
+    report = WorkerError(f"the worker raised {summarise(error)}")
+    report.add_note("".join(traceback.format_exception(error)))
+    return report
+
+
+def _answer(request: Message, channel: Channel) -> None:
+    channel.send(Message("received"))
+    try:
+        generator, args = request.content()
+        channel.send(Message("begun"))
+        for item in generator(*args):
+            channel.send(Message.of("item", item))
+    except Exception as error:
+        channel.send(Message.of("error", for_another_process(error)))
+    else:
+        channel.send(Message("done"))

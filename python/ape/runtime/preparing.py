@@ -1,0 +1,60 @@
+"""Checking that a plan is for a graph and a cluster, and cutting the graph by it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ape.cluster.cluster import Cluster
+from ape.errors import WrongTypeError
+from ape.graph.fingerprint import with_digests
+from ape.graph.graph import Graph, program_of
+from ape.graph.program import Program
+from ape.graph.protocols import Layout
+from ape.graph.record import GraphRecord
+from ape.graph.recording import record_graph
+from ape.runtime import compatibility
+from ape.runtime.parts import Part, parts_of
+from ape.scheduling.compatibility import check_plan_is_for
+from ape.scheduling.plan import Execution, Plan
+from ape.workers.session import check_is_cluster
+
+
+@dataclass(frozen=True)
+class PreparedPlan:
+    """All that a back end needs to run a graph by a plan. It can be sent to a worker."""
+
+    program: Program
+    record: GraphRecord
+    execution: Execution
+    cluster: Cluster
+    parts: list[Part]  # the home machine's is first
+
+    def threads(self, host: str) -> int | None:
+        """The thread limit that `host` was profiled with."""
+        return self.execution.machines[host].threads
+
+
+def prepare(graph: Graph, plan: Plan, cluster: Cluster | None) -> PreparedPlan:
+    """The default cluster is this host. The hardware is not checked, since that takes workers."""
+    for given, kind in ((graph, Graph), (plan, Plan)):
+        if not isinstance(given, kind):
+            raise WrongTypeError(f"a {kind.__name__} is needed, not a {type(given).__name__}")
+    check_is_cluster(cluster)
+    record = with_digests(record_graph(graph, _moved_values(plan)), graph)
+    execution, placement = check_plan_is_for(plan, record), plan.placement
+    cluster = cluster or compatibility.cluster_for(execution)
+    compatibility.check_layout(execution, cluster)
+    parts = parts_of(
+        program_of(graph),
+        record,
+        Cluster(cluster.machines, {ends: cluster.network[ends] for ends in execution.links}),
+        placement,
+        sequence=execution.sequence,
+        replayable=placement.keys() - set(execution.never_replayed) if execution.replay else (),
+        runner=execution.cpu_runner,
+    )
+    return PreparedPlan(program_of(graph), record, execution, cluster, parts)
+
+
+def _moved_values(plan: Plan) -> Mapping[str, Layout]:
+    """The sizes of the values that move. The steps depend on nothing else about them."""
+    return {t.value: Layout("", (), (), t.nbytes) for t in plan.transfers if t.node}
