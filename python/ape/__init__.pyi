@@ -1,6 +1,7 @@
 # ape's public names. Type checkers read this list, and so does `__init__.py` at run time.
 
 from .cluster.cluster import Cluster as Cluster
+from .costs.comparing.comparison import compare as compare
 from .costs.profile import Profile as Profile
 from .costs.records import Cost as Cost
 from .costs.table import CostTable as CostTable

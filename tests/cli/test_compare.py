@@ -8,6 +8,7 @@ import ape
 from ape.costs.records import Cost
 from tests.cli.test_commands import invoke
 from tests.costs.test_comparing import BASE, changed
+from tests.costs.test_totals import model
 from tests.report.examples import (
     HOSTILE,
     cost,
@@ -114,3 +115,14 @@ def test_links_alone_do_not_pass_the_gate(compared):
 def test_a_name_cannot_begin_a_line(compared):
     result = compared(BASE, made_up_profile([*numbered(12), "a\nerror: forged"]))
     assert "a\\nerror: forged" in result.stdout
+
+
+def test_totals_lead_and_each_gate_has_its_option(compared):
+    printed = compared(model(2), model(20)).stdout.split()
+    assert " ".join(printed[7:18]) == "local cpu time 42 ms 420 ms +900.0% slower local peak"
+    for option, cause in {"--fail-over": "total cpu time", "--fail-over-memory": "memory"}.items():
+        result = compared(model(2), model(20), option, "5%", "--json")
+        report = json.loads(result.stdout)
+        assert (result.exit_code, report["totals"][0]["new_nodes"]) == (1, 120)
+        assert cause in report["failure"]
+        assert compared(model(2), model(20), option, "1000%").exit_code == 0

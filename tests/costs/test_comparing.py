@@ -150,7 +150,7 @@ def test_other_conditions_are_warned_of():
     cpu = BASE.machine("local")
     other = replace(cpu, hardware=cpu.hardware | {"threads": 8}, versions={"numpy": "3"})
     result = compare(BASE, later(machines=BASE.record.machines | {"local": other}))
-    assert [(doubt.message, doubt.detail) for doubt in result.warnings] == [
+    assert [(caveat.message, caveat.detail) for caveat in result.warnings] == [
         ("the hardware differs", "local: threads 4 → 8"),
         ("the versions differ", "local: numpy none → 3"),
     ]
@@ -159,7 +159,7 @@ def test_other_conditions_are_warned_of():
 def test_rows_from_the_cache_are_warned_of():
     result = compare(BASE, changed(n0=cost(1e-3, age_seconds=9), n1=cost(1.01e-3, age_seconds=9)))
     assert [row.name for row in result.rows if row.repeated] == ["n0"]
-    assert [doubt.message.split(",")[0] for doubt in result.warnings] == [
+    assert [caveat.message.split(",")[0] for caveat in result.warnings] == [
         f"1 of {len(result.rows)} rows are the same cached measurement in both profiles",
         f"1 of {len(result.rows)} new times came from the cache",
     ]

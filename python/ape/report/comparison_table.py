@@ -3,15 +3,16 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import JustifyMethod, RenderableType
 from rich.table import Table
 
-from ape.costs.comparing.comparison import Comparison, Row
+from ape.costs.comparing.comparison import Comparison
+from ape.costs.comparing.rows import Row
 from ape.report.text import first_few, plain, printable
-from ape.units import format_seconds
+from ape.units import format_bytes, format_seconds
 
 Quote = Callable[[str], str]  # sets users' text apart
 
@@ -19,8 +20,9 @@ _ROWS_SHOWN = 40
 _NAMES_SHOWN = 20
 _LONGEST_IN_MARKDOWN = 200  # a comment on a pull request can only be so long
 _HEADINGS = ("node or size", "where", "time", "old", "new", "change", "noise", "verdict", "note")
+_TOTAL_HEADINGS = ("machine", "total", "old", "new", "change", "verdict")
 _FIGURES = ("old", "new", "change", "noise")
-_WHOLE = ("time", *_FIGURES)
+_UNWRAPPED = ("time", *_FIGURES)
 _VERDICTS = {
     "lost": "no longer timed",
     "slower": "slower",
@@ -29,20 +31,26 @@ _VERDICTS = {
     "noisy": "too noisy to tell",
     "same": "the same",
 }
-_STYLES = {"lost": "red", "slower": "red", "faster": "green", "gained": "green", "noisy": "yellow"}
+_STYLES = {
+    **dict.fromkeys((_VERDICTS["lost"], "slower"), "red"),
+    **dict.fromkeys((_VERDICTS["gained"], "faster"), "green"),
+    _VERDICTS["noisy"]: "yellow",
+}
 
 
 def render_comparison(comparison: Comparison) -> Iterator[RenderableType]:
+    if comparison.totals:
+        table = _table(_TOTAL_HEADINGS)
+        for cells in _total_cells(comparison, str):
+            table.add_row(*map(plain, cells[:-1]), plain(cells[-1], _STYLES.get(cells[-1], "")))
+        yield table
     yield plain(_counts(comparison), "bold")
-    table = Table(box=box.SIMPLE, pad_edge=False, collapse_padding=True)
     # On a narrow terminal a column of notes would crowd out the names, so they go beneath.
-    for heading in _HEADINGS[:-1]:
-        justify: JustifyMethod = "right" if heading in _FIGURES else "left"
-        table.add_column(heading, justify=justify, overflow="fold", no_wrap=heading in _WHOLE)
+    table = _table(_HEADINGS[:-1])
     noted = defaultdict(list)
     for row in comparison.rows[:_ROWS_SHOWN]:
         *cells, verdict, note = _cells(row, str)
-        table.add_row(*map(plain, cells), plain(verdict, _STYLES.get(row.verdict, "")))
+        table.add_row(*map(plain, cells), plain(verdict, _STYLES.get(verdict, "")))
         if note:
             noted[row.place, note].append(row.name)
     if comparison.rows:
@@ -52,30 +60,43 @@ def render_comparison(comparison: Comparison) -> Iterator[RenderableType]:
     yield from map(plain, _remarks(comparison, str))
 
 
-def markdown(comparison: Comparison, failure: str | None) -> str:
-    """Only changes are in view. The other rows are folded away."""
+def _table(headings: Sequence[str]) -> Table:
+    table = Table(box=box.SIMPLE, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        justify: JustifyMethod = "right" if heading in _FIGURES else "left"
+        table.add_column(heading, justify=justify, overflow="fold", no_wrap=heading in _UNWRAPPED)
+    return table
+
+
+def markdown(comparison: Comparison, failures: Sequence[str]) -> str:
+    """The totals and the rows that changed, with the other rows folded away."""
     shown = comparison.rows[:_ROWS_SHOWN]
-    changed = [row for row in shown if row.verdict not in ("noisy", "same")]
-    parts = [f"**{_counts(comparison)}**"]
-    if failure:
-        parts.append(f"**Failed:** {failure}")
+    changed = sum(row.verdict not in ("noisy", "same") for row in shown)
+    rows = [_cells(row, _code_in_a_cell) for row in shown]
+    parts = [f"**Failed:** {_code(failure)}" for failure in failures[:_NAMES_SHOWN]]
+    if comparison.totals:
+        parts.append(_markdown_table(_TOTAL_HEADINGS, _total_cells(comparison, _code_in_a_cell)))
+    parts.append(f"**{_counts(comparison)}**")
     if changed:
-        parts.append(_markdown_table(changed))
-    if rest := shown[len(changed) :]:
-        table = _markdown_table(list(rest))
+        parts.append(_markdown_table(_HEADINGS, rows[:changed]))
+    if rest := rows[changed:]:
+        table = _markdown_table(_HEADINGS, rest)
         parts.append(f"<details><summary>Other rows</summary>\n\n{table}\n\n</details>")
     parts.append("\n".join(f"- {remark}" for remark in _remarks(comparison, _code)))
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _markdown_table(rows: list[Row]) -> str:
-    rule = ["--:" if heading in _FIGURES else "---" for heading in _HEADINGS]
-    body = (_cells(row, lambda text: _code(text).replace("|", r"\|")) for row in rows)
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (_HEADINGS, rule, *body))
+def _markdown_table(headings: Sequence[str], body: Iterable[Sequence[str]]) -> str:
+    rule = ["--:" if heading in _FIGURES else "---" for heading in headings]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, rule, *body))
+
+
+def _code_in_a_cell(text: str) -> str:
+    return _code(text).replace("|", r"\|")
 
 
 def _code(text: str) -> str:
-    """Only in a code span is text safe from becoming a link, a mention or HTML."""
+    """A code span, the only place where text can't become a link, a mention or HTML."""
     line = " ".join(printable(text).split())
     if len(line) > _LONGEST_IN_MARKDOWN:
         line = line[:_LONGEST_IN_MARKDOWN] + "…"
@@ -87,7 +108,23 @@ def _code(text: str) -> str:
 def _counts(comparison: Comparison) -> str:
     counts = Counter(row.verdict for row in comparison.rows)
     words = [f"{count:,} {_VERDICTS[verdict]}" for verdict, count in counts.items()]
-    return ", ".join(words) or "The profiles have no time in common"
+    return f"Nodes and links: {', '.join(words) or 'none in common'}"
+
+
+def _total_cells(comparison: Comparison, quote: Quote) -> Iterator[list[str]]:
+    for total in comparison.totals[:_NAMES_SHOWN]:
+        lines = [
+            (f"{time.kind} time", time.old_seconds, time.new_seconds, _VERDICTS[time.verdict])
+            for time in total.times
+        ]
+        lines += [
+            ("peak memory", total.old_peak_nbytes, total.new_peak_nbytes, ""),
+            ("timed nodes", total.old_nodes, total.new_nodes, "incomplete" if total.lost else ""),
+        ]
+        formats = [*[format_seconds] * len(total.times), format_bytes, "{:,}".format]
+        for (what, old, new, verdict), shown in zip(lines, formats, strict=True):
+            change = f"{new / old - 1:+,.1%}" if old and new != old else ""
+            yield [quote(total.machine), what, shown(old), shown(new), change, verdict]
 
 
 def _cells(row: Row, quote: Quote) -> list[str]:
@@ -106,11 +143,13 @@ def _cells(row: Row, quote: Quote) -> list[str]:
 
 
 def _remarks(comparison: Comparison, quote: Quote) -> Iterator[str]:
+    if len(comparison.totals) > _NAMES_SHOWN:
+        yield f"{len(comparison.totals) - _NAMES_SHOWN:,} more machines' totals are in --json"
     if len(comparison.rows) > _ROWS_SHOWN:
         yield f"{len(comparison.rows) - _ROWS_SHOWN:,} more rows are in --json"
     for verb, items in (("appeared", comparison.appeared), ("vanished", comparison.vanished)):
         if items:
             names = [f"{item.kind} {quote(item.name)}" for item in items]
             yield f"{verb}: {first_few(names, _NAMES_SHOWN)}"
-    for doubt in comparison.warnings:
-        yield f"warning: {doubt.message}" + (f" ({quote(doubt.detail)})" if doubt.detail else "")
+    for caveat in comparison.warnings:
+        yield f"warning: {caveat.message}" + (f" ({quote(caveat.detail)})" if caveat.detail else "")

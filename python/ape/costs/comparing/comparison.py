@@ -1,156 +1,109 @@
-"""A verdict on each node and link that two profiles share, and reasons to doubt the verdicts."""
+"""`ape.compare`: what changed between two profiles, and whether that fails a regression gate."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, get_args
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, get_args
 
-from ape.costs.comparing import verdicts
-from ape.costs.comparing.conditions import Doubt, other_conditions
-from ape.costs.comparing.matching import Kind, Matches, Pair, link_bands, match_nodes, node_readings
+from ape.costs.comparing.caveats import Caveat, cached_rows, other_conditions
+from ape.costs.comparing.matching import match_nodes
+from ape.costs.comparing.repeats import load_best
+from ape.costs.comparing.rows import Row, link_name, link_rows, node_rows
+from ape.costs.comparing.totals import Total, total
 from ape.costs.comparing.verdicts import Verdict
-from ape.costs.links import Link
 from ape.costs.profile import Profile
-from ape.graph.routes import Ends
-from ape.units import format_bytes
-
-_CLOCKS = {
-    "cpu": verdicts.CPU,
-    "device": verdicts.DEVICE,
-    "launch": verdicts.LAUNCH,
-    "link": verdicts.LINK,
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Row:
-    """A node on a machine, or a size on a link. A time that is missing is infinite."""
-
-    name: str
-    place: str
-    kind: Kind
-    verdict: Verdict
-    old_seconds: float
-    new_seconds: float
-    noise_seconds: float = 0.0
-    nodes: int = 1  # that share the measurement
-    cached: bool = False  # the new time came from the cache
-    repeated: bool = False  # both profiles hold one and the same measurement
-    note: str = ""
-
-    def exceeds(self, share: float) -> bool:
-        return self.new_seconds > self.old_seconds * (1 + share)
+from ape.files import PathLike
+from ape.units import format_bytes, format_seconds, parse_share
 
 
 @dataclass(frozen=True)
 class Item:
+    """Something that only one of the profiles has."""
+
     kind: Literal["node", "machine", "link"]
     name: str
 
 
 @dataclass(frozen=True)
 class Comparison:
+    totals: tuple[Total, ...]  # of each machine that both profiles have
     rows: tuple[Row, ...]  # regressions first, and the largest of those first
     appeared: tuple[Item, ...]
     vanished: tuple[Item, ...]
-    warnings: tuple[Doubt, ...]
+    warnings: tuple[Caveat, ...]
+
+    def failures(self, over: str | None = "5%", *, memory_over: str | None = None) -> list[str]:
+        """Why the new profile fails a gate, or an empty list if it passes.
+
+        `over` is how much slower a machine's total, a node or a link may be, and `memory_over` is
+        how much a machine's peak memory may grow. A limit that is None is not checked.
+        """
+        if over is None and memory_over is None:
+            return []
+        slower = [] if over is None else [*self._slower(parse_share(over))]
+        larger = [] if memory_over is None else [*self._larger(parse_share(memory_over))]
+        if not any(each.old_nodes and each.new_nodes for each in self.totals):
+            return ["no node could be compared"]
+        return [*self._unmeasured(), *larger, *slower]
 
     def regressions(self, share: float) -> list[Row]:
+        """The rows that have lost their time, or are clearly slower by more than `share`."""
         return [r for r in self.rows if r.verdict in ("lost", "slower") and r.exceeds(share)]
 
+    def _unmeasured(self) -> Iterator[str]:
+        for item in self.vanished:
+            if item.kind == "machine":
+                yield f"machine {item.name!r} is missing from the new profile"
+        for each in self.totals:
+            if each.lost:
+                others = f" and {len(each.lost) - 1:,} more" if len(each.lost) > 1 else ""
+                yield f"there is no time on {each.machine!r} for {each.lost[0]!r}{others}"
 
-class _Subject(NamedTuple):
-    name: str
-    pair: Pair
-    nodes: int = 1
-    note: str = ""
+    def _slower(self, share: float) -> Iterator[str]:
+        limit = f"more than {share * 100:g}%"
+        for each in self.totals:
+            for time in each.times:
+                if time.regressed(share):
+                    was, now = format_seconds(time.old_seconds), format_seconds(time.new_seconds)
+                    subject = f"the total {time.kind} time on {each.machine!r}"
+                    yield f"{subject} rose by {limit}, from {was} to {now}"
+        if count := len(self.regressions(share)):
+            yield f"{count:,} of {len(self.rows):,} rows regressed by {limit}"
+
+    def _larger(self, share: float) -> Iterator[str]:
+        limit = f"more than {share * 100:g}%"
+        for each in self.totals:
+            if each.new_peak_nbytes > each.old_peak_nbytes * (1 + share):
+                was, now = format_bytes(each.old_peak_nbytes), format_bytes(each.new_peak_nbytes)
+                yield f"the peak memory on {each.machine!r} rose by {limit}, from {was} to {now}"
 
 
-def compare(old: Profile, new: Profile) -> Comparison:
+def compare(old: Profile | PathLike, new: Profile | PathLike) -> Comparison:
+    """Compare two profiles. Each may be given as a file, or as a folder of repeated profiles."""
+    old, new = (each if isinstance(each, Profile) else load_best(each) for each in (old, new))
     matches = match_nodes(old, new)
     machines = [name for name in new.machines if name in old.machines]
-    rows = [
-        row
-        for name in machines
-        if not _copies_another(old.machine(name).same_as, new.machine(name).same_as)
-        for row in _node_rows(old, new, matches, name)
-    ]
+    totals, rows = [], []
+    for name in machines:
+        own = list(node_rows(old, new, matches, name))
+        totals.append(total(old, new, matches, name, own))
+        if not _both_copy_one(old.machine(name).same_as, new.machine(name).same_as):
+            rows += own
     for ends, link in new.links.items():
-        if ends in old.links and not _copies_another(old.links[ends].same_as, link.same_as):
-            rows += _link_rows(old, new, ends)
-    rows.sort(key=_importance)
+        if ends in old.links and not _both_copy_one(old.links[ends].same_as, link.same_as):
+            rows += link_rows(old, new, ends)
     return Comparison(
-        tuple(rows),
+        tuple(totals),
+        tuple(sorted(rows, key=_importance)),
         (*_only_in(new, old), *(Item("node", node.name) for node in matches.appeared)),
         (*_only_in(old, new), *(Item("node", node.name) for node in matches.vanished)),
-        (*other_conditions(old, new, machines), *_stale(rows)),
+        (*other_conditions(old, new, machines), *cached_rows(rows)),
     )
 
 
-def _copies_another(old_twin: object, new_twin: object) -> bool:
-    return old_twin is not None and old_twin == new_twin
-
-
-def _node_rows(old: Profile, new: Profile, matches: Matches, machine: str) -> Iterator[Row]:
-    gpu = new.machine(machine).type == "gpu"
-    subjects: dict[Kind, list[_Subject]] = defaultdict(list)
-    for before, node, count in matches.pairs:
-        was, cost = old.cost(before.name, machine), new.cost(node.name, machine)
-        notes = [cost.reason] if cost.reason else list(cost.warnings)
-        if before.signature != node.signature and cost.reason is None:
-            notes.append("its signature changed")
-        for kind, pair in node_readings(was, cost, gpu=gpu).items():
-            subject = _Subject(node.name, pair, count, "; ".join(notes))
-            subjects[kind].append(subject)
-    for kind, own in subjects.items():
-        pairs = [subject.pair for subject in own]
-        drift = 0.0 if kind == "device" else _drift(pairs, old, new)
-        times = [subject.pair[0].seconds * subject.nodes for subject in own]
-        total = sum(filter(math.isfinite, times)) or 1.0
-        for subject, seconds in zip(own, times, strict=True):
-            noise = verdicts.noise_seconds(*subject.pair, _CLOCKS[kind], drift, seconds / total)
-            yield _row(subject, machine, kind, noise, _is_repeated(subject.pair, old, new))
-
-
-def _link_rows(old: Profile, new: Profile, ends: Ends) -> Iterator[Row]:
-    was, link = old.links[ends], new.links[ends]
-    for nbytes, band in link_bands(was, link):
-        pair = band[nbytes]
-        noise = verdicts.noise_seconds(*pair, verdicts.LINK, _drift(band.values(), old, new))
-        subject = _Subject(format_bytes(nbytes), pair, note=link.reason or "")
-        yield _row(subject, _name(link), "link", noise, _is_repeated(pair, old, new))
-
-
-def _row(subject: _Subject, place: str, kind: Kind, noise: float, repeated: bool) -> Row:
-    old, new = subject.pair
-    verdict = verdicts.verdict(old, new, noise, _CLOCKS[kind])
-    return Row(
-        name=subject.name,
-        place=place,
-        kind=kind,
-        verdict="same" if repeated else verdict,
-        old_seconds=old.seconds,
-        new_seconds=new.seconds,
-        noise_seconds=noise,
-        nodes=subject.nodes,
-        cached=new.cached,
-        repeated=repeated,
-        note=subject.note,
-    )
-
-
-def _drift(pairs: Iterable[Pair], old: Profile, new: Profile) -> float:
-    """Rows that came back from the cache would make a host look steady."""
-    fresh = (pair for pair in pairs if not (pair[1].cached and _is_repeated(pair, old, new)))
-    return verdicts.drift(fresh)
-
-
-def _is_repeated(pair: Pair, old: Profile, new: Profile) -> bool:
-    """Ages can't tell, since a profile is dated when it ends. Two runs never agree to the bit."""
-    first, second = pair
-    shared = first.cached or second.cached or old.record.created == new.record.created
-    return shared and replace(first, cached=False) == replace(second, cached=False)
+def _both_copy_one(old_same_as: object, new_same_as: object) -> bool:
+    """Whether both profiles took a machine's or link's times from the same other one."""
+    return old_same_as is not None and old_same_as == new_same_as
 
 
 def _importance(row: Row) -> tuple[int, float]:
@@ -160,21 +113,4 @@ def _importance(row: Row) -> tuple[int, float]:
 
 def _only_in(one: Profile, other: Profile) -> Iterator[Item]:
     yield from (Item("machine", name) for name in one.machines if name not in other.machines)
-    yield from (Item("link", _name(k)) for ends, k in one.links.items() if ends not in other.links)
-
-
-def _name(link: Link) -> str:
-    return f"{link.source} → {link.destination}"
-
-
-def _stale(rows: list[Row]) -> Iterator[Doubt]:
-    if repeated := sum(row.repeated for row in rows):
-        yield Doubt(
-            f"{repeated:,} of {len(rows):,} rows are the same cached measurement in both profiles, "
-            "so they can't show a change; profile with --fresh"
-        )
-    if cached := sum(row.cached and not row.repeated for row in rows):
-        yield Doubt(
-            f"{cached:,} of {len(rows):,} new times came from the cache, "
-            "so they may be from before the change; profile with --fresh"
-        )
+    yield from (Item("link", link_name(ends)) for ends in one.links if ends not in other.links)

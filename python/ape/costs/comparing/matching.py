@@ -4,15 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ape.costs.comparing.verdicts import Reading
+from ape.costs.comparing.verdicts import Kind, Reading
 from ape.costs.links import Link, Point
 from ape.costs.profile import Profile
 from ape.costs.records import Cost
 from ape.graph.record import NodeRecord
 
-Kind = Literal["cpu", "device", "launch", "link"]
 Pair = tuple[Reading, Reading]
 
 # Latency decides the first band of sizes, the caches the third, and bandwidth the last.
@@ -33,9 +32,9 @@ class Matches:
 
 
 def match_nodes(old: Profile, new: Profile) -> Matches:
-    """By signature, and then by name, op and shapes. Each node is matched once at most.
+    """Pair nodes by signature, and then by name, op and shapes. Each is paired once at most.
 
-    Editing an op's code changes its signature, and a node that crashes has none to speak of.
+    Editing an op's code changes its signature, and a node that crashes has only a placeholder.
     Those are just the nodes that must not drop out of a comparison.
     """
     before, after = ({node.name: node for node in p.record.graph.nodes} for p in (old, new))
@@ -46,37 +45,27 @@ def match_nodes(old: Profile, new: Profile) -> Matches:
         first = found.get((was.signature, node.signature), Match(was, node, 0))
         found[was.signature, node.signature] = first._replace(nodes=first.nodes + 1)
 
-    def pair_namesakes(fits: Callable[[NodeRecord, NodeRecord], bool]) -> None:
+    def pair_by_name(fits: Callable[[NodeRecord, NodeRecord], bool]) -> None:
         for name in [name for name in after if name in before]:
             if fits(before[name], after[name]):
                 pair(before[name], after[name])
 
-    pair_namesakes(lambda was, node: was.signature == node.signature)
+    pair_by_name(lambda was, node: was.signature == node.signature)
     unmatched = defaultdict(list)
     for node in reversed(before.values()):
         unmatched[node.signature].append(node)
     for node in list(after.values()):
         if unmatched[node.signature]:
             pair(unmatched[node.signature].pop(), node)
-    pair_namesakes(lambda was, node: _look_alike(old, was, new, node))
+    pair_by_name(lambda was, node: _same_op_and_shapes(old, was, new, node))
     return Matches(list(found.values()), list(before.values()), list(after.values()))
 
 
 def node_readings(old: Cost, new: Cost, *, gpu: bool) -> dict[Kind, Pair]:
-    """A node is quicker in a loop than in sequence, so loops are compared unless both have both."""
+    """A node's two readings of each kind, unless both are 0 or both are missing."""
+    # A node is quicker in a loop than in sequence, so loops are compared unless both have both.
     looped = (old.looped_seconds is None) != (new.looped_seconds is None)
-
-    def readings(cost: Cost) -> dict[Kind, Reading]:
-        on_host = cost.host_seconds if gpu else cost.seconds
-        if looped and cost.looped_seconds is not None:
-            on_host = cost.looped_seconds
-        if not gpu:
-            return {"cpu": _reading(cost, on_host, cost.spread_seconds)}
-        device = _reading(cost, cost.seconds, cost.spread_seconds, cost.method)
-        launch = _reading(cost, on_host, 0.0)
-        return {"device": device} if cost.reason else {"device": device, "launch": launch}
-
-    before, after = readings(old), readings(new)
+    before, after = (readings_of(cost, gpu=gpu, looped=looped) for cost in (old, new))
     pairs = {kind: (before[kind], after[kind]) for kind in before if kind in after}
     return {
         kind: (a, b)
@@ -85,8 +74,20 @@ def node_readings(old: Cost, new: Cost, *, gpu: bool) -> dict[Kind, Pair]:
     }
 
 
+def readings_of(cost: Cost, *, gpu: bool, looped: bool = False) -> dict[Kind, Reading]:
+    """A cost's times by kind. With `looped`, the host's time in a loop is preferred."""
+    on_host = cost.host_seconds if gpu else cost.seconds
+    if looped and cost.looped_seconds is not None:
+        on_host = cost.looped_seconds
+    if not gpu:
+        return {"cpu": _reading(cost, on_host, cost.spread_seconds)}
+    device = _reading(cost, cost.seconds, cost.spread_seconds, cost.method)
+    launch = _reading(cost, on_host, 0.0)
+    return {"device": device} if cost.reason else {"device": device, "launch": launch}
+
+
 def link_bands(old: Link, new: Link) -> Iterator[tuple[int, dict[int, Pair]]]:
-    """Each band's readings by size, after the size whose change is their median."""
+    """For each band of sizes: the size whose change is the median, and the readings by size."""
     if bool(old.points) != bool(new.points):
         last = (old.points or new.points)[-1]
         known = _reading(last, last.seconds, last.spread_seconds)
@@ -112,12 +113,12 @@ def _reading(source: Cost | Point, seconds: float, spread: float, method: str = 
         spread_seconds=spread,
         samples=source.samples,
         method=method,
-        doubted=bool(source.warnings),
+        warned=bool(source.warnings),
         cached=source.age_seconds is not None,
     )
 
 
-def _look_alike(old: Profile, before: NodeRecord, new: Profile, after: NodeRecord) -> bool:
+def _same_op_and_shapes(old: Profile, before: NodeRecord, new: Profile, after: NodeRecord) -> bool:
     if (before.op, len(before.inputs)) != (after.op, len(after.inputs)):
         return False
     old_values, new_values = old.record.graph.values, new.record.graph.values

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -10,18 +9,19 @@ from ape.costs.links import Link
 from ape.costs.profile import Profile
 from ape.costs.records import Cost
 from ape.errors import InputError
+from ape.files import PathLike, as_path
 
 
-def load_best(path: Path) -> Profile:
-    """A profile, or the best of a folder of them."""
-    if not path.is_dir():
+def load_best(source: PathLike) -> Profile:
+    """A profile, or the quickest times in a folder of them."""
+    if not (path := as_path(source)).is_dir():
         return Profile.load(path)
     files = sorted(path.glob("*.json"))
     if not files:
         raise InputError(f"the folder {path} holds no profile named *.json")
     first, *others = profiles = [Profile.load(file) for file in files]
     for file, other in zip(files[1:], others, strict=True):
-        if _subject(other) != _subject(first):
+        if _what_was_measured(other) != _what_was_measured(first):
             raise InputError(f"{files[0]} and {file} differ in graph, machines, settings or links")
     # A node that was edited between them has other signatures, and only its last one counts.
     last = max(profiles, key=lambda profile: profile.record.created)
@@ -42,7 +42,7 @@ def load_best(path: Path) -> Profile:
     return Profile(replace(last.record, costs=costs, links=links))
 
 
-def _subject(profile: Profile) -> object:
+def _what_was_measured(profile: Profile) -> object:
     record = profile.record
     nodes = [(node.name, node.op) for node in record.graph.nodes]
     settings = record.cpu_runner, record.cache_mode
@@ -50,7 +50,7 @@ def _subject(profile: Profile) -> object:
 
 
 def _best_cost(costs: Sequence[Cost]) -> Cost:
-    """A failure in any of them stands."""
+    """The quickest of `costs`, or a failure if there is one among them."""
     best = min(costs, key=lambda cost: (cost.reason is None, cost.seconds))
     if best.reason is not None:
         return best

@@ -1,0 +1,126 @@
+"""A machine's total time, peak memory and node count in two profiles.
+
+A total changes in two ways, which are judged apart: the nodes that both graphs have take other
+times, and nodes come and go. Noise in the first must not hide the second, nor add to it.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ape.costs.comparing import verdicts
+from ape.costs.comparing.matching import Matches, readings_of
+from ape.costs.comparing.rows import Row
+from ape.costs.comparing.verdicts import Kind, Reading, Verdict
+from ape.costs.peak_memory import peak_nbytes
+from ape.costs.profile import Profile
+from ape.graph.record import NodeRecord
+
+
+@dataclass(frozen=True, kw_only=True)
+class TotalTime:
+    """The sum of the nodes' times. A node that only one profile could time is in neither sum."""
+
+    kind: Kind
+    verdict: Verdict
+    old_seconds: float
+    new_seconds: float
+    noise_seconds: float
+    clear_change_seconds: float  # the part of the change that noise can't explain
+
+    def exceeds(self, share: float) -> bool:
+        """Whether the sum rose by more than `share`, whatever the noise."""
+        return self.new_seconds > self.old_seconds * (1 + share)
+
+    def regressed(self, share: float) -> bool:
+        return self.old_seconds > 0 and self.clear_change_seconds > self.old_seconds * share
+
+
+@dataclass(frozen=True, kw_only=True)
+class Total:
+    """The whole graph on one machine."""
+
+    machine: str
+    times: tuple[TotalTime, ...]  # a CPU's time, or a GPU's device time and then its launch time
+    old_peak_nbytes: int
+    new_peak_nbytes: int
+    old_nodes: int  # that have a time on this machine
+    new_nodes: int
+    lost: tuple[
+        str, ...
+    ]  # nodes with no time in the new profile, where the old one had no such gap
+
+
+def total(old: Profile, new: Profile, matches: Matches, machine: str, rows: list[Row]) -> Total:
+    """`rows` are those of the machine's matched nodes."""
+    kinds: list[Kind] = ["device", "launch"] if new.machine(machine).type == "gpu" else ["cpu"]
+    times = (
+        _total_time(
+            kind,
+            [row for row in rows if row.kind == kind and row.verdict not in ("lost", "gained")],
+            _summed(old, matches.vanished, machine, kind),
+            _summed(new, matches.appeared, machine, kind),
+        )
+        for kind in kinds
+    )
+    untimed_before, untimed = (_untimed(each, machine) for each in (old, new))
+    # An op that never ran on this machine may have more nodes now. Any other gap hides time.
+    gaps = {node.op for node in untimed_before}
+    appeared = {node.name for node in matches.appeared}
+    lost = [row.name for row in rows if row.verdict == "lost"] + [
+        node.name
+        for node in untimed
+        if node.op not in gaps or (node.name in appeared and new.cost(node.name, machine).failed)
+    ]
+    old_nodes = len(old.nodes) - len(untimed_before)
+    return Total(
+        machine=machine,
+        times=tuple(times),
+        old_peak_nbytes=peak_nbytes(old, machine),
+        new_peak_nbytes=peak_nbytes(new, machine),
+        old_nodes=old_nodes,
+        new_nodes=len(new.nodes) - len(untimed),
+        lost=tuple(dict.fromkeys(lost)) if old_nodes else (),
+    )
+
+
+def _total_time(kind: Kind, rows: list[Row], vanished: Reading, appeared: Reading) -> TotalTime:
+    was = math.fsum(row.old_seconds * row.nodes for row in rows)
+    now = math.fsum(row.new_seconds * row.nodes for row in rows)
+    # A disturbed host moves all of its nodes together, so their noise adds up and doesn't cancel.
+    noise = math.fsum(row.noise_seconds * row.nodes for row in rows if not row.repeated)
+    parts = [(now - was, noise)]
+    if vanished.seconds or appeared.seconds:
+        share = noise / was if was else 0.0
+        unmatched_noise = verdicts.noise_seconds(vanished, appeared, kind, share)
+        parts.append((appeared.seconds - vanished.seconds, unmatched_noise))
+    was, now = was + vanished.seconds, now + appeared.seconds
+    clear = math.fsum(change for change, noise in parts if abs(change) > noise)
+    clear = sorted((0.0, clear, now - was))[1]  # no larger than the whole change, nor opposed to it
+    noise = math.fsum(noise for _, noise in parts)
+    return TotalTime(
+        kind=kind,
+        verdict=verdicts.total_verdict(was, now, clear),
+        old_seconds=was,
+        new_seconds=now,
+        noise_seconds=noise,
+        clear_change_seconds=clear,
+    )
+
+
+def _summed(profile: Profile, nodes: Iterable[NodeRecord], machine: str, kind: Kind) -> Reading:
+    costs = (profile.cost(node.name, machine) for node in nodes)
+    timed = [readings_of(cost, gpu=kind != "cpu")[kind] for cost in costs if cost.reason is None]
+    return Reading(
+        seconds=math.fsum(each.seconds for each in timed),
+        spread_seconds=math.fsum(each.spread_seconds for each in timed),
+        samples=min((each.samples for each in timed), default=0),
+        method="",
+        warned=any(each.warned for each in timed),
+        cached=False,
+    )
+
+
+def _untimed(profile: Profile, machine: str) -> list[NodeRecord]:
+    costs = profile.record.costs[machine]
+    return [node for node in profile.record.graph.nodes if costs[node.signature].reason is not None]
