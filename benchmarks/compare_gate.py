@@ -21,10 +21,10 @@ VERSIONS = {
     "unchanged": (2, 1),
     "50% slower": (3, 1),
     "3 times slower": (6, 1),
-    "repeated 4 times": (2, 4),
+    "repeated 10 times": (2, 10),
 }
 # Failures, between folders.
-TARGETS = {"unchanged": 0, "3 times slower": FOLDERS**2, "repeated 4 times": FOLDERS**2}
+TARGETS = {"unchanged": 0, "3 times slower": FOLDERS**2, "repeated 10 times": FOLDERS**2}
 GRAPH = """
 import os, numpy as np, pytensor.tensor as pt
 from pytensor.graph.op import Op

@@ -43,10 +43,11 @@ def test_more_layers_fail_on_each_total():
     assert (cpu.old_nodes, cpu.new_nodes) == (12, 120)
     assert (cpu.old_peak_nbytes, cpu.new_peak_nbytes) == ((1 + 2 + 2) * MIB, (1 + 20 + 2) * MIB)
     assert [time.new_seconds for time in gpu.times] == pytest.approx([20 * 2.1e-3, 120 * 2e-5])
+    apart = "apart from noise, more than 5%"
     assert result.failures("5%") == [
-        "the total cpu time on 'local' rose by more than 5%, from 42 ms to 420 ms",
-        "the total device time on 'local-gpu' rose by more than 5%, from 4.2 ms to 42 ms",
-        "the total launch time on 'local-gpu' rose by more than 5%, from 240 µs to 2.4 ms",
+        f"the total cpu time on 'local' rose by 900.0% {apart} (42 ms → 420 ms)",
+        f"the total device time on 'local-gpu' rose by 900.0% {apart} (4.2 ms → 42 ms)",
+        f"the total launch time on 'local-gpu' rose by 900.0% {apart} (240 µs → 2.4 ms)",
     ]
 
 
@@ -92,6 +93,26 @@ def test_a_noisy_host_neither_hides_new_layers_nor_adds_to_them():
     for seed in range(20):
         assert cpu_time(101, seed).exceeds(0.05)
         assert [cpu_time(n, seed).regressed(0.05) for n in (100, 101, 110)] == [False, False, True]
+
+
+def test_more_layers_pass_if_they_are_really_quicker():
+    assert ape.compare(model(2), model(4, speed=lambda: 0.4)).totals[0].times[0].verdict == "faster"
+
+
+def test_contention_is_no_regression_and_hides_no_new_layers():
+    def contended(profile):
+        cpu = {
+            key: replace(c, flags=("contended",))
+            for key, c in profile.record.costs["local"].items()
+        }
+        return ape.Profile(replace(profile.record, costs=profile.record.costs | {"local": cpu}))
+
+    busy = contended(model(2, speed=lambda: 2))
+    assert ape.compare(model(2), busy).failures() == []
+    assert "competed" in ape.compare(model(2), busy).warnings[-1].message
+    assert ape.compare(model(2), contended(model(2, speed=lambda: 3))).failures()
+    stalled = contended(model(2, speed=lambda: 300))
+    assert "total cpu time" in ape.compare(stalled, model(20)).failures()[0]
 
 
 def test_a_limit_needs_its_sign():

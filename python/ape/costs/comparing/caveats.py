@@ -1,4 +1,4 @@
-"""Warnings that a comparison may mislead: other hardware or settings, and cached times."""
+"""Warnings that a comparison may mislead: other conditions, cached times, and contention."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,3 +42,13 @@ def cached_rows(rows: list[Row]) -> Iterator[Caveat]:
             f"{cached:,} of {len(rows):,} new times came from the cache, "
             "so they may be from before the change; profile with --fresh"
         )
+
+
+def contention(old: Profile, new: Profile) -> Iterator[Caveat]:
+    for which, profile in (("old", old), ("new", new)):
+        costs = (cost for own in profile.record.costs.values() for cost in own.values())
+        if count := sum("contended" in cost.flags for cost in costs):
+            yield Caveat(
+                f"{count:,} of the {which} times were taken while other work competed for the "
+                "machine, so they may be too long; profile again when it is quiet"
+            )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ape.costs.comparing.caveats import Caveat, cached_rows, other_conditions
+from ape.costs.comparing.caveats import Caveat, cached_rows, contention, other_conditions
 from ape.costs.comparing.matching import match_nodes
 from ape.costs.comparing.repeats import load_best
 from ape.costs.comparing.rows import Row, link_name, link_rows, node_rows
@@ -66,7 +66,8 @@ class Comparison:
                 if time.regressed(share):
                     was, now = format_seconds(time.old_seconds), format_seconds(time.new_seconds)
                     subject = f"the total {time.kind} time on {each.machine!r}"
-                    yield f"{subject} rose by {limit}, from {was} to {now}"
+                    rise = f"{time.clear_change_seconds / time.old_seconds:,.1%}"
+                    yield f"{subject} rose by {rise} apart from noise, {limit} ({was} → {now})"
         if count := len(self.regressions(share)):
             yield f"{count:,} of {len(self.rows):,} rows regressed by {limit}"
 
@@ -75,7 +76,7 @@ class Comparison:
         for each in self.totals:
             if each.new_peak_nbytes > each.old_peak_nbytes * (1 + share):
                 was, now = format_bytes(each.old_peak_nbytes), format_bytes(each.new_peak_nbytes)
-                yield f"the peak memory on {each.machine!r} rose by {limit}, from {was} to {now}"
+                yield f"the peak memory on {each.machine!r} rose by {limit} ({was} → {now})"
 
 
 def compare(old: Profile | PathLike, new: Profile | PathLike) -> Comparison:
@@ -97,7 +98,7 @@ def compare(old: Profile | PathLike, new: Profile | PathLike) -> Comparison:
         tuple(sorted(rows, key=_importance)),
         (*_only_in(new, old), *(Item("node", node.name) for node in matches.appeared)),
         (*_only_in(old, new), *(Item("node", node.name) for node in matches.vanished)),
-        (*other_conditions(old, new, machines), *cached_rows(rows)),
+        (*other_conditions(old, new, machines), *cached_rows(rows), *contention(old, new)),
     )
 
 

@@ -114,6 +114,7 @@ def _reading(source: Cost | Point, seconds: float, spread: float, method: str = 
         samples=source.samples,
         method=method,
         warned=bool(source.warnings),
+        contended=isinstance(source, Cost) and "contended" in source.flags,
         cached=source.age_seconds is not None,
     )
 

@@ -5,7 +5,6 @@ times, and nodes come and go. Noise in the first must not hide the second, nor a
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ape.costs.comparing import verdicts
@@ -14,6 +13,7 @@ from ape.costs.comparing.rows import Row
 from ape.costs.comparing.verdicts import Kind, Reading, Verdict
 from ape.costs.peak_memory import peak_nbytes
 from ape.costs.profile import Profile
+from ape.costs.records import Cost
 from ape.graph.record import NodeRecord
 
 
@@ -26,7 +26,7 @@ class TotalTime:
     old_seconds: float
     new_seconds: float
     noise_seconds: float
-    clear_change_seconds: float  # the part of the change that noise can't explain
+    clear_change_seconds: float  # the change, without the parts that may be noise
 
     def exceeds(self, share: float) -> bool:
         """Whether the sum rose by more than `share`, whatever the noise."""
@@ -54,23 +54,26 @@ class Total:
 def total(old: Profile, new: Profile, matches: Matches, machine: str, rows: list[Row]) -> Total:
     """`rows` are those of the machine's matched nodes."""
     kinds: list[Kind] = ["device", "launch"] if new.machine(machine).type == "gpu" else ["cpu"]
+    old_costs, new_costs = old.record.costs[machine], new.record.costs[machine]
+    vanished = [old_costs[node.signature] for node in matches.vanished]
+    appeared = [new_costs[node.signature] for node in matches.appeared]
+    repriced = [
+        known if (known := old_costs.get(node.signature)) and known.reason is None else cost
+        for node, cost in zip(matches.appeared, appeared, strict=True)
+        if cost.reason is None
+    ]
     times = (
-        _total_time(
-            kind,
-            [row for row in rows if row.kind == kind and row.verdict not in ("lost", "gained")],
-            _summed(old, matches.vanished, machine, kind),
-            _summed(new, matches.appeared, machine, kind),
-        )
+        _total_time(kind, rows, *(_summed(each, kind) for each in (vanished, appeared, repriced)))
         for kind in kinds
     )
     untimed_before, untimed = (_untimed(each, machine) for each in (old, new))
     # An op that never ran on this machine may have more nodes now. Any other gap hides time.
     gaps = {node.op for node in untimed_before}
-    appeared = {node.name for node in matches.appeared}
+    added = {node.name for node in matches.appeared}
     lost = [row.name for row in rows if row.verdict == "lost"] + [
         node.name
         for node in untimed
-        if node.op not in gaps or (node.name in appeared and new.cost(node.name, machine).failed)
+        if node.op not in gaps or (node.name in added and new.cost(node.name, machine).failed)
     ]
     old_nodes = len(old.nodes) - len(untimed_before)
     return Total(
@@ -84,20 +87,21 @@ def total(old: Profile, new: Profile, matches: Matches, machine: str, rows: list
     )
 
 
-def _total_time(kind: Kind, rows: list[Row], vanished: Reading, appeared: Reading) -> TotalTime:
+def _total_time(
+    kind: Kind, rows: list[Row], vanished: Reading, appeared: Reading, repriced: Reading
+) -> TotalTime:
+    """`repriced` is `appeared` with the old time for each node that repeats an old one."""
+    rows = [row for row in rows if row.kind == kind and row.verdict not in ("lost", "gained")]
     was = math.fsum(row.old_seconds * row.nodes for row in rows)
     now = math.fsum(row.new_seconds * row.nodes for row in rows)
     # A disturbed host moves all of its nodes together, so their noise adds up and doesn't cancel.
     noise = math.fsum(row.noise_seconds * row.nodes for row in rows if not row.repeated)
-    parts = [(now - was, noise)]
-    if vanished.seconds or appeared.seconds:
-        share = noise / was if was else 0.0
-        unmatched_noise = verdicts.noise_seconds(vanished, appeared, kind, share)
-        parts.append((appeared.seconds - vanished.seconds, unmatched_noise))
+    clear = now - was + appeared.seconds - repriced.seconds if abs(now - was) > noise else 0.0
+    if added := repriced.seconds - vanished.seconds:
+        added_noise = verdicts.noise_seconds(vanished, repriced, kind, noise / was if was else 0.0)
+        clear += added if abs(added) > added_noise else 0.0
+        noise += added_noise
     was, now = was + vanished.seconds, now + appeared.seconds
-    clear = math.fsum(change for change, noise in parts if abs(change) > noise)
-    clear = sorted((0.0, clear, now - was))[1]  # no larger than the whole change, nor opposed to it
-    noise = math.fsum(noise for _, noise in parts)
     return TotalTime(
         kind=kind,
         verdict=verdicts.total_verdict(was, now, clear),
@@ -108,8 +112,7 @@ def _total_time(kind: Kind, rows: list[Row], vanished: Reading, appeared: Readin
     )
 
 
-def _summed(profile: Profile, nodes: Iterable[NodeRecord], machine: str, kind: Kind) -> Reading:
-    costs = (profile.cost(node.name, machine) for node in nodes)
+def _summed(costs: list[Cost], kind: Kind) -> Reading:
     timed = [readings_of(cost, gpu=kind != "cpu")[kind] for cost in costs if cost.reason is None]
     return Reading(
         seconds=math.fsum(each.seconds for each in timed),
@@ -117,6 +120,7 @@ def _summed(profile: Profile, nodes: Iterable[NodeRecord], machine: str, kind: K
         samples=min((each.samples for each in timed), default=0),
         method="",
         warned=any(each.warned for each in timed),
+        contended=any(each.contended for each in timed),
         cached=False,
     )
 

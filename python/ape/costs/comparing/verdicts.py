@@ -50,6 +50,7 @@ class Reading:
     method: str
     warned: bool
     cached: bool
+    contended: bool = False  # other work competed for the machine, so the true time may be less
 
     @property
     def margin_seconds(self) -> float:
@@ -98,6 +99,10 @@ def noise_seconds(
     least_share = floor.warned_share if warned else floor.usual_share
     quicker = min(old.seconds, new.seconds)
     scatter = old.margin_seconds + new.margin_seconds + drift_share * quicker
+    if kind != "device" and new.contended and new.seconds > old.seconds:
+        scatter = max(scatter, _GREATEST_DRIFT * quicker)
+    if old.contended and old.seconds < math.inf:  # no gain over it can be believed
+        scatter = max(scatter, old.seconds - new.seconds)
     return max(scatter, least_share * quicker, floor.resolution_seconds)
 
 
@@ -115,7 +120,7 @@ def verdict(old: Reading, new: Reading, noise: float, kind: Kind) -> Verdict:
 
 
 def total_verdict(old_seconds: float, new_seconds: float, clear_change_seconds: float) -> Verdict:
-    """The verdict on a sum of times, given the part of its change that is beyond the noise."""
+    """The verdict on a sum of times, given its change without the parts that may be noise."""
     if clear_change_seconds:
         return "slower" if clear_change_seconds > 0 else "faster"
     return "same" if abs(new_seconds - old_seconds) <= _SAME_CHANGE * old_seconds else "noisy"
