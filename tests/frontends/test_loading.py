@@ -1,13 +1,11 @@
-import pickle
-import subprocess
 import sys
+from types import SimpleNamespace
 
-import cloudpickle
 import pytest
 
 import ape
+from ape.frontends import registry
 from ape.frontends.loading import libraries_of
-from ape.graph.graph import program_of
 
 GRAPH = """import pytensor.tensor as pt
 x = pt.dvector("größe")
@@ -51,26 +49,6 @@ def test_a_missing_file_lists_the_examples():
         ape.load_graph("kalmann")
 
 
-def test_an_op_from_a_neighbouring_module_travels_to_a_process_that_lacks_it(tmp_path):
-    (tmp_path / "neighbouring_ops.py").write_text(
-        "import pytensor.tensor as pt, pytensor.graph.op\n"
-        "class Twice(pytensor.graph.op.Op):\n"
-        "    itypes = otypes = [pt.dvector]\n"
-        "    def perform(self, node, args, cells): cells[0][0] = 2 * args[0]\n"
-    )
-    source = "from neighbouring_ops import Twice\n" + GRAPH.replace("x.sum()", "Twice()(x)")
-    (tmp_path / "graph.py").write_text(source)
-    [task] = program_of(ape.load_graph(tmp_path / "graph.py")).nodes
-    script = (
-        "import pickle, sys; job = pickle.load(sys.stdin.buffer);"
-        "pickle.dump((job.cpu_call('numpy')(4), job.signature), sys.stdout.buffer)"
-    )
-    reply = subprocess.check_output(
-        [sys.executable, "-c", script], input=cloudpickle.dumps(task.job)
-    )
-    assert pickle.loads(reply) == ([8], task.job.signature)
-
-
 @pytest.mark.parametrize("name", ["model.py", "model.pt2"])
 def test_without_pytorch_a_model_gets_the_install_command(tmp_path, monkeypatch, name):
     monkeypatch.setitem(sys.modules, "torch", None)
@@ -84,3 +62,21 @@ def test_a_worker_preloads_only_the_library_that_a_file_uses(tmp_path):
     (tmp_path / "model.py").write_text("from zoo import build\nmodel, args = build()")
     assert libraries_of(tmp_path / "model.py") == ("torch",)
     assert libraries_of("kalman") == ("pytensor",)
+
+
+def test_a_front_end_in_the_registry_gets_its_files(tmp_path, monkeypatch):
+    graph, seen = ape.load_graph("dot"), []
+    entry = SimpleNamespace(
+        LIBRARY="abacus",
+        NAMES=("beads",),
+        USAGE="`beads`",
+        READERS={".beads": lambda path: {"beads": path.read_text()}},
+        recognises=lambda namespace: "beads" in namespace,
+        graph_in=lambda namespace, rewrite: seen.append(namespace["beads"]) or graph,
+    )
+    monkeypatch.setattr(registry, "ENTRIES", [*registry.ENTRIES, entry])
+    for name, text in {"a.py": "beads = 'in Python'", "b.beads": "in its own format"}.items():
+        (tmp_path / name).write_text(text)
+        assert ape.load_graph(tmp_path / name).nodes == graph.nodes
+        assert libraries_of(tmp_path / name) == ("abacus",)
+    assert seen == ["in Python", "in its own format"]

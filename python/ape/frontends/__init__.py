@@ -1,1 +1,1 @@
-"""One seam for each graph library."""
+"""One package for each graph library, and the registry through which graph files find theirs."""

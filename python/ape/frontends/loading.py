@@ -1,16 +1,10 @@
-"""Graph files, which are Python that defines a graph or a model, and saved PyTorch programs."""
+"""Loading graph files: Python that defines a graph or a model, or a library's own format."""
 
-import contextlib
 import dataclasses
 import linecache
-import re
-import sys
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-import cloudpickle
 
 from ape.errors import (
     ApeError,
@@ -22,11 +16,10 @@ from ape.errors import (
 )
 from ape.files import PathLike, read_bytes, read_text
 from ape.foreign_formats import naming_foreign_formats
-from ape.frontends.torch.entry import MISSING, from_torch, is_model, read_pt2
+from ape.frontends import registry, siblings
 from ape.graph.graph import Graph
 
 _EXAMPLES = Path(__file__).parent.parent / "examples"
-_SIGNS_OF_TORCH = re.compile(rb"^\s*(import|from) +torch|^model *[=,:]", re.MULTILINE)
 
 
 def example_names() -> list[str]:
@@ -40,49 +33,24 @@ def load_graph(source: PathLike, *, rewrite: bool = True) -> Graph:
     """
     path = _find(source)
     # A model may import the modules beside its file as late as its `forward`.
-    with naming_foreign_formats(path, "graph"), _siblings_importable(path):
-        namespace = {"model": read_pt2(path)} if _is_pt2(path) else _run(path)
+    with naming_foreign_formats(path, "graph"), siblings.importable(path.resolve().parent):
+        owner = registry.entry_for_suffix(path)
+        namespace = owner.READERS[path.suffix.lower()](path) if owner else _run(path)
         try:
-            graph = _graph_in(namespace, rewrite)
+            graph = registry.entry_for_namespace(namespace).graph_in(namespace, rewrite)
         except ApeError as error:
             raise type(error)(f"{source}: {error}") from error.__cause__
     return dataclasses.replace(graph, name=path.stem)
 
 
-def _graph_in(namespace: dict[str, Any], rewrite: bool) -> Graph:
-    missing = [name for name in ("inputs", "outputs") if name not in namespace]
-    model = namespace.get("model")
-    if is_model(model) or (missing and "model" in namespace and "args" in namespace):
-        return from_torch(model, namespace.get("args", ()), namespace.get("kwargs"))
-    if missing:
-        raise InputError(
-            f"it doesn't define {' or '.join(f'`{name}`' for name in missing)}. A graph file "
-            "defines `inputs`, `outputs`, and `input_shapes` or `input_values`; "
-            "or for PyTorch, `model` and `args`"
-        )
-    from ape.frontends.theano.importing import from_theano
-
-    return from_theano(
-        namespace["inputs"],
-        namespace["outputs"],
-        namespace.get("input_shapes"),
-        namespace.get("input_values"),
-        rewrite=rewrite,
-    )
-
-
-def _is_pt2(path: Path) -> bool:
-    return path.suffix.lower() == ".pt2"
-
-
 def libraries_of(source: PathLike) -> tuple[str, ...]:
     """A guess at the slow imports that a graph needs, so that a worker can get ahead with them."""
     path = _find(source)
-    if _is_pt2(path):
-        return ("torch",)
+    if owner := registry.entry_for_suffix(path):
+        return (owner.LIBRARY,)
     with naming_foreign_formats(path, "graph"):
         text = read_bytes(path) if path.is_file() else b""  # a pipe can be read only once
-    return ("torch",) if b"pytensor" not in text and _SIGNS_OF_TORCH.search(text) else ("pytensor",)
+    return tuple(entry.LIBRARY for entry in registry.likely_entries(text))
 
 
 def _find(source: PathLike) -> Path:
@@ -123,24 +91,6 @@ def _explain(error: BaseException, path: Path) -> ApeError:
         message = f"{path}, line {lines[-1]}: {cause}\n    {code}".rstrip()
     if isinstance(error, MemoryError):
         return TooLargeError(f"too large for memory, in {message}")
-    if isinstance(error, ModuleNotFoundError) and error.name == "torch":
-        return MissingExtraError(f"{message}\n{MISSING}")
+    if isinstance(error, ModuleNotFoundError) and (entry := registry.entry_for_library(error.name)):
+        return MissingExtraError(f"{message}\n{entry.INSTALL_HINT}")
     return InputError(message)
-
-
-@contextlib.contextmanager
-def _siblings_importable(path: Path) -> Iterator[None]:
-    """As for a script. Workers may not see that folder, so those modules travel by value."""
-    folder = path.resolve().parent
-    before = set(sys.modules)
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):
-            sys.path.remove(str(folder))
-    for name in sys.modules.keys() - before:
-        top = folder / name.partition(".")[0]
-        file = Path(getattr(sys.modules[name], "__file__", None) or "/")
-        if file == top.with_suffix(".py") or file.is_relative_to(top):
-            cloudpickle.register_pickle_by_value(sys.modules[name])

@@ -59,6 +59,7 @@ class Graph:
     name: str = "graph"
     calling: Calling = field(default_factory=Calling)
     baseline: Baseline | None = None
+    notes: tuple[str, ...] = ()  # how the graph differs from what the user gave; profiles keep them
 
     @property
     def nodes(self) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ape.cluster.cluster import Cluster
 from ape.graph.program import Program
-from ape.graph.protocols import ArrayBackend, Job, Runner
+from ape.graph.protocols import ArrayBackend, Importer, Job, Runner
 from ape.graph.record import GraphRecord
 from ape.scheduling.lowering.routines import lower
 from ape.scheduling.lowering.steps import Routine
@@ -24,6 +24,7 @@ class Part:
     runner: Runner
     fed: Sequence[str] = ()
     results: Sequence[str] = ()
+    importer: Importer | None = None  # unpickling it gives a worker the library's settings
 
     @property
     def resident(self) -> set[str]:
@@ -51,6 +52,7 @@ def parts_of(
             },
             devices=devices_of(cluster, host),
             arrays=program.frontend.arrays,
+            importer=program.frontend.importer,
             runner=runner,
             fed=graph.fed if host == cluster.home else (),
             results=graph.results if host == cluster.home else (),

@@ -87,7 +87,7 @@ def measure_profile(
         cpu_runner=session.runner,
         cache_mode=CACHE_MODE,
         home=cluster.home,
-        notes=session.notes(),
+        notes=(*graph.notes, *session.notes()),
         graph=builder.graph_record(),
         machines=session.machines,
         costs={name: builder.costs_on(cluster.group_of(name)[0]) for name in cluster.machines},

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import scipy
 
+from ape.frontends import siblings
 from ape.frontends.theano import compiled_calls, host_side, numpy_calls, signatures
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.gpu import custom, forms
 from ape.frontends.theano.library import Apply, family, library_named, library_of
-from ape.frontends.theano.walking import applied, make_picklable, stand_in
+from ape.frontends.theano.pickling import make_picklable
+from ape.frontends.theano.walking import applied, stand_in
 from ape.frontends.theano.work import work_of
 from ape.graph.dicts.dag import DagNode
 from ape.graph.protocols import Call, Data, GpuForm, Runner, Work
@@ -57,12 +59,16 @@ class TheanoImporter:
         return versions
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Users' GPU forms go wherever the importer does."""
-        return _arriving, (self.library, self.float_dtype, list(custom.REGISTERED.items()))
+        """Users' GPU forms, and the folders of graph files, go wherever the importer does."""
+        registered = list(custom.REGISTERED.items())
+        return _arriving, (self.library, self.float_dtype, registered, siblings.folders())
 
 
-def _arriving(library: str, float_dtype: str, registered: list[tuple[Any, Any]]) -> TheanoImporter:
+def _arriving(
+    library: str, float_dtype: str, registered: list[tuple[Any, Any]], folders: Sequence[str]
+) -> TheanoImporter:
     custom.REGISTERED.update(registered)
+    siblings.add_folders(folders)
     return TheanoImporter(library, float_dtype)
 
 

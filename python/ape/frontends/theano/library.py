@@ -13,6 +13,7 @@ Apply = Any
 Op = Any
 
 _NAMES = ("pytensor", "theano")
+_NOT_DENSE = ("gpuarray", "sandbox", "sparse", "typed_list", "xtensor")  # subpackages
 
 
 @dataclass(frozen=True)
@@ -51,24 +52,33 @@ def library_of(thing: object) -> Library:
     return library_named(next(filter(None, map(_library_name, type(thing).__mro__))))
 
 
-def is_a(thing: object, class_name: str) -> bool:
+def is_a(thing: object, name: str) -> bool:
     """`isinstance` for a class of either library, wherever that version keeps it."""
-    return class_name in _library_classes(type(thing))  # type: ignore[arg-type]
+    return name in _library_classes(type(thing))  # type: ignore[arg-type]
 
 
 def family(op: Op) -> str | None:
-    """The library's class that computes for `op`: CAReduce for a Sum.
+    """The `class_name` of the library's class that computes for `op`: CAReduce for a Sum.
 
     It is None for a user's op, even one that overrides a library op and so only looks like it.
     """
-    for cls in type(op).__mro__:
-        if {"perform", "make_thunk", "impl"} & vars(cls).keys():
-            if not _library_name(cls):
-                return None
-            return (
-                "CAReduce" if is_a(op, "CAReduce") and "CAReduce" in cls.__name__ else cls.__name__
-            )
-    return None
+    return _family(type(op))  # type: ignore[arg-type]
+
+
+def class_name(cls: type) -> str | None:
+    """The name under which ape's tables know a library class. A user's class has none.
+
+    Ops on other values than dense tensors reuse names, so they get a prefix: `sparse.Dot`.
+    """
+    if not _library_name(cls):
+        return None
+    package = [*cls.__module__.split("."), ""][1]
+    return f"{package}.{cls.__name__}" if package in _NOT_DENSE else cls.__name__
+
+
+def is_dense(variable: Variable) -> bool:
+    """Whether its data is a NumPy array. A sparse matrix's type is a subclass of TensorType."""
+    return class_name(type(variable.type)) == "TensorType"
 
 
 def is_builtin(thing: object) -> bool:
@@ -85,6 +95,15 @@ def inner_graph(op: Op) -> tuple[list[Variable], list[Variable]] | None:
         inputs, outputs = (getattr(op, prefix + end, None) for end in ("inputs", "outputs"))
         if isinstance(inputs, list | tuple) and outputs and is_a(outputs[0], "Variable"):
             return list(inputs), list(outputs)
+    return None
+
+
+@functools.cache
+def _family(op_class: type) -> str | None:
+    for cls in op_class.__mro__:
+        if {"perform", "make_thunk", "impl"} & vars(cls).keys():
+            name = class_name(cls)
+            return "CAReduce" if name and "CAReduce" in name else name
     return None
 
 

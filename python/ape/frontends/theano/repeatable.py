@@ -14,7 +14,8 @@ from unittest import mock
 import cloudpickle
 
 from ape.frontends.theano.library import Variable, library_named
-from ape.frontends.theano.walking import applied, leaves, list_of_nodes, make_picklable, stand_in
+from ape.frontends.theano.pickling import make_picklable
+from ape.frontends.theano.walking import applied, leaves, list_of_nodes, stand_in
 
 Ends = tuple[list[Variable], list[Variable]]
 

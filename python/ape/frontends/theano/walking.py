@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ape.frontends.theano.library import Apply, Op, Variable, inner_graph, is_a, library_of
+from ape.frontends.theano.library import Apply, Op, Variable, is_a, library_of
 from ape.graph.dicts.dag import DagNode
 
 
@@ -60,16 +60,3 @@ def copy_graph(
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             copies.setdefault(old, new)
     return [copies[variable] for variable in inputs], [copies[variable] for variable in outputs]
-
-
-def make_picklable(nodes: Iterable[Apply]) -> None:
-    """A reduction that has run as Python keeps a ufunc that can't be pickled, but can be remade."""
-    pending = [node.op for node in nodes]
-    while pending:
-        op = pending.pop()
-        if is_a(op, "CAReduce"):
-            vars(op).pop("_ufunc", None)
-        elif is_a(op, "Blockwise"):
-            pending.append(op.core_op)
-        elif inner := inner_graph(op):
-            pending += [node.op for node in list_of_nodes(*inner)]

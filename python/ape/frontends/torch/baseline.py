@@ -33,8 +33,7 @@ def baseline_of(
         if _state_of(export) != imported:
             return None
         try:
-            with torch.compiler.set_stance("force_eager"):
-                return prepare_on("cpu")()
+            return prepare_on("cpu")()
         except Exception:  # the model can't be copied, or it runs only on a GPU
             return None
 
@@ -70,6 +69,8 @@ def _prepare(
             outputs = calling.outputs(model(*args, **kwargs))
         return [data.cpu() if isinstance(data, torch.Tensor) else data for data in outputs]
 
+    if export.was_compiled:
+        call = torch.compiler.set_stance("force_eager")(call)
     return call if random_state is None else lambda: drawing(call)(random_state)[:-1]
 
 

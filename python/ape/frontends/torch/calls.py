@@ -1,18 +1,15 @@
 """Turning an op and a template of its arguments into a function that is quick to call."""
 
-import contextlib
-import importlib
 import operator
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
-from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload
 
 from ape.errors import InputError, NoGpuFormError, summarise
+from ape.frontends.torch.custom_ops import Provider
 from ape.frontends.torch.tensors import resolved
 from ape.graph.protocols import Call, Data
 
@@ -26,30 +23,31 @@ class Placeholder:
 
 @dataclass(frozen=True, repr=False)
 class OpName:
-    """Ops don't pickle. `provider` is the module that registers this one, if that is known."""
+    """An op, in a form that pickles. A custom op gains its `provider` when it is pickled."""
 
     namespace: str
     name: str
     overload: str
-    provider: str | None
+    provider: Provider | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, op: OpOverload) -> Self:
-        custom = OPDEFS.get(op._schema.name)
-        module = custom._init_fn.__module__ if custom else op.namespace
-        name, overload = op.__name__.split(".")
-        return cls(op.namespace, name, overload, module if module in sys.modules else None)
+        return cls(op.namespace, *op.__name__.split("."))
 
     def find(self) -> OpOverload:
         namespace = getattr(torch.ops, self.namespace)
         if self.provider and not hasattr(namespace, self.name):
-            with contextlib.suppress(ImportError):
-                importlib.import_module(self.provider)
+            self.provider.register()
         if not hasattr(namespace, self.name):
             raise InputError(
-                f"{self} is not registered here. Define it in a module that workers can import"
+                f"{self} is not registered here, and its definition could not be sent. "
+                "Define it in a module that every host can import"
             )
         return getattr(getattr(namespace, self.name), self.overload)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        provider = None if self.namespace == "aten" else self.provider or Provider.of(self.find())
+        return OpName, (self.namespace, self.name, self.overload, provider)
 
     def __repr__(self) -> str:
         return f"{self.namespace}.{self.name}.{self.overload}".removesuffix(".default")

@@ -1,15 +1,18 @@
-"""`ape.from_torch`, and `.pt2` files."""
+"""`ape.from_torch`, and how graph files reach it. Importing this doesn't import PyTorch."""
 
 import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ape.errors import MissingExtraError
 from ape.graph.graph import Graph
 
-MISSING = "PyTorch isn't installed. In a clone of ape, run: pip install '.[torch]'"
+LIBRARY = "torch"
+INSTALL_HINT = "PyTorch isn't installed. In a clone of ape, run: pip install '.[torch]'"
+NAMES: tuple[str, ...] = ("model", "args")
+USAGE = "for PyTorch, `model` and `args`"
 
 
 def from_torch(model: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None) -> Graph:
@@ -25,19 +28,26 @@ def from_torch(model: Any, args: Any = (), kwargs: Mapping[str, Any] | None = No
     return graph_of(export(model, args, kwargs))
 
 
-def is_model(thing: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(thing, torch.nn.Module | torch.export.ExportedProgram)
+def recognises(namespace: Mapping[str, Any]) -> bool:
+    torch, model = sys.modules.get("torch"), namespace.get("model")
+    return torch is not None and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
 
 
-def read_pt2(path: Path) -> Any:
+def graph_in(namespace: Mapping[str, Any], rewrite: bool) -> Graph:
+    return from_torch(namespace["model"], namespace.get("args", ()), namespace.get("kwargs"))
+
+
+def _read_pt2(path: Path) -> Mapping[str, Any]:
     """The `ExportedProgram` that `torch.export.save` wrote. This may run its author's code."""
     _require_torch()
     from ape.frontends.torch.exporting import load
 
-    return load(path)
+    return {"model": load(path)}
+
+
+READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {".pt2": _read_pt2}
 
 
 def _require_torch() -> None:
     if importlib.util.find_spec("torch") is None:
-        raise MissingExtraError(MISSING)
+        raise MissingExtraError(INSTALL_HINT)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,6 +22,11 @@ from ape.frontends.torch.math_mode import under_autocast
 from ape.frontends.torch.side_effects import contained
 from ape.frontends.torch.tensors import is_plain, strided_copy
 
+UNCOMPILED = (
+    "The model uses `torch.compile`, which export leaves out: ape times and runs the uncompiled "
+    "ops, and the compiled model may be much quicker. `apecore.measure` times it as a whole."
+)
+
 
 @dataclass(frozen=True)
 class Export:
@@ -28,6 +34,7 @@ class Export:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     module: torch.nn.Module | None = None  # what was exported, if ape did that
+    was_compiled: bool = False  # the module, or some part of it
 
 
 def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export:
@@ -56,8 +63,11 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
         _check_arguments(model, args, kwargs)
         return Export(model, args, kwargs)
     failure = f"PyTorch can't export {type(model).__name__}"
-    with explained(failure), torch.no_grad(), contained(model):
-        return Export(torch.export.export(model, args, kwargs, strict=False), args, kwargs, model)
+    with explained(failure), torch.no_grad(), contained(model) as watcher:
+        program = torch.export.export(model, args, kwargs, strict=False)
+    if watcher.saw_compile:
+        warnings.warn(UNCOMPILED, stacklevel=3)
+    return Export(program, args, kwargs, model, watcher.saw_compile)
 
 
 def load(path: Path) -> ExportedProgram:

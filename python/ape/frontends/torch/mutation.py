@@ -57,7 +57,9 @@ def _viewed(node: Node) -> list[Node]:
 
 def _twin(node: Node, op: OpOverload) -> OpOverload | None:
     """`half.add_(single)` gives half precision, and `half.add(single)` doesn't."""
-    packet = getattr(getattr(torch.ops, op.namespace), schemas.name_of(op).removesuffix("_"), None)
+    if op.namespace != "aten":  # elsewhere, `f` need not compute what `f_` does
+        return None
+    packet = getattr(torch.ops.aten, schemas.name_of(op).removesuffix("_"), None)
     twin = getattr(packet, op._overloadname, None)
     if twin in (None, op) or schemas.parameters_of(twin) != schemas.parameters_of(op):
         return None

@@ -52,6 +52,8 @@ def is_identity(node: torch.fx.Node) -> bool:
 
 
 def portable(op: OpOverload, arguments: Arguments) -> tuple[OpOverload, Arguments]:
+    if op.namespace != "aten":
+        return op, arguments
     if substitute := _SUBSTITUTES.get(op):
         args, kwargs = schemas.unbind(op, arguments)
         op, arguments = substitute, schemas.bind(substitute, args, kwargs)

@@ -1,4 +1,4 @@
-"""Keeping an RNN's weights in one block of GPU memory. Otherwise cuDNN repacks them in each call."""
+"""Keeping an RNN's weights in one block of GPU memory, or cuDNN repacks them in each call."""
 
 import weakref
 from collections.abc import Collection, Sequence

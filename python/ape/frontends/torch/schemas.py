@@ -23,8 +23,8 @@ _RANDOM_SWITCHES = ("train", "training", "dropout", "dropout_p")
 
 
 def name_of(op: OpOverload) -> str:
-    """`conv2d`, for `aten.conv2d.default`."""
-    return str(op.overloadpacket.__name__)
+    """`conv2d`, for `aten.conv2d.default`. A custom op keeps its namespace: `my::conv2d`."""
+    return str(op._schema.name).removeprefix("aten::")
 
 
 def parameters_of(op: OpOverload) -> list[str]:
@@ -61,7 +61,8 @@ def hides_a_view(op: OpOverload) -> bool:
 def overwritten_parameters(op: OpOverload, arguments: Arguments) -> list[str]:
     tracks = arguments.get("training") or arguments.get("use_input_stats")
     tracks = tracks or name_of(op) in _ALWAYS_TRACKING
-    if tracks and arguments.get("running_mean") is not None and "functional" not in name_of(op):
+    in_place = op.namespace == "aten" and "functional" not in name_of(op)
+    if tracks and in_place and arguments.get("running_mean") is not None:
         return ["running_mean", "running_var"]
     return [
         each.name for each in op._schema.arguments if each.alias_info and each.alias_info.is_write

@@ -4,6 +4,8 @@ Export swaps parameters and buffers for fakes. All else that the model touches i
 """
 
 import contextlib
+import inspect
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -25,9 +27,9 @@ _CONVERSIONS = {
 
 
 @contextlib.contextmanager
-def contained(model: torch.nn.Module) -> Iterator[None]:
-    """Export `model` within this. It is left as it was, and state that is lost is reported."""
-    snapshot, random_state, watcher = Snapshot(model), torch.get_rng_state(), _Watcher()
+def contained(model: torch.nn.Module) -> Iterator["Watcher"]:
+    """A context for exporting `model`, which restores the model and reports state that is lost."""
+    snapshot, random_state, watcher = Snapshot(model), torch.get_rng_state(), Watcher()
     try:
         # Export hides most changes before it returns, so they must be seen from within.
         with (
@@ -35,7 +37,7 @@ def contained(model: torch.nn.Module) -> Iterator[None]:
             model.register_forward_hook(watcher.stop),
             watcher,
         ):
-            yield
+            yield watcher
         if not torch.equal(torch.get_rng_state(), random_state):
             raise InputError(
                 "`forward` seeds the random generator, which export doesn't see: "
@@ -53,10 +55,13 @@ def contained(model: torch.nn.Module) -> Iterator[None]:
         torch.set_rng_state(random_state)
 
 
-class _Watcher(TorchFunctionMode):  # type: ignore[misc]
+class Watcher(TorchFunctionMode):  # type: ignore[misc]
+    """Sees each call that `forward` makes to PyTorch."""
+
     def __init__(self) -> None:
         super().__init__()
         self.numbers: list[str] = []  # the paths of those that `forward` changed
+        self.saw_compile = False  # some call was made under `torch.compile`, which export skips
         self._depth = 0  # a model may call itself
         self._saved: dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
         self._read: set[int] = set()
@@ -100,6 +105,7 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if torch.compiler.is_dynamo_compiling() or not self._depth:
             return function(*args, **(kwargs or {}))
+        self.saw_compile = self.saw_compile or _is_under_compile()
         if function == torch.Tensor.data.__set__:
             raise InputError("export doesn't see an assignment to `.data`: use `copy_`")
         real = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if _is_real(leaf)]
@@ -115,6 +121,16 @@ class _Watcher(TorchFunctionMode):  # type: ignore[misc]
             with _disable_current_modes(), torch._C.DisableTorchFunction():
                 span = bytes_of(tensor) if is_plain(tensor) else torch.empty(0)
                 self._saved[id(tensor)] = tensor, span, span.clone()
+
+
+def _is_under_compile() -> bool:
+    """Compiled modules and functions share one wrapper, which `torch.cond` and its kin use too."""
+    return any(
+        frame.f_code.co_name == "compile_wrapper"
+        and frame.f_globals["__name__"] == "torch._dynamo.eval_frame"
+        and "_higher_order_ops" not in (frame.f_back or frame).f_code.co_filename
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
 
 
 def _is_real(leaf: object) -> bool:

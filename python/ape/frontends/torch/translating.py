@@ -1,5 +1,6 @@
 """From the nodes of an FX graph to the jobs of a DAG."""
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,6 +49,7 @@ class Translator:
         self.checks: list[str] = []  # the values of assertions, which nothing else needs
         self.generator = generator  # the state after the random nodes so far
         self._names, self._mode = names, mode
+        self._op_name = functools.cache(OpName.of)  # so that a custom op is pickled once
 
     def translate(
         self, module: fx.GraphModule, inputs: Sequence[Any], twins: Mapping[fx.Node, OpOverload]
@@ -114,7 +116,7 @@ class Translator:
         viewed = arguments.get(schemas.viewed_parameter(op) or "")
         random = schemas.is_random(op, arguments)
         return self._add(
-            node, OpName.of(op), *schemas.unbind(op, arguments), traced, viewed, random
+            node, self._op_name(op), *schemas.unbind(op, arguments), traced, viewed, random
         )
 
     def _add(

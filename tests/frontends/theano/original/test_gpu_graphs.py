@@ -107,8 +107,7 @@ def test_a_host_merged_with_two_gpus_runs(seed):
     dag, i, o = ape.theano_graph_to_dag(inputs, outputs)
     machines = {"h": {"type": "cpu"}} | {g: {"type": "gpu", "host": "h"} for g in ("g1", "g2")}
     placement = {
-        key: "h" if "SVD" in str(dag[key]["fn"]) else str(rng.choice(list(machines)))
-        for key in dag
+        key: "h" if "SVD" in str(dag[key]["fn"]) else str(rng.choice(list(machines))) for key in dag
     }
     parts = ape.split_dag(dag, placement, machines=machines, home="h", outputs=o)
     merged = parts["h"]

@@ -7,7 +7,7 @@ import numpy as np
 from ape.errors import NoGpuFormError
 from ape.frontends.theano.gpu.expressions import check_dtype, expression_of
 from ape.frontends.theano.gpu.forms import form_of, from_position, host_scalars
-from ape.frontends.theano.library import Apply
+from ape.frontends.theano.library import Apply, is_a
 from ape.frontends.theano.scalar_graphs import broadcaster, flatten_elemwise, scalar_name
 from ape.graph.protocols import Call, Data, GpuForm
 from apecore.api.kernels import (
@@ -71,14 +71,14 @@ def _softmax(node: Apply) -> GpuForm:
     """One pass for contiguous rows of up to 128 KiB, and three for others"""
     axis, dtype = getattr(node.op, "axis", -1), node.outputs[0].type.dtype
     axes = None if axis is None else np.atleast_1d(axis).tolist()
-    log = type(node.op).__name__ == "LogSoftmax"
+    log = is_a(node.op, "LogSoftmax")
     return GpuForm(lambda x: [softmax(converted(x, dtype), axes, log)])
 
 
 @form_of("SortOp", "ArgSortOp")
 def _sort(node: Apply) -> GpuForm:
     """A stable merge sort, whatever `kind` is"""
-    indices, dtype = type(node.op).__name__ == "ArgSortOp", node.outputs[0].type.dtype
+    indices, dtype = is_a(node.op, "ArgSortOp"), node.outputs[0].type.dtype
 
     def call(x: Data, *axis: Data) -> Sequence[Data]:
         along = int(axis[0]) if axis else node.op.axis  # an argument before PyTensor 3.4

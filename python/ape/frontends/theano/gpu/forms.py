@@ -7,7 +7,7 @@ from ape.errors import NoGpuFormError
 from ape.frontends.theano import host_side, numpy_calls
 from ape.frontends.theano.gpu.custom import custom_form
 from ape.frontends.theano.gpu.expressions import check_dtype
-from ape.frontends.theano.library import Apply, Op, Variable, family, is_builtin
+from ape.frontends.theano.library import Apply, Op, Variable, class_name, family, is_dense
 from ape.graph.protocols import GpuForm
 
 Builder = Callable[[Apply], GpuForm]
@@ -43,12 +43,12 @@ def gpu_form(node: Apply) -> GpuForm:
 
 def kind_of(op: Op) -> str | None:
     """The op's own name if a form has that, or else its family's."""
-    name = type(op).__name__
-    return name if is_builtin(op) and name in BUILDERS else family(op)
+    name = class_name(type(op))
+    return name if name in BUILDERS else family(op)
 
 
 def check_movable(variable: Variable) -> None:
-    if type(variable.type).__name__ != "TensorType":
+    if not is_dense(variable):
         raise NoGpuFormError(f"a {type(variable.type).__name__} can't be in GPU memory")
     check_dtype(variable.type.dtype)
 

@@ -1,0 +1,37 @@
+"""Mending the library's ops that would not otherwise reach a worker."""
+
+import contextlib
+import copyreg
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+import cloudpickle
+
+from ape.frontends.siblings import workers_can_import
+from ape.frontends.theano.library import Apply, Op, inner_graph, is_a
+from ape.frontends.theano.walking import list_of_nodes
+
+
+def make_picklable(nodes: Iterable[Apply]) -> None:
+    """Ready the nodes' ops, and the ops inside those, for cloudpickle."""
+    pending = [node.op for node in nodes]
+    while pending:
+        op = pending.pop()
+        if is_a(op, "CAReduce"):
+            vars(op).pop("_ufunc", None)  # it can't be pickled, and the op makes another
+        elif is_a(op, "FromFunctionOp"):
+            cloudpickle.Pickler.dispatch_table[type(op)] = _reduce_wrapped_function
+        elif is_a(op, "Blockwise"):
+            pending.append(op.core_op)
+        elif inner := inner_graph(op):
+            pending += [node.op for node in list_of_nodes(*inner)]
+
+
+def _reduce_wrapped_function(op: Op) -> Any:
+    """A `wrap_py` op pickles only as a module and a name, which a worker may not find."""
+    with contextlib.suppress(pickle.PicklingError):
+        load, (module, name) = op.__reduce__()
+        if workers_can_import(module):
+            return load, (module, name)
+    return copyreg.__newobj__, (type(op),), vars(op)  # type: ignore[attr-defined]

@@ -1,0 +1,50 @@
+"""An op is known by its class, and not by that class's name."""
+
+import numpy as np
+import pytensor.sparse as ps
+import pytensor.tensor as pt
+import pytest
+import scipy.sparse
+from pytensor.graph.op import Op
+from pytensor.tensor.sort import ArgSortOp
+
+import ape
+from ape.graph.graph import program_of
+from tests.graphs import assert_all_match, by_ape
+
+X = np.random.default_rng(0).normal(size=(2, 600))
+SPARSE = scipy.sparse.random(600, 600, 0.01, "csr", random_state=0)
+
+
+class Dot(Op):
+    itypes, otypes = [pt.dmatrix] * 2, [pt.dmatrix]
+
+    def perform(self, node, args, cells):
+        cells[0][0] = args[0] - args[1].T
+
+
+@pytest.mark.parametrize("rewrite", [True, False])
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda x: ps.dot(x, ps.as_sparse_variable(SPARSE)), X @ SPARSE),
+        (lambda x: ps.dot(ps.as_sparse_variable(SPARSE), x[0]), SPARSE @ X[0]),
+        (lambda x: ps.csr_from_dense(x).T.astype("float32").toarray(), X.T.astype("f4")),
+        (lambda x: Dot()(x, 3 * x.T), -2 * X),
+    ],
+)
+def test_a_namesake_of_a_dense_op_runs_its_own_code(build, expected, rewrite):
+    x = pt.dmatrix("x")
+    graph = ape.from_theano([x], build(x), input_values={x: X}, rewrite=rewrite)
+    assert_all_match(by_ape(graph, "cpu"), [expected])
+    namesakes = [node for node in program_of(graph).nodes if "Dot" in node.name]
+    assert [node.gpu_form_if_any() for node in namesakes] == [None] * len(namesakes)
+
+
+@pytest.mark.device
+def test_a_subclass_that_only_renames_an_op_keeps_its_gpu_form():
+    x = pt.dmatrix("x")
+    node = pt.argsort(x, 1).owner
+    renamed = type("Ranks", (ArgSortOp,), {})(**node.op._props_dict())
+    graph = ape.from_theano([x], renamed(*node.inputs), input_values={x: X}, rewrite=False)
+    assert_all_match(by_ape(graph, "cpu-gpu"), [X.argsort(1)])
