@@ -17,15 +17,15 @@ from ape.graph.graph import program_of
 from ape.graph.recording import record_graph
 from ape.runtime.executor import Executor
 from ape.runtime.parts import parts_of
-from ape.timings.nodes.node_worker import trials_of
+from ape.timings.nodes.evaluating import evaluate_all
 
 PLACEMENTS, SMALL = 10, 8
 
 
 def coverage(graph):
     """Of the nodes that read or write more than a few elements, how many have a GPU form."""
-    trials = trials_of(program_of(graph), "numpy").values()
-    large = [t.task for t in trials if any(np.size(x) > SMALL for x in (*t.args, *t.outputs))]
+    evaluated = evaluate_all(program_of(graph), "numpy").values()
+    large = [t.node for t in evaluated if any(np.size(x) > SMALL for x in (*t.args, *t.outputs))]
     return sum(task.gpu_form_if_any() is not None for task in large), len(large)
 
 

@@ -26,8 +26,8 @@ from torch.utils._pytree import tree_leaves
 import ape
 import apecore
 from ape.graph.graph import program_of
-from ape.timings.nodes.node_worker import trials_of
-from ape.timings.nodes.timers import gpu_work
+from ape.timings.nodes.evaluating import evaluate_all
+from ape.timings.nodes.timers import bound_gpu_call
 from ape.units import format_bytes, format_seconds
 
 # transformers looks for an optional package of this name, and would find the benchmark beside us.
@@ -150,8 +150,10 @@ class Case:
     def measuring(self):
         from triton.testing import do_bench
 
-        trials = trials_of(program_of(self.graph), "numpy").values()
-        calls = [gpu_work(trial)[0] for trial in {id(trial): trial for trial in trials}.values()]
+        evaluated = evaluate_all(program_of(self.graph), "numpy").values()
+        calls = [
+            bound_gpu_call(each)[0] for each in {id(each): each for each in evaluated}.values()
+        ]
         totals = []
         for timer in (apecore.measure, do_bench):
             timer(calls[0])  # each sets itself up once

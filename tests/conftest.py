@@ -28,6 +28,7 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["APE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["APE_IGNORE_CONTENTION"] = "1"  # tests share a host; those of contention unset it
 
 
 @pytest.fixture(autouse=True)

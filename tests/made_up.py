@@ -8,7 +8,7 @@ from ape.costs.records import Cost, MachineRecord
 from ape.graph.fingerprint import with_digests
 from ape.graph.graph import program_of
 from ape.graph.recording import record_graph
-from ape.timings.nodes.node_worker import Evaluated, survey
+from ape.timings.nodes.evaluating import Evaluator
 from ape.workers.hardware import describe_host, devices_of
 from tests.graphs import has_gpu_form
 
@@ -37,9 +37,8 @@ def profile_of(
 ):
     program, layouts = program_of(graph), {}
     tasks = {task.name: task for task in program.nodes}
-    for event in survey(program, "numpy", lambda _: None, frozenset(), frozenset()):
-        if isinstance(event, Evaluated):
-            layouts.update(zip(tasks[event.node].outputs, event.layouts, strict=True))
+    for evaluated in map(Evaluator(program, "numpy").evaluate, program.nodes):
+        layouts.update(zip(evaluated.node.outputs, evaluated.key.outputs, strict=True))
     machines = {
         name: MachineRecord(type=machine.type, host=machine.host, hardware={}, versions={})
         for name, machine in cluster.machines.items()

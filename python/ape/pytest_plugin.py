@@ -16,7 +16,7 @@ from ape.errors import NoGpuFormError
 
 if TYPE_CHECKING:
     from ape.graph.graph import Graph
-    from ape.timings.nodes.node_worker import EvaluatedNode
+    from ape.timings.nodes.evaluating import EvaluatedNode
     from apecore import Timing
 
 T = TypeVar("T")
@@ -97,20 +97,20 @@ def node_benchmark(
 ) -> "Callable[..., Timing | None]":
     """With `@pytest.mark.ape_graph(graph, device=...)`, `node_benchmark()` records one node."""
     import apecore
-    from ape.timings.nodes.timers import cpu_work, gpu_work
+    from ape.timings.nodes.timers import bound_cpu_call, bound_gpu_call
 
     graph, node, device = request.param
-    trial = _trials(graph)[node]
+    evaluated = _evaluated(graph)[node]
     if device == "cpu":
-        return functools.partial(device_benchmark.measure, cpu_work(trial), device="cpu")
+        return functools.partial(device_benchmark.measure, bound_cpu_call(evaluated), device="cpu")
     if not apecore.device_count():
         pytest.skip(f"needs a GPU: {apecore.why_no_device()}")
     try:
-        work, doubts = gpu_work(trial)
+        work, mismatches = bound_gpu_call(evaluated)
     except NoGpuFormError as error:
         pytest.skip(str(error))
-    if doubts:
-        pytest.fail(doubts[0])
+    if mismatches:
+        pytest.fail(mismatches[0])
     device_benchmark._may_be_idle = True  # a view has no time to guard
     return functools.partial(device_benchmark.measure, work)
 
@@ -139,11 +139,11 @@ def _nodes(graph: Any, device: str = "cpu") -> list[tuple["Graph", str, str]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _trials(graph: "Graph") -> "dict[str, EvaluatedNode]":
+def _evaluated(graph: "Graph") -> "dict[str, EvaluatedNode]":
     from ape.graph.graph import program_of
-    from ape.timings.nodes.node_worker import trials_of
+    from ape.timings.nodes.evaluating import evaluate_all
 
-    return trials_of(program_of(graph), "numpy")
+    return evaluate_all(program_of(graph), "numpy")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

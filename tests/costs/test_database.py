@@ -63,13 +63,14 @@ def test_a_cache_that_cannot_be_written_says_why(tmp_path):
     (tmp_path / "file").touch()
     cache = Cache(tmp_path / "file" / "cache")
     cache.table(Cost).keep("a", Cost(seconds=1.0))
-    assert "can't be written" in cache.trouble
+    assert "can't be written" in cache.write_error
 
 
 def test_two_processes_share_it(tmp_path):
     code = """if True:
         import pathlib, sys
-        from ape.costs.database import Cache, Cost
+        from ape.costs.database import Cache
+        from ape.costs.records import Cost
         table = Cache(pathlib.Path(sys.argv[1])).table(Cost)
         print(flush=True), input()
         for i in range(1000):

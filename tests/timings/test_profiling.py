@@ -102,16 +102,6 @@ def test_seeded_inputs_that_mislead_ask_for_values(build, message):
         profile_here(ape.from_theano([x], [build(x)], {x: (3,)}, rewrite=False))
 
 
-def test_a_similar_graph_measures_only_what_is_new():
-    first = profile_here(toys.graph(y=(np.sin, "x")))
-    graph = toys.graph(y=(np.cos, "x"), z=(np.sin, "y"))
-    second = profile_here(graph)
-    assert (cached(first), cached(second)) == ([], ["sin_1"])
-    assert second.compute_time("sin_1", "local") == first.compute_time("sin_1", "local")
-    assert cached(profile_here(graph)) == ["cos_1", "sin_1"]
-    assert cached(profile_here(graph, fresh=True)) == []
-
-
 def test_the_cache_is_not_used_under_other_conditions(monkeypatch):
     graph = toys.graph(y=(np.sin, "x"))
     samples = profile_here(graph).cost("sin_1", "local").samples

@@ -21,7 +21,8 @@ from ape.workers.session import Workers
 class Job:
     function: object
     module = ""
-    aliases = MappingProxyType({})
+    user_op = None
+    aliases = math_mode = MappingProxyType({})
 
     @property
     def label(self):
@@ -29,7 +30,10 @@ class Job:
 
     description = signature = label
 
-    def work(self, args, outputs):
+    def value_traits(self):
+        return ()
+
+    def work(self, args, outputs, read_nbytes):
         return None
 
     def value_dependent_args(self):

@@ -12,7 +12,7 @@ from ape.limits import MAX_CALL_SECONDS
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_CALL_SECONDS)]
 Bound = Literal["launch", "memory", "compute"]
 Origin = Literal["measured", "interpolated", "projected", "given"]
-Flag = Literal["noisy", "contended", "mismatch"]
+Flag = Literal["noisy", "contended", "mismatch", "out_of_memory"]
 
 # Older files and `apecore.Timing` have only the text of each warning. Nothing else reads that.
 _FLAGS_BY_WARNING: dict[str, Flag] = {
@@ -30,7 +30,8 @@ class Cost(Record, frozen=True, kw_only=True):
     A time with no samples was not measured, so its `origin` is "given" unless another is named.
 
     `warnings` are for people to read. `flags` say the same to code: the samples were "noisy",
-    other work "contended" for the machine, or the GPU's result was a "mismatch" with the CPU's.
+    other work "contended" for the machine, the GPU's result was a "mismatch" with the CPU's, or
+    the node ran "out_of_memory".
     """
 
     seconds: Seconds = math.inf

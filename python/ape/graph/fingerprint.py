@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,6 +11,13 @@ from ape.graph.record import GraphRecord
 from ape.graph.recording import record_graph
 
 _MOST_COUNTS = 8  # a longer constant is data
+
+
+class GraphKey(NamedTuple):
+    """What the cost database files a record under, if the record depends on a whole graph."""
+
+    digest: str
+    cacheable: bool  # False if the graph holds a user's op, whose code may change between runs
 
 
 def fingerprint_of(graph: Graph) -> str:

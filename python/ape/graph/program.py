@@ -30,6 +30,11 @@ class Program:
     seeded: frozenset[str]
     frontend: Frontend
 
+    @property
+    def is_cacheable(self) -> bool:
+        """Whether it holds no user's op, whose code may have changed by the next run."""
+        return all(node.job.user_op is None for node in self.nodes)
+
     def __reduce__(self) -> tuple[Any, ...]:
         packed = {name: self.frontend.arrays.pack(data) for name, data in self.samples.items()}
         return Program, (self.nodes, packed, self.seeded, self.frontend)

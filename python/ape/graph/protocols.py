@@ -1,6 +1,7 @@
 """What ape asks of a graph library. Nothing outside `frontends/` knows which one it is."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -10,6 +11,9 @@ from ape.graph.dicts.dag import DagNode
 Data = Any  # what a value holds in a run: an array, a scalar, a random generator, ...
 Call = Callable[..., Sequence[Data]]  # a job's arguments in, its outputs out
 Runner = Literal["numpy", "compiled"]
+# What about its data can change an op's time: values that overflow or aren't finite; their usual
+# size and sign; whether they are in order.
+ValueTrait = Literal["extremes", "magnitude", "order"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +22,18 @@ class Layout:
 
     dtype: str
     shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
     nbytes: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def distinct_nbytes(self) -> int:
+        """`nbytes`, with an element that a stride of 0 repeats counted once."""
+        axes = zip(self.shape, self.strides, strict=False)
+        return self.nbytes // max(math.prod(length for length, stride in axes if not stride), 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +72,18 @@ class Job(Protocol):
 
     @property
     def signature(self) -> str:
-        """Equal for two jobs only if they compute the same thing; the same in every process."""
+        """A hash of the op and its options, the same in every process. It covers no code."""
+
+    @property
+    def user_op(self) -> Hashable | None:
+        """None if only the library's code runs. Otherwise the op's identity within this process.
+
+        Two jobs compute the same thing if they agree in `signature` and in this.
+        """
+
+    @property
+    def math_mode(self) -> Mapping[str, str]:
+        """The library's settings that choose kernels or precision. `signature` covers them."""
 
     @property
     def aliases(self) -> Mapping[int, int]:
@@ -67,8 +92,16 @@ class Job(Protocol):
     def value_dependent_args(self) -> Sequence[int]:
         """The positions of the arguments whose contents decide how much work is done."""
 
-    def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:
-        """None if no one figure describes it, as for a loop."""
+    def value_traits(self) -> Collection[ValueTrait]:
+        """What about the other arguments' values, and the outputs', can change the time."""
+
+    def work(
+        self, args: Sequence[Layout], outputs: Sequence[Layout], read_nbytes: int
+    ) -> Work | None:
+        """The job's operations and bytes, or None if no one figure describes them, as for a loop.
+
+        `read_nbytes` is the size of the arguments, with one that is passed twice counted once.
+        """
 
     def cpu_call(self, runner: Runner) -> Call:
         """The call that is timed and run. It leaves its arguments unchanged."""

@@ -1,26 +1,26 @@
 """`ape.profile`: measure a graph's nodes on every machine, and the links between them."""
 
+import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from numbers import Integral
 from typing import get_args
 
 from ape.cluster.cluster import Cluster
-from ape.costs.database import CacheTable
 from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.profile import Profile
 from ape.costs.records import Cost
-from ape.errors import ApeError, InputError, RankLostError
+from ape.errors import InputError, NoGpuFormError, TooLargeError
 from ape.graph.fingerprint import fingerprint_of
 from ape.graph.graph import Graph, program_of
 from ape.graph.protocols import Runner
 from ape.timings.context import sequence
 from ape.timings.links.measuring import measure_links
+from ape.timings.nodes.measuring import evaluation_key, looped_times
 from ape.timings.nodes.node_worker import Begun, Timed
-from ape.timings.nodes.supervising import measure_nodes
-from ape.timings.nodes.timers import CpuNodeTimer, GpuNodeTimer
 from ape.timings.overheads.measuring import measure_overheads
 from ape.timings.profile_builder import ProfileBuilder
 from ape.timings.session import CACHE_MODE, ProfilingSession
@@ -91,6 +91,7 @@ def measure_profile(
         graph=builder.graph_record(),
         machines=session.machines,
         costs={name: builder.costs_on(cluster.group_of(name)[0]) for name in cluster.machines},
+        op_keys=builder.op_keys,
         links=links,
         overheads=overheads,
     )
@@ -99,50 +100,25 @@ def measure_profile(
 def measure_graph(
     session: ProfilingSession, graph: Graph, machines: Iterable[str], min_samples: int
 ) -> ProfileBuilder:
-    """Every node on each of `machines`. CPUs go first, to spare GPUs the nodes that crash."""
-    builder, stages = ProfileBuilder(graph), []
-    for name in sorted(machines, key=session.cluster.gpus.__contains__):
-        table = session.table(Cost, name)
-        work = partial(_measure_machine, session, graph, name, min_samples, table, builder)
-        stages.append(Stage(name, session.needs(name), work))
-    session.run(stages)
+    """Time every node on each of `machines`. CPUs go first, to spare GPUs the nodes that crash."""
+    builder, program = ProfileBuilder(graph), program_of(graph)
+    key, count = evaluation_key(program), len(program.nodes)
+    position = {node.name: index for index, node in enumerate(program.nodes)}
+
+    def measure_machine(name: str, report: StageProgress) -> None:
+        failed = builder.unevaluated_on(session.cluster.host_of(name))  # a GPU's inputs need them
+        skipped = frozenset(each.node for each in failed)
+        for event in chain(failed, looped_times(session, program, key, name, min_samples, skipped)):
+            builder.add(name, event)
+            if isinstance(event, Begun):
+                report(event.node, position[event.node], count)
+        for timed in _time_in_sequence(session, graph, name, min_samples, builder):
+            builder.add(name, timed)
+        report("", count, count)
+
+    ordered = sorted(machines, key=session.cluster.gpus.__contains__)
+    session.run(Stage(n, session.needs(n), partial(measure_machine, n)) for n in ordered)
     return builder
-
-
-def _measure_machine(
-    session: ProfilingSession,
-    graph: Graph,
-    name: str,
-    min_samples: int,
-    table: CacheTable[Cost],
-    builder: ProfileBuilder,
-    step: StageProgress,
-) -> None:
-    program, machine = program_of(graph), session.cluster.machines[name]
-    timer = (
-        GpuNodeTimer(machine.device, min_samples)
-        if machine.type == "gpu"
-        else CpuNodeTimer(min_samples)
-    )
-    known = {key: cost for key, cost in table.recalled.items() if cost.samples >= min_samples}
-    builder.recall(name, known)
-    lost = builder.lost_on(session.cluster.host_of(name))  # a GPU's inputs come from its host
-    for casualty in lost:
-        builder.add(name, casualty)
-    skipped = frozenset(casualty.node for casualty in lost)
-    position = {task.name: index for index, task in enumerate(program.nodes)}
-    worker = session.workers.of(name)
-    for event in measure_nodes(worker, program, session.runner, timer, frozenset(known), skipped):
-        builder.add(name, event)
-        match event:
-            case Begun(node):
-                step(node, position[node], len(position))
-            case Timed(signature, cost) if cost.reason is None:
-                table.keep(signature, cost)
-    for timed in _time_in_sequence(session, graph, name, min_samples, builder):
-        builder.add(name, timed)
-        table.keep(timed.signature, timed.cost)
-    step("", len(position), len(position))
 
 
 def _time_in_sequence(
@@ -153,24 +129,22 @@ def _time_in_sequence(
     host, own = cluster.host_of(name), builder.costs_by_node(name)
     due: dict[str, list[str]] = {}
     for node, cost in own.items():
-        if cost.reason is None and cost.looped_seconds is None:
+        if cost.reason is None:
             due.setdefault(builder.reported(name, node), []).append(node)
     on_host = builder.costs_by_node(name if name == host else cluster.group_of(host)[0])
     costs = [on_host[node] if cost.reason else cost for node, cost in own.items()]
     if not due or sum(max(c.seconds, c.host_seconds) for c in costs) > sequence.LONGEST_SECONDS:
         return
+    table = session.table(Cost, name, graph=builder.graph_key())
+    if due.keys() <= {key for key, cost in table.recalled.items() if cost.samples >= min_samples}:
+        yield from (Timed(signature, table.recalled[signature]) for signature in due)
+        return
     alone = Cluster({each: cluster.machines[each] for each in (host, name)})
     worker = session.workers.of(name)
-    record = builder.graph_record()
-    arguments = program_of(graph), record, alone, own, session.runner, min_samples
-    try:
+    arguments = program_of(graph), builder.graph_record(), alone, own, session.runner, min_samples
+    with contextlib.suppress(InputError, NoGpuFormError, TooLargeError), worker.attempt():
         [readings] = worker.stream(sequence.readings, *arguments)
-    except RankLostError:
-        raise
-    except ApeError:
-        worker.renew()
-        return
-    for signature, nodes in due.items():
-        yield Timed(
-            signature, sequence.revised(own[nodes[0]], nodes, readings, on_gpu=name != host)
-        )
+        for signature, nodes in due.items():
+            cost = sequence.revised(own[nodes[0]], nodes, readings, on_gpu=name != host)
+            table.keep(signature, cost)
+            yield Timed(signature, cost)

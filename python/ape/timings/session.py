@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from ape.cluster.cluster import Cluster
 from ape.costs.database import Cache, CacheTable, R
-from ape.costs.records import MachineRecord
+from ape.costs.records import Cost, MachineRecord
 from ape.errors import ApeError, WorkerError
+from ape.graph.fingerprint import GraphKey
 from ape.graph.protocols import Frontend, Runner
-from ape.timings.context import sequence
+from ape.timings.contention import ContentionGuard
 from ape.timings.stages import Progress, Stage, run_stages
 from ape.workers.hardware import describe_host, devices_of
 from ape.workers.session import Workers
@@ -36,6 +37,7 @@ class ProfilingSession:
     ) -> None:
         self.workers, self.cluster, self.runner = workers, workers.cluster, runner
         self.cache = Cache(cache_folder() / "measurements", fresh=fresh)
+        self.contention = ContentionGuard()
         self._progress = progress
         self.machines = self._describe(frontend)
         self.doubts = list(_differences(self.cluster, self.machines))
@@ -48,15 +50,33 @@ class ProfilingSession:
     def run(self, stages: Iterable[Stage]) -> None:
         run_stages(stages, self._progress, self.workers.note_activity)
 
-    def table(self, kind: type[R], name: str) -> CacheTable[R]:
-        """What is cached for a machine. A GPU's launch times depend on its host as well."""
-        machines = (self.machines[each] for each in (name, self.cluster.host_of(name)))
-        described = [(each.hardware, each.versions, each.environment) for each in machines]
-        return self.cache.table(kind, described, self.runner, CACHE_MODE, sequence.METHOD)
+    def table(self, kind: type[R], *machines: str, graph: GraphKey | None = None) -> CacheTable[R]:
+        """The cached records of any msgspec type, for these machines and their hosts.
+
+        A record that was measured among a graph's other nodes needs that graph's key.
+        """
+        if graph and not graph.cacheable:
+            return self.cache.empty_table(kind)
+        described = [self._conditions(name) for name in machines]
+        return self.cache.table(kind, described, self.runner, CACHE_MODE, graph and graph.digest)
+
+    def node_table(self, machine: str) -> CacheTable[Cost]:
+        """The cached times of nodes alone in a loop, by signature. Any graph may use them."""
+        table = self.table(Cost, machine)
+        # The first release kept these in one table with times taken among some graph's nodes.
+        released = self._conditions(machine), self.runner, CACHE_MODE, "host clock, in sequence"
+        table.migrate(released, is_valid=lambda cost: cost.looped_seconds is None)
+        return table
 
     def notes(self) -> tuple[str, ...]:
-        unkept = [f"Nothing was cached: {self.cache.trouble}."] if self.cache.trouble else []
+        error = self.cache.write_error
+        unkept = [f"Nothing was cached: {error}."] if error else []
         return (*self.workers.notes, *self.doubts, *unkept)
+
+    def _conditions(self, machine: str) -> object:
+        """A GPU's launch times depend on its host as well."""
+        records = (self.machines[name] for name in (machine, self.cluster.host_of(machine)))
+        return [(record.hardware, record.versions, record.environment) for record in records]
 
     def _describe(self, frontend: Frontend | None) -> dict[str, MachineRecord]:
         cluster, host = self.cluster, self.cluster.home

@@ -1,5 +1,6 @@
 """The parts of the timer from which ape builds its own measurements."""
 
+from apecore.timer.conditions import SHARED_GPU, read_conditions
 from apecore.timer.cpu import RULE
 from apecore.timer.gpu import NO_WORK, REPLAY, UNGATED
 from apecore.timer.stamps import Stamps
@@ -12,10 +13,12 @@ __all__ = [
     "NO_WORK",
     "REPLAY",
     "RULE",
+    "SHARED_GPU",
     "UNGATED",
     "Rule",
     "Stamps",
     "byte_pattern",
     "collect",
+    "read_conditions",
     "sample_warnings",
 ]

@@ -8,6 +8,8 @@ from typing import Any
 
 from apecore.devices import current_device
 
+SHARED_GPU = "another process is using this GPU"  # the warning, even if that process is idle
+
 _MAX_CLOCK_DRIFT = 0.03
 _POLL_SECONDS, _MAX_POLLS = 0.2, 10
 # nvmlClocksEventReasons that slow a busy GPU.
@@ -81,7 +83,7 @@ def warnings_about(first_clock_mhz: int | None, now: Conditions) -> list[str]:
     elif abs(now.sm_clock_mhz / first_clock_mhz - 1) > _MAX_CLOCK_DRIFT:
         warnings.append(f"the GPU clock moved from {first_clock_mhz} to {now.sm_clock_mhz} MHz")
     if now.processes and now.processes > 1:
-        warnings.append("another process is using this GPU")
+        warnings.append(SHARED_GPU)
     return warnings
 
 

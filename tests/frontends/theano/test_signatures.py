@@ -1,15 +1,24 @@
 import threading
 
+import numpy as np
 import pytensor
 import pytensor.sparse
 import pytensor.tensor as pt
+import pytest
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph.op import Op
+from pytensor.printing import Print
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.basic import ScalarOp, same_out
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import Sum
+from pytensor.tensor.random.basic import NormalRV
 
 import ape
 from ape.graph.graph import program_of
 
 x = pt.dmatrix("x")
-LOCK = threading.Lock()
 
 
 class Scale(Op):
@@ -62,27 +71,65 @@ def test_a_sparse_matrixs_entries_steer_its_product():
     assert 0 in program_of(graph).nodes[-1].job.value_dependent_args()
 
 
-def test_editing_any_method_of_a_users_op_changes_its_signature():
-    def edition(compute):
-        class Edited(Scale):
-            helper = staticmethod(compute)
-
-            def perform(self, node, args, cells):
-                cells[0][0] = self.helper(args[0])
-
-        return last_job(Edited(1)(x)).signature
-
-    assert edition(lambda a: a + a) == edition(lambda a: a + a) != edition(lambda a: a @ a)
-
-
-def test_a_users_op_may_use_what_cannot_be_pickled():
-    class Locking(Scale):
-        def perform(self, node, args, cells):
-            with LOCK:
-                super().perform(node, args, cells)
-
+def test_a_users_op_may_hold_what_cannot_be_pickled():
     def signature(by):
-        graph = ape.from_theano([x], Locking(by)(x), {x: (2, 2)}, rewrite=False)
-        return program_of(graph).nodes[0].job.signature
+        op = Scale(by)
+        op.lock = threading.Lock()
+        return last_job(op(x)).signature
 
     assert signature(2) == signature(2) != signature(3)
+
+
+class Twice(ScalarOp):
+    nin = 1
+
+    def impl(self, value):
+        return 2 * value
+
+
+class OwnSum(Sum):
+    def perform(self, node, args, cells):
+        cells[0][0] = np.sum(args[0], self.axis)
+
+
+class OwnNormal(NormalRV):
+    @classmethod
+    def rng_fn(cls, rng, loc, scale, size):
+        return rng.normal(loc, scale, size)
+
+
+class Labelled(CheckAndRaise):
+    def __str__(self):
+        return "Labelled"
+
+
+def loop(step):
+    return pytensor.scan(step, [x], return_updates=False)
+
+
+def nested(build):
+    inner = x.type()
+    return OpFromGraph([inner], [build(inner)])(x)
+
+
+@pytest.mark.parametrize(
+    ("build", "is_users"),
+    [
+        (lambda: Scale(2)(x), True),
+        (lambda: FromFunctionOp(np.exp, [x.type], [x.type], None)(x), True),
+        (lambda: Elemwise(Twice(same_out))(x), True),
+        (lambda: OwnSum(0)(x), True),
+        (lambda: OwnNormal()(x, 1.0), True),
+        (lambda: Print(global_fn=lambda *_: None)(x), True),
+        (lambda: nested(Scale(2)), True),
+        (lambda: loop(lambda row: Scale(2)(pt.outer(row, row))), True),
+        (lambda: nested(pt.exp), False),
+        (lambda: loop(pt.sort), False),
+        (lambda: pt.random.normal(x), False),
+        (lambda: Print()(x), False),
+        (lambda: Labelled(ValueError)(x, x.any()), False),
+    ],
+)
+def test_users_code_is_found_wherever_it_is(build, is_users):
+    graph = ape.from_theano([x], build(), {x: (2, 2)}, rewrite=False)
+    assert program_of(graph).is_cacheable != is_users

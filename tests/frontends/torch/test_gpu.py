@@ -6,7 +6,8 @@ import ape
 import apecore
 from ape.errors import NoGpuFormError
 from ape.graph.graph import program_of
-from ape.timings.nodes.node_worker import trials_of
+from ape.timings.contention import ContentionGuard
+from ape.timings.nodes.evaluating import evaluate_all
 from ape.timings.nodes.timers import GpuNodeTimer
 from apecore.timer.graphs import CapturedCalls
 from apecore.timer.redirecting import current_everywhere
@@ -41,8 +42,8 @@ def test_tensors_and_device_arrays_share_memory(arrays, name):
 @pytest.mark.parametrize("name", models.NAMES)
 def test_each_node_is_timed_and_agrees_with_the_cpu(name):
     graph = ape.from_torch(*models.build(name))
-    for node, trial in trials_of(program_of(graph), "numpy").items():
-        cost = GpuNodeTimer(0, 3)(trial)
+    for node, each in evaluate_all(program_of(graph), "numpy").items():
+        cost = GpuNodeTimer(0, 3, ContentionGuard())(each)
         assert cost.reason in (None, "it works on Python's numbers"), node
         assert not [doubt for doubt in cost.warnings if "differs" in doubt], node
         if node.startswith(("conv2d", "batch_norm", "linear", "scaled_dot", "arange")):

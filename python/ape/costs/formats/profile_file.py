@@ -13,6 +13,7 @@ from ape.costs.overheads import Overheads
 from ape.costs.records import Cost, MachineRecord
 from ape.errors import InputError
 from ape.files import PathLike
+from ape.graph.op_key import OpKey
 from ape.graph.record import Count, GraphRecord, Record
 
 FORMAT = "ape-profile"
@@ -32,6 +33,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
     graph: GraphRecord
     machines: dict[str, MachineRecord]
     costs: dict[str, dict[str, Cost]]  # by machine, then by signature
+    op_keys: dict[str, OpKey] = msgspec.field(default_factory=dict)  # by signature
     links: tuple[Link, ...]
     overheads: dict[str, Overheads] = msgspec.field(default_factory=dict)  # by machine
 

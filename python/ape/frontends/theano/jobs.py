@@ -11,7 +11,13 @@ import numpy as np
 import scipy
 
 from ape.frontends import siblings
-from ape.frontends.theano import compiled_calls, host_side, numpy_calls, signatures
+from ape.frontends.theano import (
+    compiled_calls,
+    host_side,
+    numpy_calls,
+    signatures,
+    value_dependence,
+)
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.gpu import custom, forms
 from ape.frontends.theano.library import Apply, family, library_named, library_of
@@ -19,7 +25,7 @@ from ape.frontends.theano.pickling import make_picklable
 from ape.frontends.theano.walking import applied, stand_in
 from ape.frontends.theano.work import work_of
 from ape.graph.dicts.dag import DagNode
-from ape.graph.protocols import Call, Data, GpuForm, Runner, Work
+from ape.graph.protocols import Call, GpuForm, Layout, Runner, ValueTrait, Work
 
 _LONGEST_DESCRIPTION = 120
 _SAME_IN_EVERY_VERSION = {
@@ -99,7 +105,20 @@ class TheanoJob:
 
     @property
     def signature(self) -> str:
+        return self._signature.digest
+
+    @property
+    def user_op(self) -> int | None:
+        is_users = self._signature.has_user_code or custom.is_involved(self.node.op)
+        return id(self.node.op) if is_users else None
+
+    @cached_property
+    def _signature(self) -> signatures.Signature:
         return signatures.signature(self.node)
+
+    @property
+    def math_mode(self) -> Mapping[str, str]:
+        return {}
 
     @property
     def aliases(self) -> Mapping[int, int]:
@@ -107,10 +126,15 @@ class TheanoJob:
         return {output: args[0] for output, args in views.items()}
 
     def value_dependent_args(self) -> Sequence[int]:
-        return signatures.value_dependent_args(self.node)
+        return value_dependence.value_dependent_args(self.node)
 
-    def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:
-        return work_of(self.node, args, outputs)
+    def value_traits(self) -> set[ValueTrait]:
+        return value_dependence.value_traits(self.node)
+
+    def work(
+        self, args: Sequence[Layout], outputs: Sequence[Layout], read_nbytes: int
+    ) -> Work | None:
+        return work_of(self.node, args, outputs, read_nbytes)
 
     def cpu_call(self, runner: Runner) -> Call:
         module = compiled_calls if runner == "compiled" else numpy_calls

@@ -1,13 +1,10 @@
-"""The least work that a node takes, against which its time is judged."""
+"""The operations and bytes that a PyTensor node needs, against which its time is judged."""
 
-import math
 from collections.abc import Callable, Sequence
-
-import numpy as np
 
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.library import Apply, family
-from ape.graph.protocols import Data, Work
+from ape.graph.protocols import Layout, Work
 
 # For each element of the first output, given the length n of the first argument's last axis.
 _FLOPS_PER_ELEMENT: dict[str | None, Callable[[int], float]] = {
@@ -23,25 +20,22 @@ _FLOPS_PER_ELEMENT: dict[str | None, Callable[[int], float]] = {
 _READ_WHAT_THEY_WRITE = ("AdvancedSubtensor", "AdvancedSubtensor1", "ExtractDiag", "IfElse")
 
 
-def work_of(node: Apply, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:
+def work_of(
+    node: Apply, args: Sequence[Layout], outputs: Sequence[Layout], read_nbytes: int
+) -> Work | None:
     kind = family(node.op.core_op if family(node.op) == "Blockwise" else node.op)
     if kind in (None, "Scan") or (kind == "OpFromGraph" and not fused_parts(node.op)):
         return None
-    written = sum(map(_nbytes, outputs))
-    read = sum({id(arg): _nbytes(arg) for arg in args}.values())
+    if any(each.shape and not each.strides for each in (*args, *outputs)):  # a sparse matrix
+        return None
+    written = sum(output.distinct_nbytes for output in outputs)
     if kind in _READ_WHAT_THEY_WRITE:
-        read = min(read, written + sum(map(_nbytes, args[1:])) * (kind != "IfElse"))
-    if kind not in _FLOPS_PER_ELEMENT:
-        return Work(read + written)
+        indices = 0 if kind == "IfElse" else sum(arg.distinct_nbytes for arg in args[1:])
+        read_nbytes = min(read_nbytes, written + indices)
+    if kind not in _FLOPS_PER_ELEMENT or not args[0].shape:
+        return Work(read_nbytes + written)
     length = args[0].shape[-1]
     flops = _FLOPS_PER_ELEMENT[kind](length) * outputs[0].size
     if kind == "Solve":
         flops += _FLOPS_PER_ELEMENT["LUFactor"](length) * args[0].size
-    return Work(read + written, flops, outputs[0].dtype.name)
-
-
-def _nbytes(data: Data) -> int:
-    """An element that is repeated by a stride of 0 is read once."""
-    if not isinstance(data, np.ndarray) or not data.size:
-        return 0
-    return data.itemsize * math.prod(n for n, s in zip(data.shape, data.strides, strict=True) if s)
+    return Work(read_nbytes + written, flops, outputs[0].dtype)

@@ -1,6 +1,5 @@
 """A PyTorch op behind the `Job` protocol."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NoReturn
@@ -8,19 +7,15 @@ from typing import Any, NoReturn
 import torch
 
 from ape.errors import NoGpuFormError
-from ape.frontends.torch import calls, work
+from ape.frontends.torch import calls, value_dependence, work
 from ape.frontends.torch.calls import OpName
 from ape.frontends.torch.gpu import NO_CUDA
 from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.recurrent import RnnWeights
-from ape.graph.protocols import Call, Data, GpuForm, Runner, Work
+from ape.graph.fingerprint import digest
+from ape.graph.protocols import Call, Data, GpuForm, Layout, Runner, ValueTrait, Work
 
-# Integers and masks steer any op that isn't elementwise. These are steered by floats too.
-_STEERED_BY_ALL = {
-    *("argsort", "kthvalue", "median", "mode", "nonzero", "searchsorted", "sort", "topk"),
-    *("linalg_eig", "linalg_eigh", "linalg_eigvalsh", "linalg_svd", "linalg_svdvals"),
-    *("nms", "unique2", "unique_consecutive", "unique_dim"),
-}
+_LIBRARY_NAMESPACES = ("aten", "prims")
 _SETTING_FLAGS = {"neg_view", "efficientzerotensor"}  # as any op with a complex result may
 
 
@@ -52,26 +47,41 @@ class TorchJob:
 
     @property
     def signature(self) -> str:
-        facts = (self.description, self.args, self.kwargs, self.strides, self.mode)
-        return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
+        return digest((self.description, self.args, self.kwargs, self.strides, self.mode))
+
+    @property
+    def user_op(self) -> str | None:
+        is_custom = isinstance(self.op, OpName) and self.op.namespace not in _LIBRARY_NAMESPACES
+        return self.description if is_custom else None
+
+    @property
+    def math_mode(self) -> Mapping[str, str]:
+        return {name: str(value) for name, value in self.mode.settings.items()}
 
     def value_dependent_args(self) -> Sequence[int]:
-        oblivious = self.aliases or (
+        is_elementwise = self.aliases or (
             isinstance(self.op, OpName) and torch.Tag.pointwise in self.op.find().tags
         )
 
-        def steers(dtype: torch.dtype | None) -> bool:
-            if dtype is None or self.label in _STEERED_BY_ALL:
+        def decides_work(dtype: torch.dtype | None) -> bool:
+            if dtype is None or self.label in value_dependence.DEPENDS_ON_FLOATS:
                 return True
-            return not (oblivious or dtype.is_floating_point or dtype.is_complex)
+            return not (is_elementwise or dtype.is_floating_point or dtype.is_complex)
 
         dtypes = self.arg_dtypes[:-1] if self.random else self.arg_dtypes
-        return [position for position, dtype in enumerate(dtypes) if steers(dtype)]
+        return [i for i, dtype in enumerate(dtypes) if self.user_op or decides_work(dtype)]
 
-    def work(self, args: Sequence[Data], outputs: Sequence[Data]) -> Work | None:
+    def value_traits(self) -> tuple[ValueTrait, ...]:
+        if not isinstance(self.op, OpName):
+            return ()
+        return value_dependence.value_traits(self.label, self.op.overload)
+
+    def work(
+        self, args: Sequence[Layout], outputs: Sequence[Layout], read_nbytes: int
+    ) -> Work | None:
         if not isinstance(self.op, OpName):
             return None
-        return work.work_of(self.op.find(), args, outputs, self.mode)
+        return work.work_of(self.op.find(), args, outputs, read_nbytes, self.mode)
 
     def cpu_call(self, runner: Runner) -> Call:
         call = self._call_on("cpu")

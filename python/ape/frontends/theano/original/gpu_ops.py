@@ -126,10 +126,11 @@ class HostFromGpu(_GpuOp):
 class GpuOp(_GpuOp):
     """A job's GPU form: the very call that a profile times."""
 
-    __props__ = ("signature", "output_types", "device")
+    __props__ = ("signature", "user_op", "output_types", "device")
 
     def __init__(self, job: TheanoJob, device: int | None) -> None:
         self.job, self.signature, self.device = job, job.signature, device
+        self.user_op = job.user_op
         form = job.gpu_form()
         self.host_args, self.host_outputs = form.host_args, form.host_outputs
         self.view_map = {output: [arg] for output, arg in job.aliases.items()}
