@@ -14,11 +14,14 @@ from ape.frontends.torch.tensors import resolved
 from ape.graph.protocols import Call, Data
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Placeholder:
     """Where one of a job's arguments goes among its op's."""
 
     position: int
+
+    def __repr__(self) -> str:
+        return f"Slot(position={self.position})"  # saved profiles and plans hold hashes of this
 
 
 @dataclass(frozen=True, repr=False)
