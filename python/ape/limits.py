@@ -1,4 +1,4 @@
-"""How much input ape takes. Past these, a file is far more likely a mistake than a workload."""
+"""Limits on the size of ape's input. A file past them is more likely a mistake than a workload."""
 
 from ape.errors import InputError
 

@@ -22,7 +22,7 @@ _THOUSANDS_OR_FRACTION = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def parse_size(size: str | float) -> int:
-    """Bytes, rounded down. A kB is 1000 and a KiB is 1024, in upper or lower case.
+    """A size in bytes, rounded down. A kB is 1000 and a KiB is 1024, in upper or lower case.
 
     >>> parse_size("64MiB"), parse_size("64 mb"), parse_size("1e6"), parse_size(8.0)
     (67108864, 64000000, 1000000, 8)

@@ -65,8 +65,8 @@ def test_exit_status(compared, options, status, complaint):
 
 def test_a_narrow_terminal_keeps_names_whole_and_gives_a_note_once(compared, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    doubted = cost(1e-3, host_seconds=2e-5, warnings=("another process is using this GPU",))
-    printed = compared(BASE, changed("local-gpu", n0=doubted, n1=doubted)).stdout
+    warned = cost(1e-3, host_seconds=2e-5, warnings=("another process is using this GPU",))
+    printed = compared(BASE, changed("local-gpu", n0=warned, n1=warned)).stdout
     assert "local-gpu" in next(line for line in printed.splitlines() if " device " in line)
     assert printed.count("another process is using this GPU") == 1
 

@@ -178,6 +178,7 @@ def test_a_folder_gives_the_quickest_times_and_any_failure(tmp_path):
         load_best(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore::ape.errors.UnusedInputWarning")
 def test_a_folder_counts_only_the_last_version_of_an_edited_node(tmp_path):
     with_node(BASE, 0, signature="new").save(tmp_path / "a.json")
     BASE.save(tmp_path / "b.json")

@@ -10,7 +10,7 @@ import ape
 from ape.cli import output
 from ape.cli.file_options import ProfileArgument, output_option
 from ape.cli.output import JsonOption
-from ape.cli.saving import destination
+from ape.cli.saving import checked_output
 from ape.errors import InputError
 from ape.files import write_atomically
 
@@ -35,14 +35,14 @@ def export(
     from ape.report.text import plain
 
     profile = ape.Profile.load(path)
-    destination(out, {"profile": path})
+    checked_output(out, {"profile": path})
     to = to or _BY_SUFFIX.get(out.suffix.lower())
     if to is None:
         raise InputError(f"ape doesn't write {out.suffix} files; use .csv or .json, or give --to")
     saga = profile.to_saga() if to == Format.saga else None
     write_atomically(out, (saga.text if saga else profile.to_csv()).encode())
     if as_json:
-        misfits = {"compute": saga.compute, "transfers": saga.transfers} if saga else {}
-        output.print_json({"path": str(out), **misfits})
+        errors = {"compute": saga.compute, "transfers": saga.transfers} if saga else {}
+        output.print_json({"path": str(out), **errors})
     else:
         output.print_all(map(plain, [f"wrote {out}", *(saga.losses if saga else ())]))

@@ -13,7 +13,7 @@ from ape.cli.compare import compare
 from ape.cli.devices import devices
 from ape.cli.export import export
 from ape.cli.links import links
-from ape.cli.output import explained
+from ape.cli.output import with_exit_status
 from ape.cli.profile import profile
 from ape.cli.report import report
 from ape.cli.run import run
@@ -41,7 +41,7 @@ _COMMANDS: list[Callable[..., None]] = [
     export,
 ]
 for command in _COMMANDS:
-    app.command()(explained(command))
+    app.command()(with_exit_status(command))
 
 
 def _print_version(asked: bool) -> None:

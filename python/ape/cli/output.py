@@ -28,7 +28,7 @@ _WIDTH_OFF_A_TERMINAL = 160
 _FAILURES_SHOWN = 5
 
 
-def explained(command: Callable[P, None]) -> Callable[P, None]:
+def with_exit_status(command: Callable[P, None]) -> Callable[P, None]:
     """Turn the errors that a user can cause into a message and an exit status."""
 
     @functools.wraps(command)
@@ -48,7 +48,7 @@ def explained(command: Callable[P, None]) -> Callable[P, None]:
 
 
 def once_for_the_job(command: Callable[P, None]) -> Callable[P, None]:
-    """Under `mpiexec` or `srun`, rank 0 runs the command and speaks. The rest are its workers."""
+    """Under `mpiexec` or `srun`, run the command on rank 0, with the other ranks as its workers."""
 
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
@@ -72,7 +72,7 @@ def fail_with(failures: Sequence[str]) -> None:
 
 
 def complain(message: str) -> None:
-    """Later lines are indented, so that none can pass for a message of its own."""
+    """Print to standard error. Later lines are indented, so that none can pass for a message."""
     from ape.report.text import printable
 
     print(printable(message).replace("\n", "\n  "), file=sys.stderr)

@@ -35,7 +35,7 @@ ReplayOption = Annotated[
 def constraints(
     pins: list[str] | None, memory: list[str] | None, replay: bool | None
 ) -> dict[str, Any]:
-    """As `ape.schedule` takes them."""
+    """The options as keyword arguments of `ape.schedule`."""
     return {
         "pins": _pairs(pins, "--pin", "NODE=MACHINE"),
         "memory": _pairs(memory, "--memory", "MACHINE=SIZE"),

@@ -19,7 +19,7 @@ from ape.cli.options import (
     chosen_cluster,
 )
 from ape.cli.output import JsonOption
-from ape.cli.saving import destination
+from ape.cli.saving import checked_output
 from ape.cli.show import ByOption, DepthOption, Grouping, TopOption, chosen_grouping, print_profile
 from ape.errors import InputError
 
@@ -54,7 +54,7 @@ def profile(
     if Path(graph).suffix.lower() == ".json":
         ape.Profile.load(graph)  # says so if it is missing, damaged or too new
         raise InputError(f"{graph} is a profile, not a graph file; `ape show` prints it")
-    out = destination(out, {"graph file": Path(graph), "cluster file": cluster})
+    out = checked_output(out, {"graph file": Path(graph), "cluster file": cluster})
     with output.stdout_reserved():
         machines = chosen_cluster(cluster, workers)
         with graph_and_workers(graph, as_written, machines, timeout) as (loaded, running):

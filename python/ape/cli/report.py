@@ -9,7 +9,7 @@ import ape
 from ape.cli import output
 from ape.cli.file_options import ProfileArgument, output_option
 from ape.cli.output import JsonOption
-from ape.cli.saving import destination
+from ape.cli.saving import checked_output
 from ape.errors import InputError
 from ape.files import write_atomically
 
@@ -36,9 +36,9 @@ def report(
     from ape.report.text import plain
 
     profile = ape.Profile.load(path)
-    destination(out, {"profile": path, "plan": plan_path, "run": run_path})
-    plan, run = _given(plan_path, run_path)
-    cautions = _cautions(plan, profile, plan_path or run_path) if plan else []
+    checked_output(out, {"profile": path, "plan": plan_path, "run": run_path})
+    plan, run = _load_plan_and_run(plan_path, run_path)
+    mismatches = _warn_of_mismatches(plan, profile, plan_path or run_path) if plan else []
     why_no_plan = ""
     if plan is None:
         try:
@@ -46,7 +46,7 @@ def report(
         except InputError as error:  # the costs and links are still worth seeing
             why_no_plan = str(error)
             output.complain(f"warning: {why_no_plan}")
-    write_atomically(out, page(profile, plan, run, why_no_plan, cautions).encode())
+    write_atomically(out, page(profile, plan, run, why_no_plan, mismatches).encode())
     if as_json:
         output.print_json(
             {
@@ -60,7 +60,7 @@ def report(
         output.print_all([plain(f"wrote {out}")])
 
 
-def _given(
+def _load_plan_and_run(
     plan_path: Path | None, run_path: Path | None
 ) -> tuple["Plan | None", "RunRecord | None"]:
     from ape.scheduling.run_record import RunRecord
@@ -72,13 +72,13 @@ def _given(
     return plan, run
 
 
-def _cautions(plan: "Plan", profile: "Profile", path: Path | None) -> list[str]:
-    from ape.report.compatibility import cautions_about
+def _warn_of_mismatches(plan: "Plan", profile: "Profile", path: Path | None) -> list[str]:
+    from ape.report.compatibility import mismatch_warnings
 
     try:
-        cautions = cautions_about(plan, profile)
+        mismatches = mismatch_warnings(plan, profile)
     except ape.ApeError as error:
         raise InputError(f"{path} is not for this profile: {error}") from None
-    for caution in cautions:
-        output.complain(f"warning: {caution}")
-    return cautions
+    for mismatch in mismatches:
+        output.complain(f"warning: {mismatch}")
+    return mismatches

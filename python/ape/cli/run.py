@@ -26,7 +26,7 @@ from ape.cli.planning_options import (
     ReplayOption,
     constraints,
 )
-from ape.cli.saving import destination
+from ape.cli.saving import checked_output
 from ape.errors import InputError
 from ape.files import write_atomically
 
@@ -65,7 +65,7 @@ def run(
     if plan_path and (pin or memory or fresh or replay is not None or method != Method.auto):
         raise InputError("--plan is run as it is, so it takes no options for making a plan")
     sources = {"graph file": Path(graph), "cluster file": cluster, "plan": plan_path}
-    out, trace = destination(out, sources), destination(trace, sources | {"saved run": out})
+    out, trace = checked_output(out, sources), checked_output(trace, sources | {"saved run": out})
     with output.stdout_reserved():
         machines, plan, home_only = chosen_cluster(cluster, workers), None, False
         if plan_path:

@@ -7,8 +7,8 @@ from ape.errors import InputError
 from ape.files import check_writable
 
 
-def destination(path: Path | None, others: Mapping[str, Path | None]) -> Path | None:
-    """`others` are the command's other files, by what they are."""
+def checked_output(path: Path | None, others: Mapping[str, Path | None]) -> Path | None:
+    """`path` made absolute, if it can be written and is none of `others`, the command's inputs."""
     if path is None:
         return None
     path = path.absolute()  # a graph file may change directory

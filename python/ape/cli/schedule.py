@@ -17,7 +17,7 @@ from ape.cli.planning_options import (
     ReplayOption,
     constraints,
 )
-from ape.cli.saving import destination
+from ape.cli.saving import checked_output
 
 
 def schedule(
@@ -38,7 +38,9 @@ def schedule(
     from ape.report.plan_table import render_plan
 
     loaded, options = load_costs(costs), constraints(pin, memory, replay)
-    out = destination(out, {"profile" if isinstance(loaded, ape.Profile) else "cost table": costs})
+    out = checked_output(
+        out, {"profile" if isinstance(loaded, ape.Profile) else "cost table": costs}
+    )
     plan = ape.schedule(loaded, method.value, seed=seed, limit_seconds=limit, **options)
     if out is not None:
         plan.save(out)

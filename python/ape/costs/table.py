@@ -1,4 +1,4 @@
-"""Costs from elsewhere: a task graph with a time for each task on each machine."""
+"""Costs from elsewhere: a graph with a time for each node on each machine."""
 
 import hashlib
 import math
@@ -40,7 +40,7 @@ class CostTable:
         if not isinstance(speeds, Mapping | None):
             raise wrong_type("`speeds`", "{(source, destination): speed}", speeds)
         self.machines = list(machines)
-        table_file.check_extent(len(compute), len(self.machines))
+        table_file.check_table_size(len(compute), len(self.machines))
         for name in (*self.machines, *compute):
             if not isinstance(name, str):
                 raise wrong_type(f"the name {name!r}", "text", name)

@@ -25,8 +25,8 @@ def render_bench(bench: Bench) -> Iterator[RenderableType]:
     if bench.kernels:
         yield _rates(f"kernel, {SIDE}×{SIDE} float32", "of a device copy", bench.kernels)
         yield _rates("transfer", "of a pinned copy", bench.transfers)
-    for task in dict.fromkeys(rate.name for rate in bench.sweep):
-        yield _sweep(task, [rate for rate in bench.sweep if rate.name == task])
+    for operation in dict.fromkeys(rate.name for rate in bench.sweep):
+        yield _sweep(operation, [rate for rate in bench.sweep if rate.name == operation])
     rates = (*bench.kernels, *bench.transfers, *bench.sweep)
     for warning in dict.fromkeys(
         f"~ {rate.name}: {text}" for rate in rates for text in rate.warnings
@@ -45,9 +45,9 @@ def _rates(heading: str, limit: str, rates: list[Rate]) -> Table:
     return table
 
 
-def _sweep(task: str, rates: list[Rate]) -> Table:
+def _sweep(operation: str, rates: list[Rate]) -> Table:
     headings = (f"{count} for each thread" for count in ELEMENTS_PER_THREAD)
-    title = f"{task}, GB/s"
+    title = f"{operation}, GB/s"
     table = Table(
         "threads", *headings, box=box.SIMPLE, pad_edge=False, title=title, title_justify="left"
     )

@@ -1,4 +1,7 @@
-"""Whether a saved plan may be shown with a profile. A later one of the same things will do."""
+"""Whether a saved plan may be shown with a profile.
+
+A newer profile is accepted if its graph and hardware match the plan's.
+"""
 
 import warnings
 
@@ -9,23 +12,23 @@ from ape.scheduling.plan import Execution, Plan, planned_machine
 from ape.scheduling.planning import place
 from ape.units import format_seconds
 
-_NOTICEABLE = 0.1
+_SHARE_WORTH_A_WARNING = 0.1
 
 
-def cautions_about(plan: Plan, profile: Profile) -> list[str]:
-    """How the two disagree. It raises if the plan is for another graph or other machines."""
+def mismatch_warnings(plan: Plan, profile: Profile) -> list[str]:
+    """Warnings of how the plan and the profile disagree. Another graph or machine is an error."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         execution = check_plan_is_for(plan, profile.record.graph)
-    cautions = [f"The plan is not a close fit: {each.message}." for each in caught]
+    found = [f"The plan is not a close fit: {each.message}." for each in caught]
     _check_machines(plan, execution, profile)
-    again = place(profile, plan.placement, execution.sequence, replay=execution.replay).makespan
-    if abs(again - plan.makespan) > _NOTICEABLE * plan.makespan:
-        cautions.append(
+    repriced = place(profile, plan.placement, execution.sequence, replay=execution.replay).makespan
+    if abs(repriced - plan.makespan) > _SHARE_WORTH_A_WARNING * plan.makespan:
+        found.append(
             "The plan's times come from other measurements than the costs in this profile. "
-            f"By this profile, a call would take {format_seconds(again)}."
+            f"By this profile, a call would take {format_seconds(repriced)}."
         )
-    return cautions
+    return found
 
 
 def _check_machines(plan: Plan, execution: Execution, profile: Profile) -> None:

@@ -27,7 +27,7 @@ def render_links(links: Collection[Link]) -> Iterator[RenderableType]:
     alike = Counter(link.same_as for link in links)
     measured = [link for link in links if link.same_as is None]
     table = _table("link", *map(format_bytes, _SIZES), "bandwidth")
-    if any(map(_oldest, measured)):
+    if any(map(_cache_age, measured)):
         table.add_column("cached")
     for link in measured:
         others = alike[link.source, link.destination]
@@ -36,13 +36,13 @@ def render_links(links: Collection[Link]) -> Iterator[RenderableType]:
             table.add_row(name + plain(f" failed: {link.reason}", "red"))
         else:
             cells = [*(_time(link, size) for size in _SIZES), _rate(link.points[-1])]
-            table.add_row(name, *cells, *filter(None, [_oldest(link)]))
+            table.add_row(name, *cells, *filter(None, [_cache_age(link)]))
     if measured:
         yield table
     for link in measured:
-        if doubtful := [point for point in link.points if point.warnings]:
-            count = f"{len(doubtful)} of {len(link.points)} sizes"
-            yield plain(f"~ on {_name(link)} ({count}): {doubtful[0].warnings[0]}")
+        if warned := [point for point in link.points if point.warnings]:
+            count = f"{len(warned)} of {len(link.points)} sizes"
+            yield plain(f"~ on {_name(link)} ({count}): {warned[0].warnings[0]}")
 
 
 def gpu_method_table(methods: Iterable[GpuTransfer]) -> Table:
@@ -53,7 +53,7 @@ def gpu_method_table(methods: Iterable[GpuTransfer]) -> Table:
             table.add_row(name + plain(f" failed: {method.reason}", "red"), method.memory)
         else:
             tiny, large = method.points
-            latency = _mark(tiny) + format_seconds(tiny.seconds)
+            latency = _warning_mark(tiny) + format_seconds(tiny.seconds)
             table.add_row(name, method.memory, latency, _rate(large))
     return table
 
@@ -72,20 +72,21 @@ def _name(link: Link) -> str:
 
 def _time(link: Link, nbytes: int) -> str:
     nearest = min(link.points, key=lambda point: abs(point.nbytes - nbytes))
-    return _mark(nearest) + format_seconds(link.seconds(nbytes))
+    return _warning_mark(nearest) + format_seconds(link.seconds(nbytes))
 
 
 def _rate(point: Point) -> str:
     if not point.seconds:
         return ""
     rate = float(f"{point.nbytes / point.seconds:.3g}")
-    return _mark(point) + (f"{rate / 1e9:,g} GB/s" if rate >= 1e9 else f"{rate / 1e6:g} MB/s")
+    text = f"{rate / 1e9:,g} GB/s" if rate >= 1e9 else f"{rate / 1e6:g} MB/s"
+    return _warning_mark(point) + text
 
 
-def _mark(point: Point) -> str:
+def _warning_mark(point: Point) -> str:
     return "~" if point.warnings else ""
 
 
-def _oldest(link: Link) -> str:
+def _cache_age(link: Link) -> str:
     ages = [point.age_seconds for point in link.points if point.age_seconds is not None]
     return format_age(max(ages)) if ages else ""

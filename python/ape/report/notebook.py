@@ -25,12 +25,12 @@ def profile_html(profile: Profile) -> str:
     count = len(profile.nodes)
     title = f"<b>{_text(profile.record.graph.name)}</b>: {count:,} node{'s' * (count != 1)}"
     table = _table(f"{title}, costliest first", ["node", "op", *map(_text, machines)], rows, count)
-    return _framed(table + "".join(f"<p>{_sentence(note)}</p>" for note in notes(profile)))
+    return _without_mathjax(table + "".join(f"<p>{_sentence(note)}</p>" for note in notes(profile)))
 
 
 def plan_html(plan: Plan) -> str:
     time = format_seconds if plan.execution else "{:g}".format  # a table has units of its own
-    stints = plan.to_records()
+    records = plan.to_records()
     facts = [
         f"<b>{time(plan.makespan)}</b> predicted, by {_text(plan.method)}",
         *map(_sentence, alternatives(plan)),
@@ -42,9 +42,9 @@ def plan_html(plan: Plan) -> str:
             *(time(scheduled[key]) for key in ("start", "end")),
             _bar(scheduled["start"], scheduled["end"], plan.makespan),
         ]
-        for scheduled in stints[:_ROWS_SHOWN]
+        for scheduled in records[:_ROWS_SHOWN]
     ]
-    html = _table("<br>".join(facts), ["node", "machine", "start", "end", ""], rows, len(stints))
+    html = _table("<br>".join(facts), ["node", "machine", "start", "end", ""], rows, len(records))
     moves = [
         [
             _text(move.value or move.node),
@@ -56,7 +56,7 @@ def plan_html(plan: Plan) -> str:
     ]
     if moves:
         html += _table("Transfers", ["value", "link", "size", ""], moves, len(plan.transfers))
-    return _framed(html)
+    return _without_mathjax(html)
 
 
 def _table(title: str, headings: Sequence[str], rows: Sequence[Iterable[str]], count: int) -> str:
@@ -66,8 +66,8 @@ def _table(title: str, headings: Sequence[str], rows: Sequence[Iterable[str]], c
     return f"<p>{title}</p>{table}{rest}"
 
 
-def _framed(html: str) -> str:
-    """Without these classes, a notebook would typeset whatever lies between two dollar signs."""
+def _without_mathjax(html: str) -> str:
+    """Keep a notebook from typesetting whatever lies between two dollar signs."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
@@ -78,11 +78,11 @@ def _row(tag: str, cells: Iterable[str]) -> str:
 def _cost(profile: Profile, node: str, machine: str) -> str:
     cost = profile.cost(node, machine)
     if cost.reason is not None:
-        return _hinted("failed" if cost.failed else "none", cost.reason)
+        return _with_tooltip("failed" if cost.failed else "none", cost.reason)
     text = format_seconds(cost.seconds)
     if profile.machine(machine).type == "gpu":
         text += f" <small>(launch {format_seconds(cost.host_seconds)})</small>"
-    return _hinted(f"~{text}", "; ".join(cost.warnings)) if cost.warnings else text
+    return _with_tooltip(f"~{text}", "; ".join(cost.warnings)) if cost.warnings else text
 
 
 def _bar(start: float, end: float, whole: float) -> str:
@@ -97,9 +97,9 @@ def _sentence(text: str) -> str:
 
 def _text(text: str, longest: int = _LONGEST_NAME) -> str:
     if len(text) > longest:
-        return _hinted(_text(text[: longest - 1] + "…", longest), text)
+        return _with_tooltip(_text(text[: longest - 1] + "…", longest), text)
     return f"<bdi>{escape(printable(text))}</bdi>"
 
 
-def _hinted(html: str, hint: str) -> str:
-    return f'<span title="{escape(printable(hint))}">{html}</span>'
+def _with_tooltip(html: str, tooltip: str) -> str:
+    return f'<span title="{escape(printable(tooltip))}">{html}</span>'

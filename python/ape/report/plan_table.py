@@ -1,4 +1,4 @@
-"""A plan on the terminal: its length, what else it could have been, and what goes where."""
+"""A plan on the terminal: its makespan, its alternatives, and its nodes and transfers."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -25,8 +25,8 @@ def render_plan(plan: Plan) -> Iterator[RenderableType]:
     time = _time_format(plan)
     yield plain(f"makespan {time(plan.makespan)}, by {plan.method}", "bold")
     yield from render_choices(plan)
-    stints = [(s.node, name, s.start, s.end) for name, own in plan.order.items() for s in own]
-    yield _table(("node", "machine"), sorted(stints, key=lambda scheduled: scheduled[2:]), time)
+    rows = [(s.node, name, s.start, s.end) for name, own in plan.order.items() for s in own]
+    yield _table(("node", "machine"), sorted(rows, key=lambda row: row[2:]), time)
     yield from render_transfers(plan)
 
 
@@ -50,17 +50,18 @@ def alternatives(plan: Plan) -> Iterator[str]:
 def render_transfers(plan: Plan, most: int = _ROWS_SHOWN) -> Iterator[RenderableType]:
     if plan.transfers:
         rows = [
-            (_cargo(t), f"{t.source} → {t.destination}", t.start, t.end) for t in plan.transfers
+            (_transfer_label(t), f"{t.source} → {t.destination}", t.start, t.end)
+            for t in plan.transfers
         ]
         yield _table(("transfer", "link"), rows, _time_format(plan), most)
 
 
 def _time_format(plan: Plan) -> Callable[[float], str]:
-    """A cost table's units are its own."""
+    """The function that formats the plan's times. A cost table's have no known unit."""
     return format_seconds if plan.execution else "{:g}".format
 
 
-def _cargo(transfer: Transfer) -> str:
+def _transfer_label(transfer: Transfer) -> str:
     if transfer.value:
         return f"{transfer.value} ({format_bytes(transfer.nbytes)})"
     return f"{transfer.node} → {transfer.consumer}"
@@ -71,12 +72,12 @@ def _machines(plan: Plan, execution: Execution) -> Table:
     for heading in ("nodes", "busy", "peak memory"):
         table.add_column(heading, justify="right")
     table.add_column("")
-    for name, stints in plan.order.items():
-        busy = format_seconds(sum(scheduled.end - scheduled.start for scheduled in stints))
+    for name, nodes in plan.order.items():
+        busy = format_seconds(sum(scheduled.end - scheduled.start for scheduled in nodes))
         manner = "replayed as CUDA graphs" if execution.replay else "launched eagerly"
-        note = manner if stints and execution.machines[name].host else ""
+        note = manner if nodes and execution.machines[name].host else ""
         peak = format_bytes(execution.peak_nbytes.get(name, 0))
-        table.add_row(plain(name), str(len(stints)), busy, peak, note)
+        table.add_row(plain(name), str(len(nodes)), busy, peak, note)
     return table
 
 

@@ -6,12 +6,12 @@ from ape.costs.profile import Profile
 
 
 def measured_machines(profile: Profile) -> list[str]:
-    """One machine of each group: the others would only repeat its figures."""
+    """The measured machine of each group. The others would only repeat its figures."""
     return [name for name in profile.machines if profile.machine(name).same_as is None]
 
 
 def longest_seconds(profile: Profile, node: str) -> float:
-    """On any machine that can run the node. One that runs nowhere outranks all others."""
+    """The node's longest time on a machine that can run it, or infinity if none can."""
     times = (profile.compute_time(node, machine) for machine in profile.machines)
     return max(filter(math.isfinite, times), default=math.inf)
 

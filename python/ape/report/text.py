@@ -10,7 +10,8 @@ _UNPRINTABLE = re.compile(r"[\x00-\t\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069
 
 
 def printable(text: str) -> str:
-    r"""
+    r"""`text` with its control codes written as escapes.
+
     >>> print(printable("a\x1b[31m"))
     a\x1b[31m
     """
@@ -18,7 +19,7 @@ def printable(text: str) -> str:
 
 
 def plain(text: str, style: str = "") -> Text:
-    """One line, so that a name can't pass for a line of ape's own."""
+    """`text` as one literal line, so that a name can't pass for a line of ape's own."""
     return Text(printable(text).replace("\n", r"\n"), style=style)
 
 

@@ -12,12 +12,12 @@ def link_name(source: str, destination: str) -> str:
 
 
 def predicted_spans(plan: Plan) -> list[Span]:
-    stints = [
+    nodes = [
         Span(scheduled.node, machine, "node", scheduled.start, scheduled.end, (scheduled.node,))
         for machine, own in plan.order.items()
         for scheduled in own
     ]
-    return stints + [_span_of(transfer) for transfer in plan.transfers]
+    return nodes + [_span_of(transfer) for transfer in plan.transfers]
 
 
 def by_lane(spans: Iterable[Span]) -> dict[str, list[Span]]:

@@ -13,12 +13,12 @@ Event = dict[str, object]
 
 
 def trace_of(record: RunRecord) -> bytes:
-    """Each timeline is a process, and each of its lanes is a thread.
+    """A run's trace, in which each timeline is a process and each of its lanes is a thread.
 
     Viewers drop or misplace spans that overlap on a thread, so such a lane takes several.
     """
     timelines = {"predicted": predicted_spans(record.plan), "measured": record.timeline}
-    threads = itertools.count(len(timelines) + 1)  # one numbered like a process would be its main
+    threads = itertools.count(len(timelines) + 1)  # viewers take a process's id for its main thread
     events = [
         {"pid": process, **event}
         for process, (name, spans) in enumerate(timelines.items(), 1)
@@ -38,7 +38,7 @@ def _process(name: str, spans: Iterable[Span], threads: Iterator[int]) -> Iterat
 
 
 def _in_nanoseconds(span: Span) -> Span:
-    """Perfetto rounds starts and lengths apart, which could make neighbours overlap."""
+    """The span in whole nanoseconds. Perfetto's own rounding could make neighbours overlap."""
     start = round(span.start * 1e9)
     return replace(span, start=start, end=max(start, round(span.end * 1e9)))
 

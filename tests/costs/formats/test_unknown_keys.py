@@ -62,6 +62,16 @@ def test_a_key_beside_the_field_that_it_resembles_is_not_misspelt(load_edited):
         load_edited("profile_v1", lambda p: p["costs"]["a"]["s"].update(seconds2=1))
 
 
+def test_a_speed_within_a_machine_is_warned_of(load_edited):
+    with pytest.warns(UnusedInputWarning, match="from 'a' to itself"):
+        load_edited("table", lambda table: table.update(speeds=[["a", "a", 2]]))
+
+
+def test_an_unknown_choice_is_refused_with_the_known_ones(load_edited):
+    with pytest.raises(ape.ApeError, match="cache_mode is 'Hot': Expected 'hot' or 'cold'"):
+        load_edited("profile_v1", lambda profile: profile.update(cache_mode="Hot"))
+
+
 def test_a_cost_under_a_nodes_name_is_refused_with_its_signature(load_edited):
     with pytest.raises(ape.ApeError, match=r"name of node 'Dot_1'.*put it under 'd'"):
         load_edited("profile_v1", lambda p: p["costs"]["a"].update(Dot_1={"seconds": 9}))

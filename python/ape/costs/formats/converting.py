@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Iterator
 from itertools import cycle
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -30,6 +30,8 @@ def _innermost_fault(place: str, value: object, kind: Any, cause: str) -> tuple[
             msgspec.convert(entry, entry_kind, strict=False)
         except msgspec.ValidationError as error:
             return _innermost_fault(place + step, entry, entry_kind, str(error))
+    if get_origin(kind) is Literal:
+        cause = f"Expected {' or '.join(map(repr, get_args(kind)))}"
     return place, value, cause
 
 

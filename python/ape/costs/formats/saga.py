@@ -22,8 +22,8 @@ _FITTING_ROUNDS = 20
 
 
 @dataclass(frozen=True)
-class Misfit:
-    """A table's times against the profile's. Errors are shares of the profile's."""
+class FitError:
+    """How far a table's times are from the profile's, as shares of the profile's."""
 
     mean: float
     worst: float
@@ -36,8 +36,8 @@ class SagaExport:
     """`text` is the file. `compute` and `transfers` say how far it is from the profile."""
 
     text: str
-    compute: Misfit
-    transfers: Misfit
+    compute: FitError
+    transfers: FitError
 
     @property
     def losses(self) -> list[str]:
@@ -52,7 +52,7 @@ class SagaExport:
 
 
 def export(profile: "Profile") -> SagaExport:
-    """The errors are those of the text as `CostTable.load` reads it."""
+    """The profile as SAGA's JSON, with the errors of that text as `CostTable.load` reads it."""
     sizes = task_graph.edge_nbytes(profile)
     costs, speeds = _fit_nodes(profile)
     graph = table_file.SagaGraph(
@@ -60,10 +60,12 @@ def export(profile: "Profile") -> SagaExport:
         [table_file.SagaDependency(*edge, size) for edge, size in sizes.items()],
     )
     machines = [table_file.SagaMachine(*machine) for machine in speeds.items()]
-    moves = {ends: _move_times(profile, *ends) for ends in permutations(profile.machines, 2)}
+    edge_times = {
+        ends: _transfer_times(profile, *ends) for ends in permutations(profile.machines, 2)
+    }
     links = [table_file.SagaLink(name, name, _INSTANT) for name in profile.machines]
     for a, b in combinations(profile.machines, 2):
-        if speed := _fit_link(moves[a, b] + moves[b, a]):
+        if speed := _fit_link(edge_times[a, b] + edge_times[b, a]):
             links.append(table_file.SagaLink(a, b, speed))
     saga = table_file.Saga(graph, table_file.SagaNetwork(machines, links))
     text = documents.encode(saga).decode()
@@ -76,14 +78,17 @@ def export(profile: "Profile") -> SagaExport:
     )
     transfers = (
         (table.transfer_time(nbytes, *ends), seconds)
-        for ends, own in moves.items()
+        for ends, own in edge_times.items()
         for nbytes, seconds in own[: len(sizes)]
     )
-    return SagaExport(text, _misfit(compute), _misfit(transfers))
+    return SagaExport(text, _fit_error(compute), _fit_error(transfers))
 
 
 def _fit_nodes(profile: "Profile") -> tuple[dict[str, float], dict[str, float]]:
-    """Least squares on logarithms. Long nodes count most, or a GPU would look slow for the rest."""
+    """Each node's cost and each machine's speed, by least squares on logarithms.
+
+    Long nodes count most, or the many short ones would make a GPU look slow.
+    """
     logs: dict[str, dict[str, float]] = {}
     for node in profile.nodes:
         times = {machine: profile.compute_time(node, machine) for machine in profile.machines}
@@ -113,7 +118,7 @@ def _log_costs(
     return {node: fmean([t + speeds[m] for m, t in row.items()]) for node, row in logs.items()}
 
 
-def _move_times(profile: "Profile", source: str, destination: str) -> list[tuple[int, float]]:
+def _transfer_times(profile: "Profile", source: str, destination: str) -> list[tuple[int, float]]:
     """The size of each edge, and its time between these machines."""
     edges = [[profile.value(v).nbytes for v in values] for values in profile.edges.values()]
     if not any(map(sum, edges)):
@@ -125,16 +130,16 @@ def _move_times(profile: "Profile", source: str, destination: str) -> list[tuple
     return [(sum(edge), sum(times[nbytes] for nbytes in edge)) for edge in edges]
 
 
-def _fit_link(moves: list[tuple[int, float]]) -> float:
-    """The speed at which all the moves that can be made take as long as they really do."""
-    possible = [move for move in moves if move[1] < math.inf]
+def _fit_link(edge_times: list[tuple[int, float]]) -> float:
+    """The speed at which all the possible transfers take as long as they really do."""
+    possible = [transfer for transfer in edge_times if transfer[1] < math.inf]
     if not possible:
         return 0.0
     nbytes, seconds = map(sum, zip(*possible, strict=True))
     return nbytes / seconds if seconds else _INSTANT
 
 
-def _misfit(pairs: Iterator[tuple[float, float]]) -> Misfit:
+def _fit_error(pairs: Iterator[tuple[float, float]]) -> FitError:
     errors, impossible, free = [], 0, 0
     for fitted, real in pairs:
         if real == math.inf:
@@ -143,12 +148,12 @@ def _misfit(pairs: Iterator[tuple[float, float]]) -> Misfit:
             errors.append(abs(fitted - real) / real)
         else:
             free += fitted > 0
-    return Misfit(fmean(errors or [0]), max(errors, default=0.0), impossible, free)
+    return FitError(fmean(errors or [0]), max(errors, default=0.0), impossible, free)
 
 
-def _in_words(subject: str, misfit: Misfit) -> Iterator[str]:
-    yield f"{subject} are off by {misfit.mean:,.0%} on average, and {misfit.worst:,.0%} at worst"
-    if misfit.impossible:
-        yield f"{subject} that are infinite look finite ({misfit.impossible:,} of them)"
-    if misfit.free:
-        yield f"{subject} that are zero look longer ({misfit.free:,} of them)"
+def _in_words(subject: str, error: FitError) -> Iterator[str]:
+    yield f"{subject} are off by {error.mean:,.0%} on average, and {error.worst:,.0%} at worst"
+    if error.impossible:
+        yield f"{subject} that are infinite look finite ({error.impossible:,} of them)"
+    if error.free:
+        yield f"{subject} that are zero look longer ({error.free:,} of them)"

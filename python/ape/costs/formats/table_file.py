@@ -8,7 +8,7 @@ import msgspec
 
 from ape.costs.formats.documents import noun_of
 from ape.costs.formats.unknown_keys import convert_checking_keys
-from ape.errors import InputError
+from ape.errors import InputError, warn_unused
 from ape.graph.routes import Ends
 from ape.limits import MAX_MACHINES, MAX_NODES, MAX_TABLE_TIMES, check_limit
 
@@ -72,11 +72,13 @@ def from_document(document: object) -> Arguments:
     if isinstance(document, dict) and "task_graph" in document:
         return _from_saga(convert_checking_keys(document, Saga, _NOTES))
     table = convert_checking_keys(document, _Table, _NOTES)
+    if own := [source for source, target, _ in table.speeds or () if source == target]:
+        warn_unused(f"the speed from {own[0]!r} to itself: an edge within a machine is free")
     speeds = None if table.speeds is None else _by_ends(table.speeds)
     return table.machines, table.compute, table.edges, speeds
 
 
-def check_extent(nodes: int, machines: int) -> None:
+def check_table_size(nodes: int, machines: int) -> None:
     check_limit(nodes, MAX_NODES, "nodes")
     check_limit(machines, MAX_MACHINES, "machines")
     check_limit(nodes * machines, MAX_TABLE_TIMES, "times (nodes × machines)")
@@ -84,7 +86,7 @@ def check_extent(nodes: int, machines: int) -> None:
 
 def _from_saga(saga: Saga) -> Arguments:
     graph, network = saga.task_graph, saga.network
-    check_extent(len(graph.tasks), len(network.nodes))
+    check_table_size(len(graph.tasks), len(network.nodes))
     _check_distinct(f"task {task.name!r}" for task in graph.tasks)
     compute: Compute = {
         task.name: {machine.name: task.cost / machine.speed for machine in network.nodes}

@@ -17,7 +17,7 @@ _SHAPES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Bar:
-    """The sum over `nodes`. If they share a measurement, `cost` is that."""
+    """The summed times of some nodes. `cost` is their measurement, if they share one."""
 
     label: str
     detail: str
@@ -30,7 +30,7 @@ class Bar:
 @dataclass(frozen=True)
 class MachineCosts:
     name: str
-    twins: list[str]  # the machines that it was measured for
+    twins: list[str]  # identical machines, which share its measurements
     total: Bar
     rankings: dict[str, list[Bar]]  # by what the nodes are grouped by
     missing: dict[str, list[str]]  # the nodes that have no time, by reason
@@ -54,7 +54,7 @@ def costs_on(profile: Profile, machine: str) -> MachineCosts:
 
     rankings = {
         "node": [
-            bar(alike[0].name, alike, _work(profile, alike), costs[signature])
+            bar(alike[0].name, alike, _description(profile, alike), costs[signature])
             for signature, alike in _grouped(timed, lambda node: node.signature)
         ]
     }
@@ -82,7 +82,7 @@ def _grouped(
     return groups.items()
 
 
-def _work(profile: Profile, alike: list[NodeRecord]) -> str:
+def _description(profile: Profile, alike: list[NodeRecord]) -> str:
     node, values = alike[0], profile.record.graph.values
     shapes = [format_shape(values[name].shape) for name in node.inputs if name in values]
     shown = shapes[:_SHAPES_SHOWN] + ["…"] * (len(shapes) > _SHAPES_SHOWN)

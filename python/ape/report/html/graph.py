@@ -18,7 +18,7 @@ _MOST_ARROWS_INTO_A_GROUP = 4
 
 @dataclass(frozen=True)
 class Box:
-    """A node or a group of them. With none, it is an input or the outputs."""
+    """A box in the drawing: a node, a group of nodes, or with no `nodes`, inputs or outputs."""
 
     label: str
     nodes: list[NodeRecord] = field(default_factory=list)
@@ -52,27 +52,30 @@ def draw(profile: Profile, plan: Plan | None) -> Drawing:
     groups = (
         segments(graph.nodes, _MOST_GROUPS) if grouped else [(n.name, [n]) for n in graph.nodes]
     )
-    apart = not grouped and len(graph.inputs) <= _MOST_INPUTS
-    boxes = [Box(name) for name in graph.inputs] if apart else [Box("inputs")]
-    makers = {name: index if apart else 0 for index, name in enumerate(graph.inputs)}
+    separate_inputs = not grouped and len(graph.inputs) <= _MOST_INPUTS
+    boxes = [Box(name) for name in graph.inputs] if separate_inputs else [Box("inputs")]
+    producers = {name: index if separate_inputs else 0 for index, name in enumerate(graph.inputs)}
     for label, nodes in groups:
-        makers |= {value: len(boxes) for node in nodes for value in node.outputs}
+        producers |= {value: len(boxes) for node in nodes for value in node.outputs}
         machines = Counter(placement[node.name] for node in nodes if plan)
         times = (profile.compute_time(node.name, placement[node.name]) for node in nodes)
         boxes.append(Box(label, nodes, dict(machines.most_common()), sum(times) if plan else None))
     boxes.append(Box("outputs"))
 
-    every, inner = _edges(profile, boxes, makers, plan)
-    edges = _weightiest(every) if grouped else every
+    every, inner = _edges(profile, boxes, producers, plan)
+    edges = _largest_into_each_box(every) if grouped else every
     arrows = [(edge.source, edge.target, edge.moved_nbytes is None) for edge in edges]
     layout = lay_out(len(boxes), arrows)
     return Drawing(boxes, edges, layout, grouped, len(every) - len(edges), inner)
 
 
 def _edges(
-    profile: Profile, boxes: list[Box], makers: dict[str, int], plan: Plan | None
+    profile: Profile, boxes: list[Box], producers: dict[str, int], plan: Plan | None
 ) -> tuple[list[Edge], Counter[int]]:
-    """A value moves to a machine once, so only the edge to its first reader there is marked."""
+    """The edges between boxes, and the number of transfers inside each box.
+
+    A value moves to a machine once, so only the edge to its first reader there is marked.
+    """
     graph = profile.record.graph
     arrivals = {(t.value, t.destination): True for t in plan.transfers} if plan else {}
     placement = plan.placement if plan else {}
@@ -87,10 +90,10 @@ def _edges(
     inner = Counter[int]()
     for target, value, machine in reads:
         moves = arrivals.pop((value, machine), False)
-        if makers.get(value) == target:
+        if producers.get(value) == target:
             inner[target] += moves
-        elif value in makers:
-            own = passed[makers[value], target]
+        elif value in producers:
+            own = passed[producers[value], target]
             own[value] = own.get(value, False) or moves
     return [_edge(profile, *ends, values) for ends, values in passed.items()], inner
 
@@ -109,7 +112,7 @@ def _reads(profile: Profile, node: NodeRecord, machine: str) -> Iterator[tuple[s
         yield value, host if host and position in node.gpu_host_inputs else machine
 
 
-def _weightiest(edges: list[Edge]) -> list[Edge]:
+def _largest_into_each_box(edges: list[Edge]) -> list[Edge]:
     entering = defaultdict(list)
     for edge in sorted(edges, key=lambda edge: (edge.moved_nbytes is None, -edge.nbytes)):
         entering[edge.target].append(edge)

@@ -23,7 +23,7 @@ def module_at(node: NodeRecord, depth: int) -> str:
 
 
 def module_depth(nodes: Sequence[NodeRecord], fits: Callable[[list[str]], bool]) -> int:
-    """The finest level of modules that `fits`, or 0 if none that does tells the nodes apart."""
+    """The deepest level of modules that `fits` and tells some nodes apart, or else 0."""
     chosen = 0
     for depth in range(1, _DEEPEST + 1):
         modules = [module_at(node, depth) for node in nodes]
@@ -45,10 +45,10 @@ def segments(nodes: Sequence[NodeRecord], most: int) -> list[Group]:
     if depth and max(len(own) for _, own in runs) <= len(nodes) / 2:
         return [(name or _commonest_op(own), own) for name, own in runs]
     parts = [list(nodes[start : start + length]) for start in range(0, len(nodes), length)]
-    return [(_extent(part), part) for part in parts]
+    return [(_range_label(part), part) for part in parts]
 
 
-def _extent(nodes: list[NodeRecord]) -> str:
+def _range_label(nodes: list[NodeRecord]) -> str:
     first, last = (module_at(node, 2) or node.name for node in (nodes[0], nodes[-1]))
     return first if first == last else f"{first} … {last}"
 

@@ -42,7 +42,7 @@ class LogAxis:
 @dataclass(frozen=True)
 class LinkChart:
     link: Link
-    twins: int  # other links that it was measured for
+    twins: int  # identical links, which share its measurements
     sizes: LogAxis
     times: LogAxis
     model: list[tuple[float, float]]
@@ -68,7 +68,7 @@ def link_charts(profile: Profile, plan: Plan | None) -> list[LinkChart]:
 
 
 def _model(link: Link, axis: LogAxis) -> list[tuple[float, float]]:
-    """The model's straight pieces are curves on these axes, so it is sampled between points."""
+    """Samples of the link's model, whose straight pieces are curves on logarithmic axes."""
     if not link.points:
         return []
     step = (axis.high - axis.low) / _CURVE_STEPS

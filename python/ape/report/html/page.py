@@ -1,4 +1,4 @@
-"""One self-contained page. It holds no script, and its policy lets it fetch nothing."""
+"""The report as one HTML page, with no script, and a security policy that lets it fetch nothing."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ def page(
     plan: Plan | None,
     run: RunRecord | None = None,
     why_no_plan: str = "",
-    cautions: Sequence[str] = (),
+    mismatches: Sequence[str] = (),
 ) -> str:
     template = _environment().get_template("page.html")
     return template.render(
@@ -34,7 +34,7 @@ def page(
         why_no_plan=why_no_plan,
         placement=plan.placement if plan else {},
         colours={name: f"m{index % _COLOURS}" for index, name in enumerate(profile.machines)},
-        summary=plan and summary.summarise(profile, plan, run, cautions),
+        summary=plan and summary.summarise(profile, plan, run, mismatches),
         costs=[costs.costs_on(profile, name) for name in measured_machines(profile)],
         charts=links.link_charts(profile, plan),
         timeline=plan and timeline.timeline_of(plan, run),
@@ -56,7 +56,7 @@ def _environment() -> "jinja2.Environment":
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=_tame,
+        finalize=_displayable,
     )
     environment.filters |= {
         "seconds": format_seconds,
@@ -67,8 +67,8 @@ def _environment() -> "jinja2.Environment":
     return environment
 
 
-def _tame(value: object) -> object:
-    """What escaping leaves to do: no text is endless, hides in control codes or reverses a line."""
+def _displayable(value: object) -> object:
+    """Shorten long text and escape its control codes, which Jinja's HTML escaping doesn't do."""
     if isinstance(value, float):
         return f"{value:.1f}"  # a coordinate
     if type(value) is not str:  # markup is a subclass

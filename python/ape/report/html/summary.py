@@ -7,7 +7,7 @@ from ape.costs.profile import Profile
 from ape.scheduling.plan import Plan
 from ape.scheduling.run_record import RunRecord
 
-_NOTICEABLE = 0.01
+_LEAST_GAIN_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Summary:
 
 
 def summarise(
-    profile: Profile, plan: Plan, run: RunRecord | None, cautions: Sequence[str]
+    profile: Profile, plan: Plan, run: RunRecord | None, mismatches: Sequence[str]
 ) -> Summary:
     busy = {name: sum(s.end - s.start for s in own) for name, own in plan.order.items() if own}
     options = [Option("This plan", plan.makespan)]
@@ -40,9 +40,9 @@ def summarise(
             options.append(Option(label, seconds, machine=name))
     if run and run.baseline and run.baseline_seconds is not None:
         options.append(Option(run.baseline, run.baseline_seconds, measured=True))
-    quicker = [name for name, seconds in alone if seconds < plan.makespan * (1 - _NOTICEABLE)]
+    quicker = [name for name, seconds in alone if seconds < plan.makespan * (1 - _LEAST_GAIN_SHARE)]
     warnings = [
-        *cautions,
+        *mismatches,
         *(plan.execution.warnings if plan.execution else ()),
         *(run.warnings if run else ()),
     ]

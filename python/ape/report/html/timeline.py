@@ -12,7 +12,7 @@ ZOOMS = (1, 4, 16)
 
 _MOST_ROWS = 4  # in a lane; the spans of any more share the last
 _MOST_BLOCKS = 6000
-_FINEST = 1000  # blocks in a row
+_MOST_BLOCKS_IN_A_ROW = 1000
 _TICKS = 6
 
 
@@ -52,10 +52,14 @@ def timeline_of(plan: Plan, run: RunRecord | None) -> Timeline:
         for lane, own in by_lane(timeline).items()
     }
     row_count = sum(map(len, rows.values()))
-    grain = seconds / min(_FINEST, _MOST_BLOCKS / row_count) if len(every) > _FINEST else 0.0
+    resolution = (
+        seconds / min(_MOST_BLOCKS_IN_A_ROW, _MOST_BLOCKS / row_count)
+        if len(every) > _MOST_BLOCKS_IN_A_ROW
+        else 0.0
+    )
     lanes = {name: Lane(name, {}) for name in (*plan.order, *(lane for lane, _ in rows))}
     for (name, source), own in rows.items():
-        lanes[name].tracks[source] = [list(_blocks(row, grain)) for row in own]
+        lanes[name].tracks[source] = [list(_blocks(row, resolution)) for row in own]
     blocks = sum(len(row) for lane in lanes.values() for t in lane.tracks.values() for row in t)
     return Timeline(
         seconds,
@@ -74,11 +78,11 @@ def _few_rows(spans: list[Span]) -> list[list[Span]]:
     return rows
 
 
-def _blocks(row: list[Span], grain: float) -> Iterator[Block]:
-    """Spans shorter than `grain` are merged with those that start within it."""
+def _blocks(row: list[Span], resolution: float) -> Iterator[Block]:
+    """Spans shorter than `resolution` are merged with those that start within it."""
     run: list[Span] = []
     for span in row:
-        if run and (span.start - run[0].start >= grain or span.end - span.start > grain):
+        if run and (span.start - run[0].start >= resolution or span.end - span.start > resolution):
             yield _merged(run)
             run = []
         run.append(span)
@@ -98,6 +102,5 @@ def _ticks(seconds: float, most: int) -> list[float]:
     """
     decade = 10 ** math.floor(math.log10(seconds / most))
     step = next(decade * factor for factor in (1, 2, 5, 10) if seconds / (decade * factor) <= most)
-    return [
-        step * index for index in range(math.ceil(seconds / step - 0.3))
-    ]  # room for the last label
+    count = math.ceil(seconds / step - 0.3)  # leaves room for the last label
+    return [step * index for index in range(count)]
