@@ -11,6 +11,7 @@ from ape.costs.links import Link, by_ends, check_size
 from ape.costs.records import Cost, MachineRecord
 from ape.errors import unknown
 from ape.files import PathLike, write_atomically
+from ape.graph.op_key import OpKey
 from ape.graph.record import NodeRecord, ValueRecord
 from ape.graph.routes import Ends, Routes
 
@@ -59,6 +60,10 @@ class Profile:
     def node(self, name: str) -> NodeRecord:
         """A node's op, and the names of the values that it reads and makes."""
         return _look_up("node", name, self._nodes)
+
+    def op_key(self, node: str) -> OpKey | None:
+        """All that decides a node's time. None if it wasn't evaluated, or the file has no keys."""
+        return self.record.op_keys.get(self.node(node).signature)
 
     def value(self, name: str) -> ValueRecord:
         """A value's dtype, shape and size."""
