@@ -27,7 +27,7 @@ class DoubtfulTimingWarning(UserWarning):
 
 
 class _Clock:
-    """pytest-benchmark takes no samples from outside, but it does take a clock. ape sets this."""
+    """A clock that ape sets. pytest-benchmark takes no outside samples, but does take a timer."""
 
     __name__ = "ape_device_time"
 
@@ -56,7 +56,7 @@ class DeviceBenchmark:
         return call()
 
     def measure(self, fn: Callable[[], object], **options: Any) -> "Timing | None":
-        """The same, with `apecore.measure`'s options. None if benchmarks are disabled."""
+        """Record `fn()`, with `apecore.measure`'s options. None if benchmarks are disabled."""
         import apecore
 
         if self._benchmark.disabled:
@@ -158,7 +158,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_benchmark_update_machine_info(machine_info: dict[str, Any]) -> None:
-    """Clocks are left out: they would make every run look like another machine."""
+    """Add the GPUs, without their clocks: those would make every run look like a new machine."""
     from apecore.api.hardware import installed_gpus
 
     if gpus := installed_gpus():
@@ -167,7 +167,7 @@ def pytest_benchmark_update_machine_info(machine_info: dict[str, Any]) -> None:
 
 
 def _discarding(setup: Callable[[], object] | None) -> Callable[[], None]:
-    """pytest-benchmark would take a setup's result for arguments."""
+    """`setup` with no result, since pytest-benchmark would take one for arguments."""
 
     def run() -> None:
         if setup:

@@ -86,3 +86,4 @@ def test_csv_keeps_text_as_text_and_leaves_missing_numbers_blank(profile):
     first, second, *_ = csv.DictReader(io.StringIO(profile.to_csv()))
     assert (first["op"], first["seconds"]) == ("'=HYPERLINK(1)", "3.0")
     assert (second["seconds"], second["reason"]) == ("", "no kernel")
+    assert (first["origin"], second["origin"]) == ("given", "")

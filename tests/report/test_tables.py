@@ -37,6 +37,20 @@ def test_totals_cover_hidden_rows_and_say_what_they_leave_out():
     assert "1 more" in lines
 
 
+def test_a_time_that_was_not_measured_says_so(tmp_path):
+    document = json.loads(SAMPLE.read_text())
+    dot = document["graph"]["nodes"][0]["signature"]
+    document["costs"]["a"][dot]["origin"] = "projected"
+    (tmp_path / "p.json").write_text(json.dumps(document))
+    profile = ape.Profile.load(tmp_path / "p.json")
+    for by in ("node", "op"):
+        text = "\n".join(lines_of(render_profile(profile, by=by)))
+        assert "2 ms (projected) 100 µs" in text
+        assert "7 ms (partly projected)" in text
+        assert "Not every node time was measured: of 3, 1 projected." in text
+    assert "2 ms <small>(projected)" in profile._repr_html_()
+
+
 def grouped(tmp_path, **options):
     document = json.loads(SAMPLE.read_text())
     for node, module in zip(document["graph"]["nodes"], ["a.[b]", "a.c"], strict=True):

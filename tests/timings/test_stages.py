@@ -8,14 +8,14 @@ from ape.errors import WorkerError
 from ape.timings.stages import Stage, run_stages
 
 
-def test_turns_that_share_nothing_run_at_once():
+def test_stages_that_share_nothing_run_at_once():
     meeting = threading.Barrier(3, timeout=30)
     met = []
     run_stages(Stage(host, frozenset(host), lambda _: met.append(meeting.wait())) for host in "abc")
     assert sorted(met) == [0, 1, 2]
 
 
-def test_turns_that_share_anything_never_overlap():
+def test_stages_that_share_anything_never_overlap():
     spans = {}
 
     def stage(ends):

@@ -101,11 +101,11 @@ class Profile:
         return task_graph.for_heft(self)
 
     def for_tompkins(self) -> task_graph.TompkinsCosts:
-        """`(successors, compcost, commcost, can_run)`, with those that `tompkins` calls."""
+        """`(successors, compcost, commcost, can_run)`, with the signatures that `tompkins` calls."""
         return task_graph.for_tompkins(self)
 
     def to_networkx(self) -> Any:
-        """A `DiGraph`. Nodes have `op`, and times by machine; edges have `values` and `nbytes`."""
+        """A `DiGraph`. Nodes have `op`, times and origins; edges, `values` and `nbytes`."""
         return task_graph.to_networkx(self)
 
     def to_csv(self) -> str:
@@ -113,11 +113,11 @@ class Profile:
         return task_graph.to_csv(self)
 
     def to_records(self) -> list[dict[str, Any]]:
-        """Those rows as dicts. Where a node can't run, its figures are None."""
+        """`to_csv`'s rows as dicts. Where a node can't run, its figures are None."""
         return task_graph.to_records(self)
 
     def to_saga(self) -> saga.SagaExport:
-        """The nearest that SAGA's JSON can hold, and how far off that is."""
+        """The closest fit that SAGA's JSON can hold, with the error of that fit."""
         return saga.export(self)
 
     def _repr_html_(self) -> str:

@@ -1,6 +1,8 @@
 """The records that a profile is made of. Times are seconds and sizes are bytes."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import msgspec
@@ -47,11 +49,11 @@ class Cost(Record, frozen=True, kw_only=True):
     age_seconds: Seconds | None = None  # if it came from the cache, how old it was then
     bound: Bound | None = None  # which of a GPU's limits the node's work meets first
     bound_seconds: Seconds = 0.0  # the time that the node would take at that limit
-    looped_seconds: Seconds | None = None  # the host's time in a loop, if since timed in sequence
-    replayed_seconds: Seconds | None = None  # the GPU's, among the other nodes in a CUDA graph
-    gather_seconds: tuple[Seconds, ...] = ()  # a CPU's, to close each output's gaps for a transfer
+    looped_seconds: Seconds | None = None  # the host's time alone, if also timed in sequence
+    replayed_seconds: Seconds | None = None  # GPU time among other nodes in a CUDA graph
+    gather_seconds: tuple[Seconds, ...] = ()  # CPU time to make each output contiguous
     workspace_nbytes: Count = 0  # GPU memory that the node needs while it runs, beside its results
-    copies: bool = False  # on this machine, the outputs that may be views are not
+    copies: bool = False  # outputs that may be views are copies on this machine
     replayable: bool = False  # a CUDA graph can hold the node
     waits: bool = False  # the node waits for the GPU, so `seconds` includes the host's time
 
@@ -69,11 +71,26 @@ class Cost(Record, frozen=True, kw_only=True):
             force_setattr(self, "flags", tuple(dict.fromkeys([*self.flags, *flags])))
 
 
+def describe_origins(origins: Iterable[Origin]) -> str | None:
+    """A sentence that counts the node times that were not measured, if there are any.
+
+    >>> describe_origins(["given", "measured", "projected", "given"])
+    'Not every node time was measured: of 4, 2 given and 1 projected.'
+    """
+    counts = Counter(origins)
+    others = [f"{count} {origin}" for origin, count in counts.items() if origin != "measured"]
+    if not others:
+        return None
+    return f"Not every node time was measured: of {counts.total()}, {' and '.join(others)}."
+
+
 class MachineRecord(Record, frozen=True, kw_only=True):
+    """A machine's hardware and software, as its worker reported them."""
+
     type: Literal["cpu", "gpu"]
     host: str | None = None
     hardware: dict[str, str | int]
     versions: dict[str, str]
-    # The variables that were set, of those that change speed.
+    # The environment variables that were set, among those that change speed.
     environment: dict[str, str] = msgspec.field(default_factory=dict)
     same_as: str | None = None  # the member of its group that was measured in its place

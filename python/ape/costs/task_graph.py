@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _FIGURES = ("seconds", "host_seconds", "spread_seconds", "samples")
-_COLUMNS = ("node", "op", "machine", *_FIGURES, "method", "warnings", "reason", "module")
+_COLUMNS = ("node", "op", "machine", *_FIGURES, "method", "warnings", "reason", "module", "origin")
 
 
 class HeftCosts(NamedTuple):
-    """For `mrocklin/heft`, whose `commcost` takes the destination before the source."""
+    """Arguments for `mrocklin/heft`, whose `commcost` takes the destination before the source."""
 
     successors: dict[str, tuple[str, ...]]
     compcost: Callable[[str, str], float]
@@ -25,7 +25,7 @@ class HeftCosts(NamedTuple):
 
 
 class TompkinsCosts(NamedTuple):
-    """For `tompkins`, whose `commcost` is that of all a job's outputs."""
+    """Arguments for `tompkins`, whose `commcost` covers all of a job's outputs."""
 
     successors: dict[str, tuple[str, ...]]
     compcost: Callable[[str, str], float]
@@ -44,7 +44,7 @@ def for_heft(profile: "Profile") -> HeftCosts:
     def commcost(parent: str, child: str, destination: str, source: str) -> float:
         if (parent, child) not in passed:
             raise InputError(f"node {child!r} takes nothing from {parent!r}")
-        return _moving(profile, passed[parent, child], source, destination)
+        return _transfer_seconds(profile, passed[parent, child], source, destination)
 
     return HeftCosts(_successors(profile), profile.compute_time, commcost)
 
@@ -53,7 +53,7 @@ def for_tompkins(profile: "Profile") -> TompkinsCosts:
     return TompkinsCosts(
         _successors(profile),
         profile.compute_time,
-        lambda job, source, to: _moving(profile, profile.node(job).outputs, source, to),
+        lambda job, source, to: _transfer_seconds(profile, profile.node(job).outputs, source, to),
         lambda job, machine: profile.compute_time(job, machine) < math.inf,
     )
 
@@ -71,6 +71,7 @@ def to_networkx(profile: "Profile") -> Any:
             op=profile.node(node).op,
             seconds={machine: cost.seconds for machine, cost in costs.items()},
             host_seconds={machine: cost.host_seconds for machine, cost in costs.items()},
+            origin={machine: cost.origin for machine, cost in costs.items() if not cost.reason},
         )
     sizes = edge_nbytes(profile)
     for edge, values in profile.edges.items():
@@ -94,12 +95,13 @@ def to_csv(profile: "Profile") -> str:
 def _row(profile: "Profile", name: str, machine: str) -> dict[str, Any]:
     node, cost = profile.node(name), profile.cost(name, machine)
     figures = [getattr(cost, figure) if cost.reason is None else None for figure in _FIGURES]
-    remarks = cost.method, "; ".join(cost.warnings), cost.reason, node.module
+    origin = cost.origin if cost.reason is None else None
+    remarks = cost.method, "; ".join(cost.warnings), cost.reason, node.module, origin
     return dict(zip(_COLUMNS, (name, node.op, machine, *figures, *remarks), strict=True))
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that looks like a formula."""
+    """Escape a cell that looks like a formula, which a spreadsheet would run."""
     return f"'{cell}" if cell.lstrip(" ").startswith(_STARTS_A_FORMULA) else cell
 
 
@@ -107,8 +109,10 @@ def _successors(profile: "Profile") -> dict[str, tuple[str, ...]]:
     return {node: tuple(own) for node, own in profile.record.graph.children.items()}
 
 
-def _moving(profile: "Profile", values: tuple[str, ...], source: str, destination: str) -> float:
-    """Each value is a transfer of its own, with its own latency."""
+def _transfer_seconds(
+    profile: "Profile", values: tuple[str, ...], source: str, destination: str
+) -> float:
+    """The time to move the values one by one, each with its own latency."""
     return sum(profile.transfer_time(_nbytes(profile, v), source, destination) for v in values)
 
 

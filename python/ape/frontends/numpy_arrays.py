@@ -19,7 +19,7 @@ _NUMBERS = "biufc"  # kinds of dtype
 
 
 class NumpyArrays:
-    """What is not an array (a random generator, a sparse matrix) is known by its pickle."""
+    """Data are NumPy arrays. Others, such as sparse matrices, are sized and hashed by pickle."""
 
     library = "numpy"
     gpu_library_nbytes = WORKSPACE_NBYTES
@@ -98,8 +98,11 @@ class NumpyArrays:
 
 
 class _Packed:
-    """NumPy's own pickles are slow, and change what an array costs. They close a view's gaps, and
-    make a dtype that only equals the usual one, with which `add.at` is 20 times slower."""
+    """Pickles an array with its strides and its dtype object intact.
+
+    NumPy's own pickles are slow, and change what an array costs. They close a view's gaps, and
+    make a dtype that only equals the usual one, with which `add.at` is 20 times slower.
+    """
 
     def __init__(self, array: np.ndarray) -> None:
         self._array = array
@@ -141,7 +144,7 @@ def _is_array(data: Data) -> bool:
 
 
 def _converted(data: Any, dtype: np.dtype) -> Data:
-    """As in PyTensor, an array may only widen. Python's own numbers have no width to keep."""
+    """The data as `dtype`. As in PyTensor, an array may only widen; Python's numbers may narrow."""
     if isinstance(data, np.ma.MaskedArray):
         raise WrongTypeError("it is a masked array, whose mask would be ignored")
     if hasattr(data, "__cuda_array_interface__"):
@@ -162,7 +165,7 @@ def _converted(data: Any, dtype: np.dtype) -> Data:
 
 
 def _widened(array: Any, dtype: np.dtype) -> Data:
-    """A dense array or a sparse one."""
+    """A dense or sparse array as `dtype`, if that loses nothing."""
     if not np.can_cast(array.dtype, dtype):
         raise WrongTypeError(f"it is {array.dtype}, which can't safely become {dtype}")
     return array.astype(dtype, copy=False)

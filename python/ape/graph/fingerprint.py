@@ -11,6 +11,9 @@ from ape.graph.record import GraphRecord
 from ape.graph.recording import record_graph
 
 _MOST_COUNTS = 8  # a longer constant is data
+_USER_OPS_SUFFIX = (
+    "u"  # older digests of such graphs covered users' code, so they can't be compared
+)
 
 
 class GraphKey(NamedTuple):
@@ -26,7 +29,10 @@ def fingerprint_of(graph: Graph) -> str:
 
 
 def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
-    """Graphs of one outline can do very different work, as loops of 10 and of 1,000 steps do."""
+    """The record, with digests of the graph's small integer constants and of its jobs.
+
+    Graphs of one structure can do very different work, as loops of 10 and of 1,000 steps do.
+    """
     program = program_of(graph)
     small = {
         name: graph.frontend.arrays.digest(program.samples[name])
@@ -35,15 +41,18 @@ def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
         and any(kind in record.values[name].dtype for kind in ("int", "float"))
     }
     counts = [small.pop(name) for name in list(small) if "int" in record.values[name].dtype]
-    jobs = [task.job.signature for task in program.nodes]
-    for task in program.nodes:  # a float may be a size too, as in `arange`
-        if any(name in small for name in task.args):
-            jobs += [
-                small[name]
-                for i in task.job.value_dependent_args()
-                if (name := task.args[i]) in small
-            ]
-    return msgspec.structs.replace(record, counts_digest=digest(counts), jobs_digest=digest(jobs))
+    jobs = [node.job.signature for node in program.nodes]
+    for node in program.nodes:  # a float may be a size too, as in `arange`
+        if any(name in small for name in node.args):
+            deciding = (node.args[position] for position in node.job.value_dependent_args())
+            jobs += [small[name] for name in deciding if name in small]
+    jobs_digest = digest(jobs) + ("" if program.is_cacheable else _USER_OPS_SUFFIX)
+    return msgspec.structs.replace(record, counts_digest=digest(counts), jobs_digest=jobs_digest)
+
+
+def digests_differ(one: str, other: str) -> bool:
+    """Whether two digests show a difference. An older file may lack one, or have another kind."""
+    return len(one) == len(other) and one != other
 
 
 def graph_fingerprint(graph: GraphRecord) -> str:
@@ -51,11 +60,12 @@ def graph_fingerprint(graph: GraphRecord) -> str:
 
 
 def structure_digest(graph: GraphRecord) -> str:
-    """Of the nodes, how they are joined, and the shapes of the values that none of them makes."""
+    """A hash of the nodes, their wiring, and the shapes of the values that none of them makes."""
     nodes = [(node.name, node.op, node.inputs, node.outputs) for node in graph.nodes]
     leaves = [(name, graph.values[name].dtype, graph.values[name].shape) for name in graph.leaves]
     return digest((nodes, sorted(leaves), graph.inputs, graph.results, sorted(graph.resident)))
 
 
 def digest(facts: object) -> str:
+    """A hash of plain data whose repr is the same in every process."""
     return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()

@@ -48,7 +48,7 @@ class GpuForm:
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """The least that a job must do: bytes read and written, and operations in a matrix unit."""
+    """The least that a job must do: bytes read and written, and a matrix product's operations."""
 
     nbytes: int
     flops: float = 0.0
@@ -56,7 +56,7 @@ class Work:
 
 
 class Job(Protocol):
-    """One node's work, cut loose from its graph so that it can be sent to a worker."""
+    """What one node computes, with no reference to its graph, so that it can go to a worker."""
 
     @property
     def label(self) -> str:
@@ -68,7 +68,7 @@ class Job(Protocol):
 
     @property
     def module(self) -> str:
-        """The part of the user's model that it comes from, if that has parts: `layer3.0.conv1`."""
+        """The part of the user's model that the job comes from, if any: `layer3.0.conv1`."""
 
     @property
     def signature(self) -> str:
@@ -107,7 +107,7 @@ class Job(Protocol):
         """The call that is timed and run. It leaves its arguments unchanged."""
 
     def gpu_form(self) -> GpuForm:
-        """Raises `NoGpuFormError` with the reason if there is none. Needs no GPU."""
+        """The job's GPU call, or `NoGpuFormError` with the reason. Asking needs no GPU."""
 
 
 class Importer(Protocol):
@@ -150,10 +150,10 @@ class ArrayBackend(Protocol):
         """A copy on the current GPU."""
 
     def mirror_on_gpu(self, data: Data) -> Data:
-        """A copy on the current GPU with the very strides of `data`, gaps included."""
+        """A copy on the current GPU with the same strides of `data`, gaps included."""
 
     def to_host(self, data: Data) -> Data:
-        """A copy of what is on a GPU."""
+        """A copy in host memory of data that are on a GPU."""
 
     def conform(self, data: object, sample: Data) -> Data:
         """A caller's argument, on the host or a GPU, as data with the sample's dtype and shape.
@@ -168,7 +168,7 @@ class ArrayBackend(Protocol):
         """
 
     def from_array(self, array: Any, dtype: str) -> Data:
-        """The reverse. `dtype` is that of the data's `Layout`. The result keeps `array` alive."""
+        """The reverse of `as_array`. `dtype` is the `Layout`'s. The result keeps `array` alive."""
 
     def private_gpu_memory(self) -> AbstractContextManager[object]:
         """A context that can be entered many times. While it lives, the memory that jobs allocate

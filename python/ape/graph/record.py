@@ -10,7 +10,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """Fields that have their default value are left out of the file."""
+    """The base of all saved records. Fields that have their default value are left out."""
 
 
 class ValueRecord(Record, frozen=True):
@@ -20,7 +20,7 @@ class ValueRecord(Record, frozen=True):
 
 
 class NodeRecord(Record, frozen=True):
-    """Nodes that have the same `signature` share one measurement."""
+    """A node's op and values. Nodes that have the same `signature` share one measurement."""
 
     name: str
     op: str

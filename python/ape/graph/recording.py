@@ -1,4 +1,4 @@
-"""What scheduling needs to know of a graph, apart from its costs."""
+"""Making a `GraphRecord` from a `Graph`."""
 
 from collections.abc import Callable, Mapping
 
@@ -13,7 +13,7 @@ def record_graph(
     layouts: Mapping[str, Layout] | None = None,
     signature: Callable[[str], str] = lambda node: "",
 ) -> GraphRecord:
-    """`layouts` has those of the values that nodes make, as far as they are known."""
+    """The graph as plain data. `layouts` covers as many of the nodes' outputs as are known."""
     program, names = program_of(graph), graph.names
     given = {name: graph.frontend.arrays.layout(data) for name, data in program.samples.items()}
     return GraphRecord(
@@ -28,16 +28,16 @@ def record_graph(
             name: ValueRecord(layout.dtype, layout.shape, layout.nbytes)
             for name, layout in {**given, **(layouts or {})}.items()
         },
-        nodes=tuple(outline(task, signature(task.name)) for task in program.nodes),
+        nodes=tuple(_node_record(node, signature(node.name)) for node in program.nodes),
     )
 
 
-def outline(task: ProgramNode, signature: str = "") -> NodeRecord:
-    form = task.gpu_form_if_any()
+def _node_record(node: ProgramNode, signature: str) -> NodeRecord:
+    form = node.gpu_form_if_any()
     host_args = tuple(sorted(form.host_args)) if form else ()
     host_outputs = tuple(sorted(form.host_outputs)) if form else ()
-    views = {task.outputs[view]: task.args[base] for view, base in task.job.aliases.items()}
-    op, module = task.job.description, task.job.module
+    views = {node.outputs[view]: node.args[base] for view, base in node.job.aliases.items()}
+    op, module = node.job.description, node.job.module
     return NodeRecord(
-        task.name, op, signature, task.args, task.outputs, views, host_args, host_outputs, module
+        node.name, op, signature, node.args, node.outputs, views, host_args, host_outputs, module
     )

@@ -80,6 +80,8 @@ def _cost(profile: Profile, node: str, machine: str) -> str:
     if cost.reason is not None:
         return _with_tooltip("failed" if cost.failed else "none", cost.reason)
     text = format_seconds(cost.seconds)
+    if cost.origin != "measured":
+        text += f" <small>({cost.origin})</small>"
     if profile.machine(machine).type == "gpu":
         text += f" <small>(launch {format_seconds(cost.host_seconds)})</small>"
     return _with_tooltip(f"~{text}", "; ".join(cost.warnings)) if cost.warnings else text

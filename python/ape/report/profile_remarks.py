@@ -1,9 +1,10 @@
-"""What is said beneath a profile's table: how long a call should take, and caveats."""
+"""The lines beneath a profile's table: how long a call should take, and caveats."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from ape.costs.profile import Profile
+from ape.costs.records import describe_origins
 from ape.errors import InputError
 from ape.report.plan_table import LIMITS
 from ape.report.ranking import measured_machines
@@ -15,7 +16,7 @@ _MOST_NODES_PREDICTED = 5000  # more would keep the table waiting for seconds
 
 
 def predictions(profile: Profile) -> Iterator[str]:
-    """A GPU's column has two totals, and neither is the time of a call."""
+    """The predicted time of a call on each GPU, which is neither of its column's two totals."""
     if len(profile.nodes) > _MOST_NODES_PREDICTED:
         return
     for gpu in measured_machines(profile):
@@ -38,6 +39,7 @@ def predictions(profile: Profile) -> Iterator[str]:
 
 
 def caveats(profile: Profile) -> Iterator[str]:
+    """Each reason and warning once, with the nodes that it applies to; then the notes."""
     for machine in measured_machines(profile):
         affected: dict[tuple[str, str], list[str]] = defaultdict(list)
         for node in profile.nodes:
@@ -58,6 +60,8 @@ def notes(profile: Profile) -> Iterator[str]:
     ]
     if cached := sum(cost.age_seconds is not None for cost in costs):
         yield f"{cached} of {len(costs)} node times came from the cache; --fresh ignores it."
+    if origins := describe_origins(cost.origin for cost in costs if cost.reason is None):
+        yield origins
     if seeded := profile.record.graph.seeded:
         yield (
             f"Seeded from shapes alone: {', '.join(seeded)}. "

@@ -27,7 +27,10 @@ def render_profile(
     by: Literal["node", "module", "op"] = "node",
     depth: int | None = None,
 ) -> Iterator[RenderableType]:
-    """`top` limits the rows, and `depth` the parts of a module's path. Totals cover every node."""
+    """Render a profile, in at most `top` rows. Totals cover every node.
+
+    `depth` is how many parts of a module's path name a group.
+    """
     record = profile.record
     form = "after rewrites" if record.graph.rewritten else "as written"
     # A library that doesn't compute with NumPy has no choice of runners.
@@ -67,7 +70,7 @@ def _node_table(profile: Profile, top: int | None) -> Table:
     table.add_column("shapes", overflow="fold")
     for machine in machines:
         costs = [profile.cost(node, machine) for node in profile.nodes]
-        total = _total([cost.seconds for cost in costs])
+        total = _with_origins(_total([cost.seconds for cost in costs]), costs)
         table.add_column(plain(machine), total, justify="right", no_wrap=True)
         if profile.machine(machine).type == "gpu":
             launches = list(map(_launch, costs))
@@ -78,8 +81,8 @@ def _node_table(profile: Profile, top: int | None) -> Table:
     nodes = costliest_first(profile)
     for node in nodes[:top]:
         record = profile.node(node)
-        origin = plain(record.module) if has_modules else _one_line(record.op)
-        cells = [plain(node), origin, plain(_shapes(profile, node))]
+        label = plain(record.module) if has_modules else _one_line(record.op)
+        cells = [plain(node), label, plain(_shapes(profile, node))]
         for machine in machines:
             cost = profile.cost(node, machine)
             cells.append(_time(cost))
@@ -115,8 +118,9 @@ def _group_table(
     def sums(nodes: Sequence[str]) -> Iterator[str]:
         for machine, is_launch in columns:
             costs = [profile.cost(node, machine) for node in nodes]
-            mark = "~" if not is_launch and any(cost.warnings for cost in costs) else ""
-            yield mark + _total([_launch(cost) if is_launch else cost.seconds for cost in costs])
+            mark = "~" if any(cost.warnings for cost in costs) else ""
+            total = _total([_launch(cost) if is_launch else cost.seconds for cost in costs])
+            yield total if is_launch else _with_origins(mark + total, costs)
 
     table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, collapse_padding=True)
     table.add_column(heading, "total", overflow="fold")
@@ -137,7 +141,7 @@ def _launch(cost: Cost) -> float:
 
 
 def _age(profile: Profile, node: str, machines: list[str]) -> str:
-    """The row's oldest figure, and which machines' came from the cache unless all did."""
+    """The age of the row's oldest cached time, with the cached machines' names unless all are."""
     costs = {name: cost for name in machines if (cost := profile.cost(node, name)).reason is None}
     ages = {name: cost.age_seconds for name, cost in costs.items() if cost.age_seconds is not None}
     if not ages:
@@ -156,9 +160,17 @@ def _one_line(text: str) -> Text:
 def _time(cost: Cost) -> Text:
     if cost.reason is not None:
         return Text("failed", "red") if cost.failed else Text("none", "dim")
-    if cost.warnings:
-        return Text(f"~{format_seconds(cost.seconds)}", "yellow")
-    return Text(format_seconds(cost.seconds))
+    text = _with_origins(format_seconds(cost.seconds), [cost])
+    return Text(f"~{text}", "yellow") if cost.warnings else Text(text)
+
+
+def _with_origins(text: str, costs: Sequence[Cost]) -> str:
+    """A time, followed by the origins of those costs in it that were not measured."""
+    origins = {cost.origin for cost in costs if cost.reason is None}
+    if origins <= {"measured"}:
+        return text
+    share = "partly " if len(origins) > 1 else ""
+    return f"{text} ({share}{', '.join(sorted(origins - {'measured'}))})"
 
 
 def _share_of_limit(cost: Cost) -> str:
@@ -169,7 +181,7 @@ def _share_of_limit(cost: Cost) -> str:
 
 
 def _total(times: list[float]) -> str:
-    """A sum that leaves nodes out says so, or it would pass for the whole graph's time."""
+    """Format a sum. One that leaves nodes out says so, or it would pass for the whole graph's."""
     known = list(filter(math.isfinite, times))
     if times and not known:
         return "none"

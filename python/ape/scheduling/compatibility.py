@@ -3,7 +3,7 @@
 import warnings
 
 from ape.errors import InputError
-from ape.graph.fingerprint import structure_digest
+from ape.graph.fingerprint import digests_differ, structure_digest
 from ape.graph.record import GraphRecord
 from ape.scheduling.plan import Execution, Plan
 from ape.units import format_shape
@@ -31,24 +31,19 @@ def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
             f"the plan was made for {other}, {execution.graph}, of {len(execution.sequence)} nodes "
             f"(this one has {len(graph.nodes)}; rewrites differ between library versions); {_CURE}"
         )
-    if _differ(counts, graph.counts_digest):
+    if digests_differ(counts, graph.counts_digest):
         raise InputError(
             "the plan was made for another version of the graph, with other integer constants, "
             f"such as a size or a number of steps; {_CURE}"
         )
     _check_sequence(execution, graph)
-    if _differ(jobs, graph.jobs_digest):  # no refusal: a user's op may differ in every process
+    if digests_differ(jobs, graph.jobs_digest):  # no refusal: the plan is still a valid one
         warnings.warn(
             "some nodes are not quite those that were profiled (a loop's body, a constant, an op's "
             f"options or a math mode differs), so the plan's prediction may not hold; {_CURE}",
             stacklevel=1,
         )
     return execution
-
-
-def _differ(one: str, other: str) -> bool:
-    """A file may lack a digest."""
-    return bool(one and other) and one != other
 
 
 def _check_sequence(execution: Execution, graph: GraphRecord) -> None:

@@ -37,14 +37,14 @@ _SAME_IN_EVERY_VERSION = {
 
 @dataclass(frozen=True)
 class TheanoImporter:
-    """`float_dtype` is the graph's `floatX`, which a worker's own configuration may not match."""
+    """Makes jobs of nodes. `float_dtype` is the graph's `floatX`, which a worker's may not be."""
 
     library: str
     float_dtype: str
 
     @classmethod
     def of(cls, thing: object) -> "TheanoImporter":
-        """For the library that a variable or op comes from, as it is configured now."""
+        """The importer for a variable's or an op's library, as that is configured now."""
         library = library_of(thing)
         return cls(library.name, library.module.config.floatX)
 
@@ -67,10 +67,10 @@ class TheanoImporter:
     def __reduce__(self) -> tuple[Any, ...]:
         """Users' GPU forms, and the folders of graph files, go wherever the importer does."""
         registered = list(custom.REGISTERED.items())
-        return _arriving, (self.library, self.float_dtype, registered, siblings.folders())
+        return _unpickled, (self.library, self.float_dtype, registered, siblings.folders())
 
 
-def _arriving(
+def _unpickled(
     library: str, float_dtype: str, registered: list[tuple[Any, Any]], folders: Sequence[str]
 ) -> TheanoImporter:
     custom.REGISTERED.update(registered)
@@ -148,7 +148,7 @@ class TheanoJob:
         return replace(form, replayable=False) if custom.is_involved(self.node.op) else form
 
     def _as_configured(self) -> AbstractContextManager[Any]:
-        """Preparing a job may rebuild its nodes, and `floatX` decides the type of `int / int`."""
+        """Set `floatX` while a job's nodes are rebuilt: it decides the type of `int / int`."""
         return library_of(self.node).change_flags(floatX=self.float_dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -98,7 +98,7 @@ class TorchArrays:
 
 
 def _as_tensor(data: Any, dtype: torch.dtype) -> torch.Tensor:
-    """Python's own numbers have no width to keep."""
+    """The data as a tensor. Python's own numbers become `dtype` if that holds them."""
     if isinstance(data, torch.Tensor):
         return data.detach()
     if isinstance(data, np.ma.MaskedArray):
@@ -120,7 +120,8 @@ def _as_tensor(data: Any, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _widened(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """bfloat16 holds no NumPy type's values, and float32 is the least that holds its own."""
+    """The tensor as `dtype`, if that loses nothing by NumPy's rules."""
+    # bfloat16 holds no NumPy type's values, and float32 is the narrowest that holds its own.
     given, wanted = dtype_name(tensor.dtype), dtype_name(dtype)
     source = "float32" if given == "bfloat16" else given
     if not (hasattr(np, source) and hasattr(np, wanted) and np.can_cast(source, wanted)):

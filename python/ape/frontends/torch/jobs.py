@@ -21,7 +21,7 @@ _SETTING_FLAGS = {"neg_view", "efficientzerotensor"}  # as any op with a complex
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TorchJob:
-    """`args` and `kwargs` are the op's, with a `Placeholder` for each of the job's arguments."""
+    """One call of an op. `args` and `kwargs` hold a `Placeholder` for each of the job's inputs."""
 
     op: OpName | Callable[..., Any]
     args: tuple[Any, ...]

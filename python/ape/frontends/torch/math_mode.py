@@ -50,6 +50,8 @@ def under_autocast() -> bool:
 
 @dataclass(frozen=True)
 class MathMode:
+    """A snapshot of those settings, which travels with a graph to its workers."""
+
     settings: dict[str, Any]
 
     @classmethod
@@ -57,7 +59,7 @@ class MathMode:
         return cls({name: setting.read() for name, setting in _SETTINGS.items()})
 
     def adopt(self) -> None:
-        """Make it this process's mode."""
+        """Apply these settings to this process."""
         for name, setting in _SETTINGS.items():
             if setting.read() != self.settings[name]:
                 setting.write(self.settings[name])
@@ -67,7 +69,7 @@ class MathMode:
         return bool(self.settings["products"] == "tf32")
 
     def float32_epsilon(self, label: str) -> float:
-        """How coarsely the op of that name may round float32, if more so than its dtype says."""
+        """The named op's epsilon if it may round float32 to TF32 or bfloat16, and otherwise 0."""
         names = ["products", "cpu products"]
         if "conv" in label:
             names += ["convolutions", "cpu convolutions"]

@@ -190,7 +190,7 @@ def _measure(
             builder = measure_graph(session, graph, [group[0] for group in groups], niter)
         return {group: builder.costs_by_node(group[0]) for group in groups}, session.doubts
 
-    costs, doubts = run_on_rank_zero(work, partial(fingerprint_of, graph))
+    costs, messages = run_on_rank_zero(work, partial(fingerprint_of, graph))
     names = named_nodes(inputs, outputs, graph)
     for group, by_node in costs.items():
         for node, name in names.items():
@@ -198,9 +198,9 @@ def _measure(
             if cost.failed:
                 raise WorkerError(f"{node} has no time on {group[0]}: {cost.reason}")
             caveats = [f"it costs inf: {cost.reason}"] if cost.reason else cost.warnings
-            doubts += [f"{node} on {group[0]}: {caveat}" for caveat in caveats]
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=3)
+            messages += [f"{node} on {group[0]}: {caveat}" for caveat in caveats]
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
     return {
         group: NodeTimes({node: by_node[name].seconds for node, name in names.items()})
         for group, by_node in costs.items()
