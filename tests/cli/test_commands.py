@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import ape
 from ape.cli.main import app
 from tests.costs.test_profile import SAMPLE
-from tests.workers.processes import APE, PATIENCE_SECONDS, assert_none_left, run, wait_for
+from tests.workers.processes import APE, TIMEOUT_SECONDS, assert_none_left, run, wait_for
 
 VECTOR = "import pytensor.tensor as pt\nx = pt.dvector('x')\ninputs, outputs = [x], [pt.exp(x)]\n"
 
@@ -143,7 +143,7 @@ def stopped_midway(command, folder, how):
             time.sleep(2)  # word of the node reaches the parent through two more processes
         finally:
             ape.send_signal(how)
-        _, complaint = ape.communicate(timeout=PATIENCE_SECONDS)
+        _, complaint = ape.communicate(timeout=TIMEOUT_SECONDS)
     assert_none_left()
     return ape.returncode, complaint
 

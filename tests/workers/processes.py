@@ -9,17 +9,15 @@ import time
 import psutil
 
 APE = [sys.executable, "-m", "ape"]
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 def run(*words, **options):
     words = list(map(str, words))
-    return subprocess.run(
-        words, capture_output=True, text=True, timeout=PATIENCE_SECONDS, **options
-    )
+    return subprocess.run(words, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, **options)
 
 
-def wait_for(condition, seconds=PATIENCE_SECONDS):
+def wait_for(condition, seconds=TIMEOUT_SECONDS):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
