@@ -15,6 +15,9 @@ THREADS = (
 BLAS_SPIN = "OPENBLAS_THREAD_TIMEOUT"
 DEFAULTS = {BLAS_SPIN: "18"}
 
+# Keeps the ranks of a job on one host from listening on its network. They use shared memory.
+LOOPBACK_ONLY = {"UCX_NET_DEVICES": "lo", "OMPI_MCA_btl": "self,vader"}
+
 # The rest are prefixes of names.
 COMPUTING = (
     *("OMP_", "OPENBLAS_", "MKL_", "BLIS_", "NUMBA_", "NPY_", "MALLOC_", "GLIBC_TUNABLES"),

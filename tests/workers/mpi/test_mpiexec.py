@@ -4,9 +4,11 @@ import os
 import signal
 import sys
 import time
+from ipaddress import ip_address
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import ape
@@ -227,3 +229,15 @@ def test_a_lost_rank_ends_the_job_and_is_named(victim, how, message):
     with pytest.raises(WorkerError, match=f"while measuring stall_1 on a: {message}"):
         ape.profile(graph, pair(), timeout_seconds=timeout, progress=strike)
     assert not [path for path in shared if path.startswith("/dev/shm/") and Path(path).exists()]
+
+
+def test_a_job_on_one_host_listens_beyond_loopback_only_on_its_launchers_ports():
+    def exposed(process):
+        listening = (c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
+        return {address for address in listening if not ip_address(address.ip).is_loopback}
+
+    with start_workers(pair()) as workers:
+        for rank in workers.ranks.values():
+            process = psutil.Process(rank.call(os.getpid))
+            assert exposed(process) <= exposed(process.parent())  # Hydra's are inherited
+        assert not exposed(psutil.Process())

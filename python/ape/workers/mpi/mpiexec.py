@@ -57,6 +57,8 @@ class Mpiexec:
 
     def _launch(self, endpoint: Endpoint) -> SupervisedProcess:
         variables = environment.for_a_child()
+        if not has_other_hosts(self._cluster) and not environment.variables(environment.TRANSPORT):
+            variables |= environment.LOOPBACK_ONLY
         variables[ENDPOINT_VARIABLE] = msgspec.json.encode(endpoint).decode()
         if paths := variables.get("PYTHONPATH"):  # ranks start in another folder
             absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
