@@ -5,6 +5,8 @@ from typer.testing import CliRunner
 
 import ape
 from ape.cli.main import app
+from ape.workers.mpi.launcher import find_launcher
+from tests.workers.processes import script
 
 GRAPH = """
 import pytensor.tensor as pt
@@ -48,6 +50,7 @@ def test_profile_schedule_and_run_one_after_another(tmp_path):
     done = ape_("run", graph, "--plan", plan, "-o", run, "--trace", trace, "--json")
     summary = json.loads(done.stdout)
     assert summary["outputs_match"]
+    assert summary["checked_against"] == "the graph's own library"
     assert summary["predicted_seconds"] == json.loads(plan.read_text())["execution"]["seconds"]
     assert summary["samples"] == json.loads(run.read_text())["samples"]
     assert json.loads(trace.read_text())["traceEvents"]
@@ -67,6 +70,20 @@ def test_a_mismatch_is_a_failure(tmp_path):
     assert done.exit_code == 1
     assert "predicted" in done.stdout
     assert "differs from that of the graph's own library" in done.stderr
+
+
+@pytest.mark.mpi
+def test_profiling_and_running_share_one_launch(tmp_path):
+    (tmp_path / "graph.py").write_text(GRAPH % 8)
+    log, real = tmp_path / "log", find_launcher().path
+    launcher = script(tmp_path / "mpiexec", f'echo "$1" >> {log}; exec {real} "$@"')
+    machines = "".join(f'[machines.{name}]\naddress = "localhost"\n' for name in "ab")
+    (tmp_path / "two.toml").write_text(f'{machines}[mpi]\nlauncher = "{launcher}"\n')
+    done = ape_(
+        "run", tmp_path / "graph.py", "--cluster", tmp_path / "two.toml", "--pin", "Exp_1=b"
+    )
+    assert "The outputs match those of the graph's own library." in done.stdout, done.output
+    assert log.read_text().split() == ["--version", "--bind-to"]
 
 
 @pytest.mark.gpu

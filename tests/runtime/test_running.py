@@ -1,20 +1,29 @@
+import ctypes
+import dataclasses
 import itertools
 import os
 import signal
+import sys
 import time
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pytensor.tensor as pt
 import pytest
 
 import ape
+from ape.errors import WorkerError
 from ape.frontends.loading import example_names
+from ape.graph.graph import Baseline
+from ape.runtime.running import measure_run
 from ape.workers.mpi.remote import Rank
+from ape.workers.session import start_workers
 from tests.graphs import assert_all_match, by_pytensor
 from tests.made_up import plan_for
 from tests.random_graphs import random_graph
 from tests.timings import toys
-from tests.workers.processes import assert_none_left
+from tests.workers.processes import assert_none_left, run
 
 
 def test_a_profile_predicts_its_run():
@@ -127,4 +136,119 @@ def test_a_hang_ends_the_job_at_once_and_is_not_blamed_on_the_rank_that_waits(mo
     monkeypatch.setattr(Rank, "_all_timeouts", lambda *_: [30, 30, 0.5])
     with pytest.raises(RuntimeError, match=r"any may have hung: .*'local'.*'worker2'"):
         f(np.full(100, 60))
+    assert_none_left()
+
+
+def failing_at(call, failure):
+    """A graph whose node `sudden_1` calls `failure` in a worker's `call`th call."""
+    calls, planner = itertools.count(1), os.getpid()
+
+    def sudden(x):
+        if os.getpid() != planner and next(calls) >= call:
+            failure()
+        return x
+
+    return toys.graph(y=(np.sin, "x"), z=(sudden, "y"))
+
+
+FAILURES = {
+    "exited with status 0$": lambda: os._exit(0),
+    "exited with status 0": lambda: ctypes.CDLL(None).exit(0),
+    "exited with status 3": lambda: sys.exit(3),
+    "signal 6": os.abort,
+    "signal 11": lambda: ctypes.string_at(0),
+    "gave no answer in 3 s": lambda: ctypes.PyDLL(None).sleep(600),  # it holds the GIL
+}
+
+
+@pytest.mark.parametrize("cause", FAILURES)
+@pytest.mark.parametrize(("call", "place"), [(1, "in node sudden_1, "), (20, "")])
+def test_a_node_that_exits_crashes_or_hangs_is_an_error(cause, call, place):
+    graph = failing_at(call, FAILURES[cause])
+    with pytest.raises(WorkerError, match=f"running the plan on local: {place}the worker.*{cause}"):
+        ape.run(graph, plan_for(graph), timeout_seconds=3)
+    assert_none_left()
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("failure", [lambda: os._exit(0), sys.exit], ids=["_exit", "exit"])
+def test_a_node_that_exits_a_rank_is_an_error(failure):
+    graph, cluster = failing_at(20, failure), ape.local_cluster(2)
+    plan = plan_for(graph, {"sin_1": "local", "sudden_1": "worker2"}, cluster)
+    with pytest.raises(WorkerError, match=r"'worker2'.* was lost"):
+        ape.run(graph, plan)
+    assert_none_left()
+
+
+def test_the_timeout_is_for_each_call_and_not_for_all():
+    def nap(x):
+        time.sleep(0.6)
+        return x
+
+    graph = toys.graph(y=(nap, "x"))
+    assert ape.run(graph, plan_for(graph), timeout_seconds=2.5).seconds >= 0.6
+
+
+def test_a_nodes_warning_reaches_the_caller():
+    graph = failing_at(1, lambda: warnings.warn("careful", RuntimeWarning, stacklevel=1))
+    with pytest.warns(RuntimeWarning, match="careful"):
+        ape.run(graph, plan_for(graph))
+
+
+@pytest.mark.parametrize(
+    ("reference", "source", "matches"),
+    [
+        (lambda: [np.sin(np.linspace(1, 2, 100))], "the graph's own library", True),
+        (lambda: [np.zeros(100)], "the graph's own library", False),
+        (lambda: None, "the unsplit graph", True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:output 1")
+def test_outputs_are_checked_against_the_graphs_library_if_it_can(reference, source, matches):
+    baseline = Baseline("toys", None, reference)
+    graph = dataclasses.replace(toys.graph(y=(np.sin, "x")), baseline=baseline)
+    record = ape.run(graph, plan_for(graph)).record
+    assert (record.checked_against, not record.mismatches) == (source, matches)
+    assert all(source in mismatch for mismatch in record.mismatches)
+
+
+def test_a_plan_for_the_home_machine_alone_needs_no_launcher():
+    graph = toys.graph(y=(np.sin, "x"))
+    cluster = ape.Cluster(ape.local_cluster(2).machines, mpi={"launcher": "no-mpiexec"})
+    record = ape.run(graph, plan_for(graph, "local", cluster), cluster, check=False).record
+    assert record.checked_against is None
+
+
+@pytest.mark.mpi
+def test_one_session_runs_many_plans_and_survives_a_failed_one():
+    good, cluster = toys.graph(y=(np.sin, "x"), z=(np.cos, "y")), ape.local_cluster(2)
+    split = {"sin_1": "local", "sudden_1": "worker2"}
+    with start_workers(cluster) as workers:
+        for failure, placement in [(os.abort, "local"), (lambda: 1 / 0, split)]:
+            bad = failing_at(5, failure)
+            with pytest.raises(ape.ApeError, match=r"signal 6|sudden_1 failed on worker2"):
+                measure_run(workers, bad, plan_for(bad, placement, cluster))
+            for machine in cluster.cpus:
+                outputs, _ = measure_run(workers, good, plan_for(good, machine, cluster))
+                assert_all_match(outputs, [np.cos(np.sin(good.samples["x"]))])
+
+
+@pytest.mark.mpi
+def test_forked_children_neither_use_nor_end_a_functions_workers():
+    code = """if True:
+        import os, sys, numpy, pytest, ape
+        from tests.made_up import plan_for
+        from tests.timings import toys
+        graph, cluster = toys.graph(y=(numpy.sum, "x")), ape.local_cluster(2)
+        f = ape.function(graph, plan_for(graph, "worker2", cluster))
+        call = lambda: f(numpy.ones(100))
+        for child in (int, f.close, lambda: pytest.raises(ape.ApeError, call).match("fork")):
+            if not os.fork():
+                child()
+                sys.exit()
+            assert os.wait()[1] == 0
+            assert call() == [100]
+    """
+    done = run(sys.executable, "-c", code, cwd=Path(__file__).parents[2])
+    assert (done.returncode, done.stderr) == (0, "")
     assert_none_left()

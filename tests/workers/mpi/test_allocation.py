@@ -67,3 +67,17 @@ def test_a_launcher_that_started_separate_worlds_is_explained(size, rank):
     done = run(*APE, "links", env=os.environ | alone | {size: "4", rank: "0"})
     assert done.returncode == 1
     assert "the launcher doesn't match" in done.stderr
+
+
+def test_a_forked_child_that_exits_leaves_the_job_running():
+    code = """if True:
+        import os, sys
+        from ape.workers.mpi.allocation import run_on_rank_zero
+        run_on_rank_zero(int)
+        if not os.fork():
+            sys.exit()
+        assert os.wait()[1] == 0
+        sys.stdout.write(run_on_rank_zero(lambda: "ok"))
+    """
+    done = run(*mpiexec(2), sys.executable, "-c", code)
+    assert (done.returncode, done.stdout) == (0, "okok"), done.stderr

@@ -1,12 +1,15 @@
 import os
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
 
 from ape.errors import InputError, WorkerError
+from ape.workers.rpc import references
 from ape.workers.rpc.process import LocalWorker
+from ape.workers.rpc.serving import report_progress
 from tests.workers.processes import assert_none_left
 
 
@@ -45,3 +48,32 @@ def test_a_head_start_is_kept_unless_the_settings_change(worker, monkeypatch):
     assert worker.call(lambda: "wave" in sys.modules)
     monkeypatch.setenv("PYTENSOR_FLAGS", "floatX=float32")
     assert worker.call(os.getenv, "PYTENSOR_FLAGS") == "floatX=float32"
+
+
+def test_an_object_stays_in_the_worker_until_it_is_released(worker, tmp_path):
+    file = references.Reference()
+    worker.call(references.create, file.key, open, tmp_path / "log", "w")
+    for word in ("one", "two"):
+        worker.call(lambda opened, text: opened.write(text), file, word)
+    worker.call(references.release, file.key)
+    assert (tmp_path / "log").read_text() == "onetwo"
+
+
+def test_progress_restarts_the_timeout_and_says_where_the_worker_hung(worker):
+    def work():
+        for step, seconds in enumerate([0.1] * 25 + [600]):
+            report_progress(f"in step {step}")
+            time.sleep(seconds)
+
+    with pytest.raises(WorkerError, match="in step 25, the worker gave no answer in 2 s"):
+        worker.begin(work, seconds=2)()
+
+
+def test_replies_that_were_never_read_are_not_taken_for_the_next_calls(worker):
+    unread = worker.begin(str, "first")
+    assert worker.call(str, "second") == "second"
+    del unread
+
+
+def test_a_fork_in_the_worker_does_not_answer_for_it(worker):
+    assert all(worker.call(os.fork) for _ in range(3))
