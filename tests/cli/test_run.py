@@ -95,6 +95,6 @@ def test_a_run_on_a_gpu_can_be_saved_and_reported(tmp_path):
     assert ape_("profile", "kalman", "-o", profile).exit_code == 0
     overheads = ape.Profile.load(profile).record.overheads["local-gpu"]
     assert overheads.launch_seconds > 0
-    assert overheads.uploads.plain[-1][1] > 0
+    assert ape.Profile.load(profile).record.contexts["local-gpu"].all_gpu.seconds["upload"]
     assert ape_("report", profile, "--run", run, "-o", page).exit_code == 0
     assert "local-gpu" in page.read_text()

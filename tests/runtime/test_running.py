@@ -17,6 +17,7 @@ from ape.errors import WorkerError
 from ape.frontends.loading import example_names
 from ape.graph.graph import Baseline
 from ape.runtime.running import measure_run
+from ape.timings.context import clocks
 from ape.workers.mpi.remote import Rank
 from ape.workers.session import start_workers
 from tests.graphs import assert_all_match, by_pytensor
@@ -26,15 +27,25 @@ from tests.timings import toys
 from tests.workers.processes import assert_none_left, run
 
 
-def test_a_profile_predicts_its_run():
+def test_a_profile_predicts_its_run(monkeypatch):
+    """The profile's clock moves only in the naps, so no host is too slow or busy for this."""
+    now, cluster = [0.0], ape.Cluster({"local": {"address": "localhost"}})
+    monkeypatch.setattr(clocks, "perf_counter", lambda: now[0])
+
     def nap(x):
         time.sleep(0.02)
+        now[0] += 0.02
         return x + 1
 
     graph = toys.graph(y=(nap, "x"), z=(nap, "y"))
-    plan = ape.schedule(toys.profile_here(graph, ape.Cluster({"local": {"address": "localhost"}})))
-    result = ape.run(graph, plan, ape.Cluster({"local": {"address": "localhost"}}))
-    assert min(result.predicted, result.seconds) >= 0.04
+    profile = toys.profile_here(graph, cluster, fresh=True)
+    plan, overheads = ape.schedule(profile), profile.record.overheads["local"]
+    start = time.perf_counter()
+    result = ape.run(graph, plan, cluster)
+    elapsed = time.perf_counter() - start
+    assert plan.makespan == pytest.approx(0.04 + overheads.call_seconds + overheads.input_seconds)
+    assert plan.interval[0] < 0.04 < plan.interval[1] < 0.05
+    assert 0.04 <= min(result.record.samples) <= elapsed / len(result.record.samples)
     assert result.predicted == plan.makespan
     assert_all_match(result.outputs, [graph.samples["x"] + 2])
     assert [span.name for span in result.record.timeline] == ["nap_1", "nap_2"]

@@ -52,6 +52,7 @@ def report(
             {
                 "path": str(out),
                 "predicted_seconds": plan and plan.makespan,
+                "predicted_interval": plan and plan.execution and plan.execution.interval,
                 "measured_seconds": run and run.seconds,
                 "placement": plan and plan.placement,
             }

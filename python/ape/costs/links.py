@@ -1,19 +1,18 @@
 """What a link costs: the measured points, and a model that passes through them."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import cached_property
 from itertools import pairwise
 
 from msgspec.structs import replace
 
 from ape.cluster.topology import LinkType
-from ape.costs.records import Seconds
+from ape.costs.curves import Points, seconds_to_move
+from ape.costs.records import Flag, Seconds
 from ape.errors import InputError
 from ape.graph.record import Count, Record
 from ape.graph.routes import Ends
-
-_MOST_VALUES, _MOST_NBYTES = 4, 32 << 20
 
 
 class Point(Record, frozen=True):
@@ -24,9 +23,10 @@ class Point(Record, frozen=True):
     warnings: tuple[str, ...] = ()
     age_seconds: Seconds | None = None  # if it came from the cache, how old it was then
     host_seconds: Seconds | None = None  # the part for which it keeps its host busy, if not all
+    flags: tuple[Flag, ...] = ()
 
 
-class Link(Record, frozen=True, kw_only=True):
+class Link(Record, frozen=True, kw_only=True, dict=True, gc=True):
     """One direction between two machines. With no points, `reason` says what went wrong.
 
     `same_as` names the link that was measured in this one's place. A file holds the points once.
@@ -59,25 +59,19 @@ class Link(Record, frozen=True, kw_only=True):
         >>> [link.seconds(nbytes) for nbytes in (0, 12, 32)]
         [1.0, 2.0, 6.0]
         """
-        return self._interpolated(nbytes, lambda point: point.seconds)
+        return _on(self._whole, nbytes)
 
     def host_seconds(self, nbytes: float) -> float:
         """The part of that for which the sender, or a GPU's host, can do nothing else."""
-        return self._interpolated(nbytes, lambda p: min(p.host_seconds or p.seconds, p.seconds))
+        return _on(self._busy, nbytes)
 
-    def _interpolated(self, nbytes: float, seconds: Callable[[Point], float]) -> float:
-        check_size(nbytes)
-        if not self.points:
-            return math.inf
-        index = bisect_left(self.points, nbytes, key=lambda point: point.nbytes)
-        if index == 0:
-            return seconds(self.points[0])
-        below = self.points[index - 1]
-        if index == len(self.points):
-            return seconds(below) * nbytes / below.nbytes
-        above = self.points[index]
-        share = (nbytes - below.nbytes) / (above.nbytes - below.nbytes)
-        return (1 - share) * seconds(below) + share * seconds(above)
+    @cached_property
+    def _whole(self) -> Points:
+        return [(point.nbytes, point.seconds) for point in self.points]
+
+    @cached_property
+    def _busy(self) -> Points:
+        return [(p.nbytes, min(p.host_seconds or p.seconds, p.seconds)) for p in self.points]
 
 
 class GpuTransfer(Record, frozen=True, kw_only=True):
@@ -106,14 +100,11 @@ def by_ends(links: Iterable[Link]) -> dict[Ends, Link]:
     return {ends: filled(link) for ends, link in listed.items()}
 
 
-def values_in_turn(nbytes: int) -> int:
-    """How many values take turns when a GPU's link is measured at this size.
-
-    A call moves several, so it doesn't find the last one's memory in the core's own cache.
-    """
-    return max(min(_MOST_VALUES, _MOST_NBYTES // max(nbytes, 1)), 1)
-
-
 def check_size(nbytes: float) -> None:
     if not 0 <= nbytes < math.inf:
         raise InputError(f"a transfer's size must be 0 bytes or more, not {nbytes}")
+
+
+def _on(points: Points, nbytes: float) -> float:
+    check_size(nbytes)
+    return seconds_to_move(points, nbytes) if points else math.inf

@@ -1,12 +1,11 @@
 """What running steps costs on a machine, beside its nodes and links."""
 
-from bisect import bisect_left
 from itertools import pairwise
 from typing import Annotated
 
 import msgspec
 
-from ape.costs.records import Seconds
+from ape.costs.records import Flag, Seconds
 from ape.graph.record import Count, Record
 
 # Points that straight lines join.
@@ -14,13 +13,13 @@ Curve = tuple[tuple[Annotated[float, msgspec.Meta(ge=0, le=2**63 - 1)], Seconds]
 
 
 class UploadHabits(Record, frozen=True, kw_only=True):
-    """How the host's time for an upload varies. Ratios of these times scale a link's own."""
+    """How an upload's time varies, in older profiles. They keep it, and no prediction uses it."""
 
     plain: Curve = ()  # by the bytes that the call touches
     threaded: Curve = ()
     threaded_from_nbytes: Count | None = None
     rested: Curve = ()  # a threaded one's time, by how long the threads rest in each call
-    waking: Curve = ()  # the seconds that the first after such a rest takes more
+    waking: Curve = ()  # extra latency of the first one, by how long the threads were idle
 
     def __post_init__(self) -> None:
         _check_curves(
@@ -48,28 +47,16 @@ class Overheads(Record, frozen=True, kw_only=True):
     upload_switch_seconds: Seconds = 0.0  # the GPU's, for turning from kernels to copies, or back
     download_switch_seconds: Seconds = 0.0
     collect_seconds: Seconds = 0.0  # the host's, for taking a download that has arrived
-    # What a GPU's step, or either end of a message, costs more after so much other work.
+    # The cold-cache penalty of a GPU's step, or of either end of a message, by the time of the
+    # other work before it.
     chill: Curve = ()
     uploads: UploadHabits | None = None
     library_nbytes: Count = 0  # GPU memory that the graph's library keeps for itself
     age_seconds: Seconds | None = None
+    flags: tuple[Flag, ...] = ()
 
     def __post_init__(self) -> None:
         _check_curves(chill=self.chill)
-
-
-def on_curve(curve: Curve, x: float) -> float:
-    """
-    >>> [on_curve([(0, 0), (1, 4), (3, 6)], x) for x in (0, 0.5, 2, 9)]
-    [0, 2.0, 5.0, 6]
-    """
-    if not curve:
-        return 0.0
-    index = bisect_left(curve, x, key=lambda point: point[0])
-    if index in (0, len(curve)):
-        return curve[max(index - 1, 0)][1]
-    (x0, y0), (x1, y1) = curve[index - 1], curve[index]
-    return y0 + (y1 - y0) * (x - x0) / (x1 - x0)
 
 
 def _check_curves(**curves: Curve) -> None:

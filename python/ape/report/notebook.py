@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from ape.costs.profile import Profile
-from ape.report.plan_table import alternatives
+from ape.report.plan_table import alternatives, likely_range
 from ape.report.profile_remarks import notes
 from ape.report.ranking import costliest_first, measured_machines
 from ape.report.text import printable
@@ -33,6 +33,7 @@ def plan_html(plan: Plan) -> str:
     records = plan.to_records()
     facts = [
         f"<b>{time(plan.makespan)}</b> predicted, by {_text(plan.method)}",
+        *([f"A call is likely to take {likely}."] if (likely := likely_range(plan)) else []),
         *map(_sentence, alternatives(plan)),
         *map(_sentence, plan.execution.warnings if plan.execution else ()),
     ]

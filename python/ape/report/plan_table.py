@@ -32,6 +32,8 @@ def render_plan(plan: Plan) -> Iterator[RenderableType]:
 
 def render_choices(plan: Plan) -> Iterator[RenderableType]:
     time, execution = _time_format(plan), plan.execution
+    if likely := likely_range(plan):
+        yield plain(f"a call is likely to take {likely}")
     if plan.bound is not None:
         yield plain(f"no plan is shorter than {time(plan.bound)}")
     yield from map(plain, alternatives(plan))
@@ -39,6 +41,13 @@ def render_choices(plan: Plan) -> Iterator[RenderableType]:
         yield _machines(plan, execution)
         yield plain(f"The time goes mostly to {LIMITS[execution.limit]}.")
         yield from (plain(warning, "yellow") for warning in execution.warnings)
+
+
+def likely_range(plan: Plan) -> str | None:
+    """The prediction's interval, if the plan has one."""
+    if plan.execution is None or plan.execution.interval is None:
+        return None
+    return " to ".join(map(format_seconds, plan.interval))
 
 
 def alternatives(plan: Plan) -> Iterator[str]:

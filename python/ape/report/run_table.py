@@ -24,6 +24,8 @@ def render_run(record: RunRecord) -> Iterator[RenderableType]:
         f"(median of {len(record.samples)} calls): off by {_error(record):+.1%}",
         "bold",
     )
+    if not plan.interval[0] <= record.seconds <= plan.interval[1]:
+        yield plain("That is outside the prediction's interval.", "yellow")
     if record.baseline and record.baseline_seconds:
         ratio = record.baseline_seconds / record.seconds
         seconds = format_seconds(record.baseline_seconds)

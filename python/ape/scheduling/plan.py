@@ -1,5 +1,6 @@
 """Where and when each node runs, and the file that holds that."""
 
+import math
 import sys
 from collections import Counter
 from operator import itemgetter
@@ -61,6 +62,7 @@ class Execution(Record, frozen=True, kw_only=True):
     """What a plan from a profile adds: what it is for, and how to run it."""
 
     seconds: Time  # of a whole call, from inputs on the home machine to outputs there
+    interval: tuple[Time, Time] | None = None  # around `seconds`; older plans have none
     limit: Literal["cpu", "gpu", "launches", "transfers"]  # what most of that goes to
     graph: str
     graph_fingerprint: str
@@ -104,6 +106,17 @@ class Plan(Record, frozen=True, kw_only=True):
         if self.execution:
             return self.execution.seconds
         return max((scheduled.end for own in self.order.values() for scheduled in own), default=0.0)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The low and high times between which most runs should fall.
+
+        A cost table's numbers are exact, so its plan has the makespan twice. A plan that was saved
+        without an interval has `(0, math.inf)`.
+        """
+        if self.execution:
+            return self.execution.interval or (0.0, math.inf)
+        return self.makespan, self.makespan
 
     @classmethod
     def load(cls, path: PathLike) -> Self:

@@ -17,8 +17,8 @@ def check_plan(plan: "Plan") -> None:
     check_limit(len(placement), MAX_NODES, "nodes")
     check_limit(len(plan.order), MAX_MACHINES, "machines")
     check_known(plan.alternatives, plan.order, "`alternatives`", "machine")
-    for machine, stints in plan.order.items():
-        for scheduled in stints:
+    for machine, scheduled_nodes in plan.order.items():
+        for scheduled in scheduled_nodes:
             if scheduled.end < scheduled.start:
                 raise InputError(f"node {scheduled.node!r} ends before it starts on {machine!r}")
     for index, transfer in enumerate(plan.transfers):
@@ -27,9 +27,15 @@ def check_plan(plan: "Plan") -> None:
     if plan.execution is None:
         _check_for_table(plan, placement)
     else:
-        ends = [scheduled.end for stints in plan.order.values() for scheduled in stints]
+        ends = [
+            scheduled.end
+            for scheduled_nodes in plan.order.values()
+            for scheduled in scheduled_nodes
+        ]
         ends += [transfer.end for transfer in plan.transfers]
         _check_times([plan.makespan, *plan.alternatives.values(), *ends])
+        if not plan.interval[0] <= plan.makespan <= plan.interval[1]:
+            raise InputError("`execution.seconds` must lie within `execution.interval`")
         _check_machines(plan, plan.execution)
         _check_sequence(plan, plan.execution, placement)
         _check_routes(plan, plan.execution, placement)
@@ -57,8 +63,8 @@ def _check_times(seconds: list[float]) -> None:
 
 
 def _check_for_table(plan: "Plan", placement: dict[str, str]) -> None:
-    for machine, stints in plan.order.items():
-        for earlier, later in pairwise(stints):
+    for machine, scheduled_nodes in plan.order.items():
+        for earlier, later in pairwise(scheduled_nodes):
             if later.end < earlier.start:
                 raise InputError(
                     f"{earlier.node!r} is listed before {later.node!r} on {machine!r}, "
@@ -99,8 +105,8 @@ def _check_sequence(plan: "Plan", execution: "Execution", placement: dict[str, s
         if listed[node] != 1:
             raise InputError(f"`execution.sequence` has node {node!r} {listed[node]} times")
     position = {node: index for index, node in enumerate(execution.sequence)}
-    for machine, stints in plan.order.items():
-        for earlier, later in pairwise(stints):
+    for machine, scheduled_nodes in plan.order.items():
+        for earlier, later in pairwise(scheduled_nodes):
             if position[earlier.node] > position[later.node]:
                 raise InputError(
                     f"`order` has {earlier.node!r} before {later.node!r} on {machine!r}, "

@@ -1,26 +1,27 @@
 """`ape.profile`: measure a graph's nodes on every machine, and the links between them."""
 
-import contextlib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
 from numbers import Integral
 from typing import get_args
 
+from msgspec.structs import replace
+
 from ape.cluster.cluster import Cluster
 from ape.costs.formats.profile_file import FORMAT, VERSION, ProfileRecord
 from ape.costs.profile import Profile
-from ape.costs.records import Cost
-from ape.errors import InputError, NoGpuFormError, TooLargeError
+from ape.errors import InputError
 from ape.graph.fingerprint import fingerprint_of
 from ape.graph.graph import Graph, program_of
 from ape.graph.protocols import Runner
-from ape.timings.context import sequence
+from ape.timings.context.measuring import measure_contexts
+from ape.timings.context.sequence import time_in_sequence
 from ape.timings.links.measuring import measure_links
 from ape.timings.nodes.measuring import evaluation_key, looped_times
-from ape.timings.nodes.node_worker import Begun, Timed
+from ape.timings.nodes.node_worker import Begun
 from ape.timings.overheads.measuring import measure_overheads
 from ape.timings.profile_builder import ProfileBuilder
 from ape.timings.session import CACHE_MODE, ProfilingSession
@@ -80,14 +81,13 @@ def measure_profile(
     builder = measure_graph(session, graph, [group[0] for group in cluster.groups], min_samples)
     links = measure_links(session, builder.largest_nbytes())
     overheads = measure_overheads(session, graph.frontend)
-    return ProfileRecord(
+    record = ProfileRecord(
         format=FORMAT,
         version=VERSION,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         cpu_runner=session.runner,
         cache_mode=CACHE_MODE,
         home=cluster.home,
-        notes=(*graph.notes, *session.notes()),
         graph=builder.graph_record(),
         machines=session.machines,
         costs={name: builder.costs_on(cluster.group_of(name)[0]) for name in cluster.machines},
@@ -95,6 +95,8 @@ def measure_profile(
         links=links,
         overheads=overheads,
     )
+    contexts = measure_contexts(session, program_of(graph), builder.graph_key(), Profile(record))
+    return replace(record, contexts=contexts, notes=(*graph.notes, *session.notes()))
 
 
 def measure_graph(
@@ -112,39 +114,10 @@ def measure_graph(
             builder.add(name, event)
             if isinstance(event, Begun):
                 report(event.node, position[event.node], count)
-        for timed in _time_in_sequence(session, graph, name, min_samples, builder):
+        for timed in time_in_sequence(session, graph, name, min_samples, builder):
             builder.add(name, timed)
         report("", count, count)
 
     ordered = sorted(machines, key=session.cluster.gpus.__contains__)
     session.run(Stage(n, session.needs(n), partial(measure_machine, n)) for n in ordered)
     return builder
-
-
-def _time_in_sequence(
-    session: ProfilingSession, graph: Graph, name: str, min_samples: int, builder: ProfileBuilder
-) -> Iterator[Timed]:
-    """If this can't be done, the times from the loops stand, and their method says so."""
-    cluster = session.cluster
-    host, own = cluster.host_of(name), builder.costs_by_node(name)
-    due: dict[str, list[str]] = {}
-    for node, cost in own.items():
-        if cost.reason is None:
-            due.setdefault(builder.reported(name, node), []).append(node)
-    on_host = builder.costs_by_node(name if name == host else cluster.group_of(host)[0])
-    costs = [on_host[node] if cost.reason else cost for node, cost in own.items()]
-    if not due or sum(max(c.seconds, c.host_seconds) for c in costs) > sequence.LONGEST_SECONDS:
-        return
-    table = session.table(Cost, name, graph=builder.graph_key())
-    if due.keys() <= {key for key, cost in table.recalled.items() if cost.samples >= min_samples}:
-        yield from (Timed(signature, table.recalled[signature]) for signature in due)
-        return
-    alone = Cluster({each: cluster.machines[each] for each in (host, name)})
-    worker = session.workers.of(name)
-    arguments = program_of(graph), builder.graph_record(), alone, own, session.runner, min_samples
-    with contextlib.suppress(InputError, NoGpuFormError, TooLargeError), worker.attempt():
-        [readings] = worker.stream(sequence.readings, *arguments)
-        for signature, nodes in due.items():
-            cost = sequence.revised(own[nodes[0]], nodes, readings, on_gpu=name != host)
-            table.keep(signature, cost)
-            yield Timed(signature, cost)

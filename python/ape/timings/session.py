@@ -9,8 +9,9 @@ from ape.cluster.cluster import Cluster
 from ape.costs.database import Cache, CacheTable, R
 from ape.costs.records import Cost, MachineRecord
 from ape.errors import ApeError, WorkerError
+from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.fingerprint import GraphKey
-from ape.graph.protocols import Frontend, Runner
+from ape.graph.protocols import ArrayBackend, Frontend, Runner
 from ape.timings.contention import ContentionGuard
 from ape.timings.stages import Progress, Stage, run_stages
 from ape.workers.hardware import describe_host, devices_of
@@ -38,6 +39,7 @@ class ProfilingSession:
         self.workers, self.cluster, self.runner = workers, workers.cluster, runner
         self.cache = Cache(cache_folder() / "measurements", fresh=fresh)
         self.contention = ContentionGuard()
+        self.arrays: ArrayBackend = frontend.arrays if frontend else NumpyArrays()
         self._progress = progress
         self.machines = self._describe(frontend)
         self.doubts = list(_differences(self.cluster, self.machines))

@@ -22,6 +22,7 @@ def check_profile(record: "ProfileRecord") -> None:
     _check_machines(record.machines, record.home)
     _check_costs(record)
     _check_links(record)
+    _check_contexts(record)
 
 
 def _check_graph(graph: GraphRecord) -> None:
@@ -121,3 +122,15 @@ def _check_links(record: "ProfileRecord") -> None:
             raise InputError(f"{name} can't have the type {link.type!r}")
         if link.type != "mpi" and (source.host or destination.host) not in ends:
             raise InputError(f"{name}: a GPU can be linked only to its own host")
+
+
+def _check_contexts(record: "ProfileRecord") -> None:
+    gpus = [name for name, machine in record.machines.items() if machine.type == "gpu"]
+    check_known(record.contexts, gpus, "`contexts`", "GPU")
+    names = dict.fromkeys(("node", "launch"), frozenset(record.graph.by_name))
+    names |= dict.fromkeys(("upload", "download", "wait"), frozenset(record.graph.values))
+    for gpu, context in record.contexts.items():
+        for penalties in filter(None, (context.all_gpu, context.mixed)):
+            for kind, by_name in penalties.seconds.items():
+                place = f"the {kind!r} penalties in contexts[{gpu!r}]"
+                check_known(by_name, names.get(kind, {""}), place, "name")

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from ape.costs.context import Context
 from ape.costs.formats import documents
 from ape.costs.formats.converting import convert
 from ape.costs.formats.profile_checks import check_profile
@@ -36,6 +37,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
     op_keys: dict[str, OpKey] = msgspec.field(default_factory=dict)  # by signature
     links: tuple[Link, ...]
     overheads: dict[str, Overheads] = msgspec.field(default_factory=dict)  # by machine
+    contexts: dict[str, Context] = msgspec.field(default_factory=dict)  # by GPU
 
 
 def read(path: PathLike) -> ProfileRecord:

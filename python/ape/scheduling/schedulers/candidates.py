@@ -25,7 +25,7 @@ from ape.scheduling.plan import (
 from ape.scheduling.schedulers import orders
 from ape.scheduling.simulation.cost_model import CostModel
 from ape.scheduling.simulation.memory import most_possible, peak_nbytes
-from ape.scheduling.simulation.simulator import SimulationResult, simulate
+from ape.scheduling.simulation.simulator import SimulationResult, prediction_interval, simulate
 
 Placement = Mapping[str, str]
 
@@ -162,6 +162,7 @@ class Planner:
         machines = {name: planned_machine(m) for name, m in self.profile.record.machines.items()}
         return Execution(
             seconds=chosen.simulation.seconds,
+            interval=prediction_interval(self.cost_model, chosen.routines),
             limit=chosen.simulation.limit,
             graph=graph.name,
             graph_fingerprint=graph_fingerprint(graph),

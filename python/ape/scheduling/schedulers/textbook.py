@@ -96,7 +96,7 @@ def relaxation(planner: Planner, able: Able) -> Textbook:
         def seconds(nbytes: int) -> float:
             if link.type == "mpi":
                 return link.seconds(nbytes)
-            host, wire, _ = cost_model.copy(ends, nbytes)
+            host, wire = cost_model.copy(ends, nbytes)
             return wire + host * (link.type == "togpu")
 
         return min((seconds(nbytes) / nbytes for nbytes in sizes), default=0.0)

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 import apecore
+from ape.costs.curves import seconds_to_move
 from ape.costs.records import Bound
 from ape.graph.protocols import Work
 from apecore.api.hardware import wait_until_unthrottled
@@ -31,11 +32,9 @@ def least_seconds(work: Work) -> tuple[Bound, float]:
 
 def copy_seconds(device: int, nbytes: int) -> float:
     """The time of a copy that reads and writes `nbytes` in all, from the sizes on either side."""
-    if nbytes >= LARGEST_COPY_NBYTES:
-        return _measured_copy(device, LARGEST_COPY_NBYTES) * nbytes / LARGEST_COPY_NBYTES
     below = max(1 << max(nbytes.bit_length() - 1, 0), _SMALLEST_COPY_NBYTES)
-    sizes = [below, 2 * below]
-    return float(np.interp(nbytes, sizes, [_measured_copy(device, size) for size in sizes]))
+    sizes = [below, 2 * below] if below < LARGEST_COPY_NBYTES else [LARGEST_COPY_NBYTES]
+    return seconds_to_move([(size, _measured_copy(device, size)) for size in sizes], nbytes)
 
 
 @functools.cache

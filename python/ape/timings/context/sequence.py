@@ -5,82 +5,108 @@ Only each node's own clock readings are kept. Nodes that share a signature share
 """
 
 import contextlib
-import dataclasses
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
-from time import perf_counter
-from types import SimpleNamespace
-from typing import NamedTuple, cast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 import apecore
-from ape.cluster.cluster import Cluster
 from ape.costs.records import Cost
+from ape.graph.graph import Graph, program_of
 from ape.graph.program import Program
-from ape.graph.protocols import Data, GpuForm, Job, Runner
 from ape.graph.record import GraphRecord
-from ape.runtime.actions import Action
-from ape.runtime.executor import Executor
-from ape.runtime.parts import Part, parts_of
-from ape.scheduling.lowering.steps import Launch, Replay
-from apecore.api.execution import collector_paused
-from apecore.api.timing import RULE, Stamps, sample_warnings
+from ape.runtime.parts import Part
+from ape.scheduling.lowering.steps import Launch
+from ape.timings.contention import Checked, ContentionGuard
+from ape.timings.context.clocks import ClockedBackend, call_seconds, sample_in_rounds
+from ape.timings.context.pairs import Pair
+from ape.timings.context.replays import times_in_replay
+from ape.timings.nodes.node_worker import Timed
+from ape.timings.profile_builder import ProfileBuilder
+from ape.timings.session import ProfilingSession
+from apecore.api.timing import RULE, sample_warnings
 
 METHOD = "host clock, in sequence"
-LONGEST_SECONDS = 1.0  # the nodes of a slower graph outlast any cache
 
-_WARM_UP_SECONDS, _SAMPLING_SECONDS = 0.08, 0.3
-_FEWEST_SWEEPS, _MOST_SWEEPS = 5, 1000
-_LAUNCHES_BETWEEN_WAITS = 100  # a full queue would make the host wait for the GPU
-_TRIMMED_SHARE = 0.1  # at each end; some GPUs' clocks are too coarse for a median
-
-Times = Mapping[str, Sequence[float]]  # by node, then by sweep
+_LONGEST_SECONDS = 1.0  # the nodes of a slower graph outlast any cache
+_FEWEST_SWEEPS = 5
 
 
-class Readings(NamedTuple):
-    on_host: Times  # of each node's step
-    in_replay: Times  # on the GPU, for those that a CUDA graph holds
+class _Readings(NamedTuple):
+    on_host: Mapping[str, np.ndarray]  # the time of each node's step, in each call
+    in_replay: Mapping[str, float]  # on the GPU, for the nodes that a CUDA graph holds
+    call_seconds: float
 
 
-def readings(
+def time_in_sequence(
+    session: ProfilingSession, graph: Graph, name: str, min_samples: int, builder: ProfileBuilder
+) -> Iterator[Timed]:
+    """Revised costs on one machine. If there are none, the times from the loops stand."""
+    cluster, own = session.cluster, builder.costs_by_node(name)
+    host, able = cluster.host_of(name), [node for node, cost in own.items() if not cost.reason]
+    on_host = builder.costs_by_node(name if name == host else cluster.group_of(host)[0])
+    costs = [on_host[node] if cost.reason else cost for node, cost in own.items()]
+    if not able or sum(max(c.seconds, c.host_seconds) for c in costs) > _LONGEST_SECONDS:
+        return
+    sharing: dict[str, list[str]] = {}
+    for node in able:
+        sharing.setdefault(builder.reported(name, node), []).append(node)
+    table = session.table(Cost, name, graph=builder.graph_key())
+    if sharing.keys() <= {k for k, cost in table.recalled.items() if cost.samples >= min_samples}:
+        yield from (Timed(signature, table.recalled[signature]) for signature in sharing)
+        return
+    pair = Pair(session, program_of(graph), builder.graph_record(), name)
+    replayable = {node for node in able if own[node].replayable}
+    parts = pair.part(able), pair.part(able, replayable) if replayable else None
+    if checked := pair.in_worker(_read, *parts, own, max(min_samples, _FEWEST_SWEEPS)):
+        for signature, nodes in sharing.items():
+            cost = _revised(own[nodes[0]], nodes, checked, on_gpu=name != host)
+            table.keep(signature, cost)
+            yield Timed(signature, cost)
+
+
+def _read(
+    guard: ContentionGuard,
     program: Program,
     graph: GraphRecord,
-    cluster: Cluster,
+    eager: Part,
+    replayed: Part | None,
     costs: Mapping[str, Cost],
-    runner: Runner,
-    min_samples: int,
-) -> Iterator[Readings]:
-    """In a worker. `costs` are those on the cluster's last machine, which takes all that it can."""
-    *_, machine = cluster.machines
-    placement = {node: cluster.home if cost.reason else machine for node, cost in costs.items()}
-    cut = partial(parts_of, program, graph, cluster, placement, runner=runner)
-    sweeps = max(min_samples, _FEWEST_SWEEPS)
-    on_host = _on_host(cut()[0], program, sweeps, {n for n, cost in costs.items() if cost.waits})
-    in_replay: Times = {}
-    if working := {node for node, cost in costs.items() if cost.replayable and cost.seconds}:
-        [part] = cut(replayable={node for node, cost in costs.items() if cost.replayable})
-        with apecore.use_device(part.devices[machine]):
-            in_replay = _in_replay(part, program, sweeps, working)
-    yield Readings(on_host, in_replay)
+    min_sweeps: int,
+) -> Iterator[Checked[_Readings]]:
+    """In a worker."""
+
+    def read() -> _Readings:
+        waiting = {node for node, cost in costs.items() if cost.waits}
+        with contextlib.closing(ClockedBackend(program, graph, eager, waiting)) as backend:
+            rows = np.concatenate(sample_in_rounds([backend], min_sweeps)[0])
+        columns = zip(backend.steps, rows.T[:-1], strict=True)
+        on_host = {step.node: times for step, times in columns if isinstance(step, Launch)}
+        working = {node for node, cost in costs.items() if cost.replayable and cost.seconds}
+        in_replay = times_in_replay(replayed, program, min_sweeps, working) if replayed else {}
+        return _Readings(on_host, in_replay, call_seconds(rows))
+
+    device = next(iter(eager.devices.values()), None)
+    with contextlib.nullcontext() if device is None else apecore.use_device(device):
+        yield guard.measure(read, lambda each: each.call_seconds, on_gpu=device is not None)
 
 
-def revised(cost: Cost, nodes: Sequence[str], readings: Readings, on_gpu: bool) -> Cost:
+def _revised(cost: Cost, nodes: Sequence[str], checked: Checked[_Readings], on_gpu: bool) -> Cost:
     """`nodes` are those that share the cost."""
-    samples = _shared(nodes, readings.on_host)
+    on_host, in_replay, _ = checked.result
+    samples = tuple(np.mean([on_host[node] for node in nodes], axis=0).tolist())
     timing = apecore.Timing(samples=samples, host_seconds=0, method=METHOD)
     if on_gpu:
-        replayed = sorted(_shared(nodes, readings.in_replay))
-        trimmed = int(_TRIMMED_SHARE * len(replayed))
-        kept = replayed[trimmed : len(replayed) - trimmed]
+        replayed = [in_replay[node] for node in nodes if node in in_replay]
         return replace(
             cost,
             host_seconds=timing.seconds,
             looped_seconds=cost.host_seconds,
-            replayed_seconds=max(statistics.fmean(kept), 0.0) if kept else None,
+            replayed_seconds=statistics.fmean(replayed) if replayed else None,
+            warnings=tuple(dict.fromkeys([*cost.warnings, *checked.warnings])),
+            flags=tuple(dict.fromkeys([*cost.flags, *checked.flags])),
         )
     return replace(
         cost,
@@ -88,90 +114,8 @@ def revised(cost: Cost, nodes: Sequence[str], readings: Readings, on_gpu: bool) 
         spread_seconds=timing.spread_seconds,
         samples=len(samples),
         method=METHOD,
-        warnings=tuple(sample_warnings(samples, RULE)),
+        warnings=(*checked.warnings, *sample_warnings(samples, RULE)),
+        flags=checked.flags,
         looped_seconds=cost.seconds,
         age_seconds=None,
     )
-
-
-def _shared(nodes: Sequence[str], times: Times) -> tuple[float, ...]:
-    own = (times[node] for node in nodes if node in times)
-    return tuple(map(statistics.fmean, zip(*own, strict=True)))
-
-
-def _on_host(part: Part, program: Program, sweeps: int, waiting: Collection[str]) -> Times:
-    """The nodes in `waiting` wait for the GPU, and mustn't be charged for earlier nodes' work."""
-    times: dict[str, list[float]] = defaultdict(list)
-
-    def watch(actions: Sequence[Action]) -> Iterator[Action]:
-        for count, action in enumerate(actions, 1):
-            node = action.step.node if isinstance(action.step, Launch) else None
-            if node in waiting or not count % _LAUNCHES_BETWEEN_WAITS:
-                for gpu in executor.gpus.values():
-                    gpu.stream.synchronize()
-            start = perf_counter()
-            yield action
-            seconds = perf_counter() - start
-            if node:
-                times[node].append(seconds)
-
-    with contextlib.closing(Executor(part)) as executor:
-        executor.keep(program.samples)
-        fed = [program.samples[name] for name in part.fed]
-        _repeat(partial(executor.call, fed, watch), times.clear, 1, sweeps)
-    return dict(times)
-
-
-def _in_replay(part: Part, program: Program, sweeps: int, working: Collection[str]) -> Times:
-    """Each node goes between two stamps. One more pair, with nothing between, times a stamp."""
-    replays = (step for step in part.routine.steps if isinstance(step, Replay))
-    nodes = [each.node for step in replays for each in step.launches if each.node in working]
-    if not nodes:
-        return {}
-    stamps, rows = Stamps(len(nodes) + 1), list[np.ndarray]()
-    jobs = {node: _stamped(part.jobs[node], stamps, piece) for piece, node in enumerate(nodes)}
-    jobs[nodes[-1]] = _stamped(jobs[nodes[-1]], stamps, len(nodes), around=False)
-    with contextlib.closing(Executor(dataclasses.replace(part, jobs={**part.jobs, **jobs}))) as own:
-        own.keep(program.samples)
-        fed = [program.samples[name] for name in part.fed]
-
-        def sweep() -> None:
-            own.call(fed)
-            if own.replayed_all:
-                rows.append(stamps.seconds())
-
-        _repeat(sweep, rows.clear, 2, sweeps)
-    if not rows:
-        return {}
-    *pieces, empty = np.transpose(rows)
-    nothing = float(np.mean(empty, where=empty <= np.quantile(empty, 1 - _TRIMMED_SHARE)))
-    return {node: (own - nothing).tolist() for node, own in zip(nodes, pieces, strict=True)}
-
-
-def _stamped(job: Job, stamps: Stamps, piece: int, around: bool = True) -> Job:
-    """The job between the piece's two stamps, or before both."""
-    form: GpuForm = job.gpu_form()
-
-    def call(*args: Data) -> Sequence[Data]:
-        if around:
-            stamps.start(piece)
-        results = form.call(*args)
-        if not around:
-            stamps.start(piece)
-        stamps.stop(piece)
-        return results
-
-    return cast(Job, SimpleNamespace(gpu_form=lambda: dataclasses.replace(form, call=call)))
-
-
-@collector_paused()
-def _repeat(
-    sweep: Callable[[], object], forget: Callable[[], None], unsteady: int, fewest: int
-) -> None:
-    """The first `unsteady` sweeps compile, load and capture."""
-    for seconds, least in ((0.0, unsteady), (_WARM_UP_SECONDS, 0), (_SAMPLING_SECONDS, fewest)):
-        forget()
-        deadline, count = perf_counter() + seconds, 0
-        while count < least or (perf_counter() < deadline and count < _MOST_SWEEPS):
-            sweep()
-            count += 1

@@ -6,6 +6,7 @@ from functools import partial
 
 from ape.costs.database import CacheTable
 from ape.costs.links import Link, Point
+from ape.errors import NoGpuFormError
 from ape.graph.routes import Ends
 from ape.timings.links import gpu_copies, mpi_messages
 from ape.timings.links.sizes import Sizes, size_grid, trace
@@ -37,16 +38,17 @@ def measure_links(session: ProfilingSession, largest_nbytes: int = 0) -> tuple[L
 def time_link(session: ProfilingSession, ends: Ends, sizes: Sizes) -> Iterator[Point]:
     """One link, at the sizes that `sizes` chooses."""
     cluster, (source, destination) = session.cluster, ends
+    how = sizes, session.arrays, session.contention
     if cluster.network[ends] == "mpi":
         sender, receiver = (session.workers.ranks[name] for name in ends)
-        answered = receiver.begin(mpi_messages.answer, sender.number)
-        yield from sender.stream(mpi_messages.send_to, receiver.number, sizes)
+        answered = receiver.begin(mpi_messages.answer, sender.number, session.arrays)
+        yield from sender.stream(mpi_messages.send_to, receiver.number, *how)
         answered()
     else:
         upward = cluster.network[ends] == "togpu"
         gpu = destination if upward else source
         device = cluster.machines[gpu].device
-        yield from session.workers.of(gpu).stream(gpu_copies.copies, device, upward, sizes)
+        yield from session.workers.of(gpu).stream(gpu_copies.copies, device, upward, *how)
 
 
 def _representatives(session: ProfilingSession) -> dict[Ends, Ends]:
@@ -78,10 +80,13 @@ def _measure(
     step("", 0, expected)
     worker = session.workers.of(ends[0])  # an error in an MPI rank itself ends the job
     with contextlib.nullcontext(Attempt()) if kind == "mpi" else worker.attempt() as attempt:
-        for point in time_link(session, ends, sizes):
-            table.keep(str(point.nbytes), point)
-            points[point.nbytes] = point
-            step("", len(points), max(expected, len(points) + 1))
+        try:
+            for point in time_link(session, ends, sizes):
+                table.keep(str(point.nbytes), point)
+                points[point.nbytes] = point
+                step("", len(points), max(expected, len(points) + 1))
+        except NoGpuFormError as error:  # the graph's library can't use this GPU
+            return link(reason=str(error))
     if attempt.error:
         return link(reason=str(attempt.error))
     step("", len(points), len(points))
@@ -95,7 +100,7 @@ def _method(session: ProfilingSession, ends: Ends) -> str:
 
 
 def _table(session: ProfilingSession, ends: Ends) -> CacheTable[Point]:
-    """A link's cost doesn't depend on the graph's library, nor on the threads that it may use."""
+    """A link's cost depends on the graph's array library, but not on the threads that nodes use."""
     conditions: list[object] = [_method(session, ends)]
     for name in ends:
         machine = session.machines[name]
@@ -105,6 +110,8 @@ def _table(session: ProfilingSession, ends: Ends) -> CacheTable[Point]:
         ]
     if session.cluster.network[ends] == "mpi":
         conditions.append(_mpi_conditions(session, ends))
+    if (library := session.arrays.library) != "numpy":  # the first release knew only NumPy's
+        conditions.append([library, session.machines[ends[0]].versions.get(library)])
     return session.cache.table(Point, *conditions)
 
 

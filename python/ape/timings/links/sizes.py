@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 import apecore
 from ape.costs.links import Point
+from ape.timings.contention import Checked
 
 # Given a function that measures one size, it chooses the sizes, as `trace` and `exactly` do.
 Sizes = Callable[[Callable[[int], Point]], Iterable[Point]]
@@ -78,6 +79,11 @@ def point_of(nbytes: int, timing: apecore.Timing) -> Point:
     return Point(nbytes, timing.seconds, timing.spread_seconds, samples, timing.warnings)
 
 
+def with_contention(checked: Checked[Point]) -> Point:
+    point = checked.result
+    return replace(point, warnings=(*checked.warnings, *point.warnings), flags=checked.flags)
+
+
 def _grid(
     measure: Callable[[int], Point], points: Mapping[int, Point], largest_nbytes: int
 ) -> Iterator[Point]:
@@ -114,7 +120,8 @@ def _revisited(measure: Callable[[int], Point], points: Iterable[Point]) -> Iter
         low, middle, high = sorted(visits, key=lambda point: point.seconds)
         spread = max(middle.spread_seconds, (high.seconds - low.seconds) / 2)
         nearest = min(middle.seconds - low.seconds, high.seconds - middle.seconds)
-        warnings = (_UNSTEADY,) if nearest > _STEP * middle.seconds else middle.warnings
+        unsteady = nearest > _STEP * middle.seconds and not middle.flags
+        warnings = (_UNSTEADY,) if unsteady else middle.warnings
         samples = sum(visit.samples for visit in visits)
         yield replace(middle, spread_seconds=spread, samples=samples, warnings=warnings)
 

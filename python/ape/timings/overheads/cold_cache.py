@@ -2,25 +2,30 @@
 
 import statistics
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 
 import numpy as np
 
 from ape.costs.overheads import Curve
+from apecore.api.timing import Rule, collect
 
-_WARM_TRIPS, _COOLED_TRIPS = 100, 17
-_COOLING_NBYTES = (0, 1 << 17, 1 << 19, 1 << 21, 1 << 23, 1 << 24)
+_WARM, _COOLED = Rule.fixed(100), Rule.fixed(17)
+_OTHER_WORK_NBYTES = (0, 1 << 17, 1 << 19, 1 << 21, 1 << 23, 1 << 24)
 
 
-def chill_curve(trip: Callable[[], float]) -> Curve:
-    """From the other work's time to the extra time. `trip` takes the step, and gives its time."""
-    warm, curve = statistics.median(trip() for _ in range(_WARM_TRIPS)), [(0.0, 0.0)]
-    for nbytes in _COOLING_NBYTES:
-        large = np.ones(nbytes // 8)
-        rows = [(_other_work(large), trip()) for _ in range(_COOLED_TRIPS)]
-        cooling, cold = map(statistics.median, zip(*rows, strict=True))
-        if cooling > curve[-1][0]:
-            curve.append((cooling, max(cold - warm, curve[-1][1])))
+def cold_cache_curve(step: Callable[[], float]) -> Curve:
+    """The step's extra time, by the time of the work before it. `step` returns its own time."""
+
+    def after_other_work(large: np.ndarray) -> tuple[float, float]:
+        return _other_work(large), step()
+
+    warm, curve = statistics.median(collect(step, _WARM)[0]), [(0.0, 0.0)]
+    for nbytes in _OTHER_WORK_NBYTES:
+        rows, _ = collect(partial(after_other_work, np.ones(nbytes // 8)), _COOLED, key=sum)
+        other, cold = map(statistics.median, zip(*rows, strict=True))
+        if other > curve[-1][0]:
+            curve.append((other, max(cold - warm, curve[-1][1])))
     return tuple(curve)
 
 

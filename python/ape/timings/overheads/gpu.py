@@ -9,55 +9,61 @@ from types import SimpleNamespace
 from typing import cast
 
 import numpy as np
+from msgspec.structs import replace
 
 import apecore
 from ape.costs.overheads import Overheads
-from ape.frontends.numpy_arrays import NumpyArrays
-from ape.graph.protocols import GpuForm, Job
+from ape.graph.protocols import ArrayBackend, Data, GpuForm, Job
 from ape.runtime.actions import Action
 from ape.runtime.executor import Executor
 from ape.runtime.parts import Part
 from ape.scheduling.lowering.steps import Copy, Launch, Replay, Routine, Slot, Step, WaitCopy
-from ape.timings.overheads.cold_cache import chill_curve
-from ape.timings.overheads.uploads import upload_habits
+from ape.timings.overheads.cold_cache import cold_cache_curve
 from apecore.api.execution import CapturedCalls, Download, Upload
-from apecore.api.kernels import converted
+from apecore.api.kernels import converted, write
+from apecore.api.timing import Rule, collect
 
 _IN_A_ROW = 8
 _KERNELS_IN_A_GRAPH = 65
-_TRIPS = 200
+_TRIPS = Rule.fixed(200)
 _TINY = np.ones(2, np.float32)
 
 
-def gpu_overheads(device: int, library_nbytes: int) -> Overheads:
-    with apecore.use_device(device), contextlib.closing(_round_trip(device)) as trip:
-        guard = apecore.measure(partial(NumpyArrays().digest, _TINY), device="cpu").seconds
-        rows = [_host_times(trip) for _ in range(_TRIPS)]
-        outside, _, replay, _, collect = map(statistics.median, zip(*rows, strict=True))
-        return Overheads(
+def gpu_overheads(device: int, arrays: ArrayBackend) -> Overheads:
+    tiny = arrays.from_array(_TINY, "float32")
+    with apecore.use_device(device), contextlib.closing(_round_trip(device, arrays)) as trip:
+        guard = apecore.measure(partial(arrays.digest, tiny), device="cpu").seconds
+        host_times = partial(_host_times, trip, tiny)
+        rows, _ = collect(host_times, _TRIPS, key=sum)
+        outside, _, replay, _, wait = map(statistics.median, zip(*rows, strict=True))
+        return replace(
+            _device_times(),
             call_seconds=outside,
             replay_host_seconds=max(replay - guard, 0.0),
             guard_seconds=guard,
-            collect_seconds=collect,
-            chill=chill_curve(lambda: statistics.fmean(_host_times(trip)[1:])),
-            uploads=upload_habits(),
-            library_nbytes=library_nbytes,
-            **_device_times(),
+            collect_seconds=wait,
+            chill=cold_cache_curve(lambda: statistics.fmean(host_times()[1:])),
+            library_nbytes=arrays.gpu_library_nbytes,
         )
 
 
-def _round_trip(device: int) -> Executor:
-    """An upload, a replay of one kernel, a download, and its collection."""
+def _round_trip(device: int, arrays: ArrayBackend) -> Executor:
+    """An upload, a replay of one kernel, a download, and the wait for it."""
     x, x_there, y_there, y = Slot("x", ""), Slot("x", "gpu"), Slot("y", "gpu"), Slot("y", "")
     replay = Replay("gpu", (Launch("y", "gpu", (x_there,), (y_there,)),), (x_there,), (y_there,))
     steps: list[Step] = [Copy(x, x_there), replay, Copy(y_there, y), WaitCopy(y_there, y)]
-    job = SimpleNamespace(gpu_form=lambda: GpuForm(lambda array: [_kernel(array)]))
+    result = arrays.to_gpu(arrays.from_array(_TINY, "float32"))
+
+    def kernel(data: Data) -> list[Data]:
+        write(arrays.as_array(result), arrays.as_array(data))
+        return [result]
+
     part = Part(
         host="",
         routine=Routine(steps, frozenset()),
-        jobs={"y": cast(Job, job)},
+        jobs={"y": cast(Job, SimpleNamespace(gpu_form=lambda: GpuForm(kernel)))},
         devices={"gpu": device},
-        arrays=NumpyArrays(),
+        arrays=arrays,
         runner="numpy",
         fed=["x"],
         results=["y"],
@@ -65,11 +71,7 @@ def _round_trip(device: int) -> Executor:
     return Executor(part)
 
 
-def _kernel(array: apecore.DeviceArray) -> object:
-    return converted(array, "float64")
-
-
-def _host_times(trip: Executor) -> list[float]:
+def _host_times(trip: Executor, data: Data) -> list[float]:
     """The time of a call apart from its steps, and then that of each step."""
     times = [0.0]
 
@@ -84,17 +86,17 @@ def _host_times(trip: Executor) -> list[float]:
         times[0] = entered - perf_counter()
 
     begun = perf_counter()
-    trip.call([_TINY], watch)
+    trip.call([data], watch)
     times[0] += perf_counter() - begun
     return times
 
 
-def _device_times() -> dict[str, float]:
+def _device_times() -> Overheads:
     with apecore.Stream() as stream:
         upload, download = Upload(stream), Download(stream)
         array = upload.start(_TINY)
         kernel, up, down = (
-            partial(_kernel, array),
+            partial(converted, array, "float64"),
             partial(upload.start, _TINY),
             partial(download.start, array),
         )
@@ -113,7 +115,7 @@ def _device_times() -> dict[str, float]:
             "upload_switch_seconds": (queued(up, short.replay) - graph - uploading) / 2,
             "download_switch_seconds": (queued(down, short.replay) - graph - downloading) / 2,
         }
-    return {name: max(seconds, 0.0) for name, seconds in times.items()}
+    return replace(Overheads(), **{name: max(seconds, 0.0) for name, seconds in times.items()})
 
 
 def _queued_seconds(stream: apecore.Stream, *calls: Callable[[], object]) -> float:

@@ -1,47 +1,31 @@
-"""What the runtime itself costs on each machine."""
+"""Measuring what the runtime itself costs on each machine, with the graph's own array library."""
 
 import contextlib
-from collections.abc import Callable
 from functools import partial
-from typing import cast
+from operator import attrgetter
 
-import numpy as np
 from msgspec.structs import replace
 
 import apecore
 from ape.costs.overheads import Overheads
-from ape.frontends.numpy_arrays import NumpyArrays
-from ape.graph.graph import Graph, program_of
-from ape.graph.protocols import Frontend, Importer
-from ape.graph.recording import record_graph
-from ape.runtime.backends import LocalBackend
-from ape.runtime.caller import Caller
-from ape.runtime.parts import Part
-from ape.scheduling.lowering.steps import Routine
-from ape.timings.links.mpi_messages import message_chill
+from ape.errors import NoGpuFormError
+from ape.graph.protocols import Frontend
+from ape.timings.contention import Checked, ContentionGuard
+from ape.timings.links.mpi_messages import message_cold_cache_curve
+from ape.timings.overheads.cpu import cpu_overheads
 from ape.timings.overheads.gpu import gpu_overheads
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
-from ape.workers.mpi.remote import Rank
-
-_INPUTS = 16
-_COPIED_NBYTES = 8 << 20
 
 
 def measure_overheads(session: ProfilingSession, frontend: Frontend) -> dict[str, Overheads]:
     """By machine. One whose worker fails here has none, which a plan then says."""
     cluster, found = session.cluster, {}
 
-    def work(name: str, step: StageProgress) -> None:
-        table = session.table(Overheads, name)
-        rank = session.workers.ranks.get(name) if len(cluster.cpus) > 1 else None
-        key = rank.hello.versions["MPI"] if rank else ""
-        with session.workers.of(name).attempt() as attempt:
-            if key not in table.recalled:
-                found[name] = _measured(session, name, frontend, rank)
-                table.keep(key, found[name])
-            else:
-                found[name] = table.recalled[key]
+    def work(name: str, _: StageProgress) -> None:
+        # A GPU that the graph's library can't use gets no nodes, and so needs no overheads.
+        with contextlib.suppress(NoGpuFormError), session.workers.of(name).attempt() as attempt:
+            found[name] = _overheads(session, name, frontend)
         if attempt.error:
             session.doubts.append(f"The overheads of {name} could not be measured: {attempt.error}")
 
@@ -51,45 +35,27 @@ def measure_overheads(session: ProfilingSession, frontend: Frontend) -> dict[str
     return {name: found[first] for name, first in firsts.items() if first in found}
 
 
-def _measured(
-    session: ProfilingSession, name: str, frontend: Frontend, rank: Rank | None
-) -> Overheads:
-    machine, worker = session.cluster.machines[name], session.workers.of(name)
-    if machine.type == "gpu":
-        return worker.call(gpu_overheads, machine.device, frontend.arrays.gpu_library_nbytes)
-    return replace(worker.call(_on_cpu), chill=rank.call(message_chill) if rank else ())
+def _overheads(session: ProfilingSession, name: str, frontend: Frontend) -> Overheads:
+    machine, table = session.cluster.machines[name], session.table(Overheads, name)
+    rank = session.workers.ranks.get(name) if len(session.cluster.cpus) > 1 else None
+    key = f"{frontend.arrays.library} {rank.hello.versions['MPI'] if rank else ''}"
+    if key in table.recalled:
+        return table.recalled[key]
+    device = machine.device if machine.type == "gpu" else None
+    checked = session.workers.of(name).call(_measure, session.contention, frontend, device)
+    session.doubts += (f"While {name}'s overheads were timed, {text}." for text in checked.warnings)
+    overheads = replace(checked.result, flags=checked.flags)
+    if rank:
+        overheads = replace(overheads, chill=rank.call(message_cold_cache_curve, frontend.arrays))
+    table.keep(key, overheads)
+    return overheads
 
 
-def _on_cpu() -> Overheads:
-    none, many = _empty_call_seconds(0), _empty_call_seconds(_INPUTS)
-    return Overheads(
-        call_seconds=none,
-        input_seconds=max(many - none, 0.0) / _INPUTS,
-        seconds_per_byte=_host_seconds(np.ones(_COPIED_NBYTES, np.uint8).copy) / _COPIED_NBYTES,
-    )
-
-
-def _empty_call_seconds(count: int) -> float:
-    names, frontend = tuple(map(str, range(count))), Frontend(cast(Importer, None), NumpyArrays())
-    samples, labels = dict.fromkeys(names, np.zeros(1)), {name: name for name in names}
-    graph = Graph(
-        dag={}, inputs=names, outputs=(), samples=samples, labels=labels, frontend=frontend
-    )
-    fed = [graph.names[name] for name in names]
-    routine = Routine([], frozenset())
-    part = Part(
-        host="",
-        routine=routine,
-        jobs={},
-        devices={},
-        arrays=frontend.arrays,
-        runner="numpy",
-        fed=fed,
-    )
-    with contextlib.closing(LocalBackend(part, None)) as backend:
-        caller = Caller(program_of(graph), record_graph(graph), backend)
-        return _host_seconds(partial(caller.outputs, list(samples.values())))
-
-
-def _host_seconds(call: Callable[[], object]) -> float:
-    return apecore.measure(call, device="cpu", max_seconds=0.03).seconds
+def _measure(guard: ContentionGuard, frontend: Frontend, device: int | None) -> Checked[Overheads]:
+    """In a worker."""
+    sample_seconds = attrgetter("call_seconds")
+    if device is None:
+        return guard.measure(partial(cpu_overheads, frontend), sample_seconds)
+    with apecore.use_device(device):
+        measure = partial(gpu_overheads, device, frontend.arrays)
+        return guard.measure(measure, sample_seconds, on_gpu=True)

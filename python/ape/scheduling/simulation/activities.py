@@ -1,0 +1,202 @@
+"""The simulator's table: for each kind of step, the resources that it holds and for how long.
+
+A host's thread and a GPU's stream go by their machine's name. A link, which for a GPU is one of its
+copy engines, goes by its two ends.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Literal
+
+from ape.scheduling.lowering.steps import (
+    Copy,
+    Detach,
+    Free,
+    Launch,
+    Recv,
+    Replay,
+    Routine,
+    Send,
+    WaitCopy,
+)
+from ape.scheduling.simulation import uncertainty
+from ape.scheduling.simulation.cost_model import CostModel
+from ape.scheduling.simulation.events import Activity
+from ape.scheduling.simulation.penalties import host_times
+
+Activities = Iterator[Activity]
+_Engine = Literal["kernels", "upload", "download"]
+
+
+def activities_of(cost_model: CostModel, host: str, routine: Routine) -> list[Activity]:
+    """All that one host, its GPUs and its links do in a call, in the order that the host asks."""
+    steps = [step for step in routine.steps if type(step) is not Free]
+    times = host_times(cost_model, host, steps)
+    moves = (step for step in steps if isinstance(step, Copy | Send | Recv))
+    links = {(move.source.machine, move.destination.machine) for move in moves}
+    own = _Host(cost_model, host, uncertainty.HostErrors(cost_model, host, times.exits, links))
+    activities = [own.works(cost_model.checking_seconds(host))] if host == cost_model.home else []
+    for step, seconds in zip(steps, times.steps, strict=True):
+        activities += _TABLE[type(step)](own, step, seconds)
+    for gpu, seconds in times.exits.items():
+        activities += (own.hears_from(gpu), own.works(seconds, after=gpu))
+    return activities
+
+
+class _Host:
+    """Makes activities on a host's thread and its GPUs' streams."""
+
+    def __init__(self, cost_model: CostModel, name: str, errors: uncertainty.HostErrors) -> None:
+        self.model, self.name, self.errors, self.error = cost_model, name, errors, errors.of_steps
+        self._engines: dict[str, _Engine] = {}  # the one that each GPU's stream used last
+
+    def works(
+        self, seconds: float, kind: str = "", after: str = "", **fields: Hashable
+    ) -> Activity:
+        account = (kind, self.name) if kind else None
+        before = (after,) if after else ()
+        return Activity((self.name,), seconds, before, account=account, error=self.error, **fields)
+
+    def queues(self, gpu: str, seconds: float, error: float, **fields: Hashable) -> Activity:
+        """Kernels, which start once the host has launched them."""
+        return Activity((gpu,), seconds, (self.name,), account=("gpu", gpu), error=error, **fields)
+
+    def hears_from(self, gpu: str) -> Activity:
+        """The delay until the host sees that a stream has finished."""
+        return Activity((gpu,), self.model.latency(gpu, self.name), error=self.error)
+
+    def switches(self, gpu: str, engine: _Engine) -> Activities:
+        """A stream pauses when it turns from kernels to copies, or back."""
+        last, self._engines[gpu] = self._engines.get(gpu, engine), engine
+        if engine != last:
+            overheads = self.model.overheads[gpu]
+            up = overheads.upload_switch_seconds * ("upload" in (engine, last))
+            down = overheads.download_switch_seconds * ("download" in (engine, last))
+            yield Activity((gpu,), up + down, error=uncertainty.ON_GPU)
+
+
+# Each row takes the time for which the step keeps the host busy, with its context penalty.
+
+
+def _launch(host: _Host, step: Launch, seconds: float) -> Activities:
+    node, machine = step.node, step.machine
+    cost = host.model.costs[machine][node]
+    if machine == host.name:
+        error = host.errors.of_node(cost)
+        yield Activity((machine,), seconds, subject=node, account=("cpu", machine), error=error)
+    elif cost.waits:  # its time was measured with the host's in it
+        yield from host.switches(machine, "kernels")
+        both, account = (machine, host.name), ("gpu", machine)
+        yield Activity(both, seconds, subject=node, account=account, error=host.error)
+    elif not cost.seconds:  # a view
+        yield Activity((), 0.0, (machine, host.name), subject=node)
+        yield host.works(seconds, "launches")
+    else:
+        # A node of many kernels starts after its first launch, and ends after its last.
+        overheads = host.model.overheads[machine]
+        later_launches = min(max(cost.host_seconds - overheads.launch_seconds, 0.0), seconds)
+        gap = max(overheads.launch_gap_seconds - overheads.replay_gap_seconds, 0.0)
+        on_gpu, error = host.model.replayed(node, machine) + gap, uncertainty.of_gpu_node(cost)
+        yield host.works(seconds - later_launches, "launches")
+        yield from host.switches(machine, "kernels")
+        yield host.queues(machine, on_gpu, error, subject=node)
+        yield host.works(later_launches, "launches")
+        yield host.queues(machine, 0.0, error, subject=node)
+
+
+def _replay(host: _Host, step: Replay, seconds: float) -> Activities:
+    gpu, model = step.machine, host.model
+    yield host.works(seconds, "launches")
+    if not model.is_empty(step):
+        yield from host.switches(gpu, "kernels")
+        yield host.queues(gpu, model.overheads[gpu].replay_seconds, uncertainty.ON_GPU)
+    stream, launcher, account, costs = (gpu,), (host.name,), ("gpu", gpu), model.costs[gpu]
+    for launch in step.launches:
+        on_gpu = model.replayed(launch.node, gpu)
+        error = uncertainty.of_gpu_node(costs[launch.node])
+        held, after = (stream, ()) if on_gpu else ((), stream + launcher)
+        yield Activity(held, on_gpu, after, subject=launch.node, account=account, error=error)
+
+
+def _copy(host: _Host, step: Copy, seconds: float) -> Activities:
+    link, subject = (step.source.machine, step.destination.machine), (step.source, step.destination)
+    upward = link[0] == host.name
+    gpu, overheads = link[upward], host.model.overheads[link[upward]]
+    wire = host.model.copy(link, host.model.graph.nbytes(step.source.value)).wire
+    wire += overheads.upload_seconds if upward else overheads.download_seconds
+
+    def crossing(resource: Hashable, *after: str) -> Activity:
+        return Activity(
+            (resource,),
+            wire,
+            (host.name, *after),
+            signals=subject,
+            subject=subject,
+            account=("transfers", host.name),
+            error=uncertainty.ON_GPU,
+        )
+
+    if not step.bulky:  # it takes its turn among the kernels
+        yield host.works(seconds, "transfers")
+        yield from host.switches(gpu, "upload" if upward else "download")
+        yield crossing(gpu)
+    elif upward:  # most of it is the host's work, and later kernels wait for it
+        yield host.works(seconds, "transfers", subject=subject)
+        yield crossing(link)
+        yield Activity((gpu,), 0.0, (link,))
+    else:
+        yield host.works(seconds, "transfers")
+        yield crossing(link, gpu)
+
+
+def _wait_copy(host: _Host, step: WaitCopy, seconds: float) -> Activities:
+    """Half of the host's work comes before the wait, and half after it."""
+    copied, heard = (step.source, step.destination), step.destination
+    latency = host.model.latency(step.source.machine, host.name)
+    yield host.works(seconds / 2, "transfers")
+    yield Activity((), latency, awaits=copied, signals=heard, error=host.error)
+    yield host.works(seconds / 2, "transfers", awaits=heard)
+
+
+def _send(host: _Host, step: Send, seconds: float) -> Activities:
+    link, subject = (step.source.machine, step.destination.machine), (step.source, step.destination)
+    if step.bulky:  # the receiver moves it, and the sender waits meanwhile
+        yield host.works(seconds, "transfers", signals=subject)
+        yield host.works(0.0, awaits=step.destination)
+    else:
+        price = host.model.message(link, host.model.graph.nbytes(step.source.value))
+        yield host.works(seconds, "transfers", subject=subject)
+        yield Activity((link,), price.wire, (host.name,), error=host.error)
+        yield Activity(
+            (), price.latency, (link,), signals=subject, subject=subject, error=host.error
+        )
+
+
+def _recv(host: _Host, step: Recv, seconds: float) -> Activities:
+    link, subject = (step.source.machine, step.destination.machine), (step.source, step.destination)
+    price = host.model.message(link, host.model.graph.nbytes(step.source.value))
+    if price.bulky:
+        yield Activity(
+            (host.name, link),
+            price.wire,
+            awaits=subject,
+            signals=step.destination,
+            subject=subject,
+            account=("transfers", host.name),
+            error=host.error,
+        )
+    yield host.works(seconds, "transfers", awaits=subject)
+
+
+def _detach(host: _Host, step: Detach, seconds: float) -> Activities:
+    yield host.works(seconds, "cpu")
+
+
+_TABLE: dict[type, Callable[[_Host, Any, float], Activities]] = {
+    Launch: _launch,
+    Replay: _replay,
+    Copy: _copy,
+    WaitCopy: _wait_copy,
+    Send: _send,
+    Recv: _recv,
+    Detach: _detach,
+}

@@ -1,0 +1,77 @@
+"""The event loop. It knows resources and times, and nothing of steps, CUDA or MPI."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from msgspec import Struct
+
+Interval = tuple[float, float]
+
+
+class Activity(Struct, gc=False):
+    """Holds `resources` for `seconds`, once they are free.
+
+    It also waits for all that is already queued on the resources in `after`, and for the event
+    `awaits`. Its end is the event `signals`. The other fields are for reading the result.
+    """
+
+    resources: tuple[Hashable, ...]
+    seconds: float
+    after: tuple[Hashable, ...] = ()
+    awaits: Hashable = None
+    signals: Hashable = None
+    subject: Hashable = None  # what it is part of, such as a node
+    account: Hashable = None  # what its time counts towards
+    error: float = 0.0  # its true time may be 1 + `error` times as long, or as short
+
+
+class Timeline(Struct):
+    seconds: float
+    spans: dict[Hashable, Interval]  # by subject, from its first start to its last end
+    busy: dict[Hashable, float]  # by account
+
+
+def play(queues: Sequence[Sequence[Activity]], deviation: int = 0) -> Timeline:
+    """Each queue's activities claim their resources in order; the queues run side by side.
+
+    A `deviation` of 1 or -1 makes every activity as long, or as short, as its `error` allows.
+
+    >>> send = Activity(("a",), 2.0, signals="sent")
+    >>> play([[Activity(("b",), 1.0, awaits="sent", subject="use")], [send]]).spans
+    {'use': (2.0, 3.0)}
+    """
+    free: dict[Hashable, float] = defaultdict(float)  # when each resource is next free
+    happened: dict[Hashable, float] = {None: 0.0}
+    blocked: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)  # by the awaited event
+    timeline = Timeline(0.0, {}, defaultdict(float))
+    spans, busy = timeline.spans, timeline.busy
+    ready = [(0.0, queue, 0) for queue in range(len(queues))]  # a heap, by time
+    while ready:
+        _, queue, first = heapq.heappop(ready)
+        activities = queues[queue]
+        for position in range(first, len(activities)):
+            activity = activities[position]
+            if (start := happened.get(activity.awaits)) is None:
+                blocked[activity.awaits].append((queue, position))
+                break
+            for resource in activity.resources + activity.after:
+                if free[resource] > start:
+                    start = free[resource]
+            seconds = activity.seconds
+            if deviation:
+                seconds *= (1 + activity.error) ** deviation
+            end = start + seconds
+            for resource in activity.resources:
+                free[resource] = end
+            if activity.signals is not None:
+                happened[activity.signals] = end
+                for waiting in blocked.pop(activity.signals, ()):
+                    heapq.heappush(ready, (end, *waiting))
+            if (subject := activity.subject) is not None:
+                spans[subject] = spans[subject][0] if subject in spans else start, end
+            if activity.account is not None:
+                busy[activity.account] += seconds
+    assert not blocked, f"these events never happen: {list(blocked)}"
+    timeline.seconds = max(free.values(), default=0.0)
+    return timeline
