@@ -13,7 +13,7 @@ from scoreboard import Scoreboard
 
 import apecore
 from ape.units import format_bytes
-from apecore.copying import STAGED_FROM_NBYTES
+from apecore.copying import NEVER_STAGED_BELOW_NBYTES
 from apecore.timer.gpu_timer import timer_for
 
 DIRECTIONS = {
@@ -89,7 +89,7 @@ def ordinary(board):
             # A shared array has the same alignment for both. But after ape's threads had moved it,
             # the bare call would have to fetch it from their cores' caches.
             host = np.ones(nbytes, np.uint8)
-            other = host.copy() if nbytes >= STAGED_FROM_NBYTES else host
+            other = host.copy() if nbytes >= NEVER_STAGED_BELOW_NBYTES else host
             device = apecore.to_device(host)
             calls = [ours(direction, device, host), bare(direction, device, other)]
             own, peer = side_by_side(calls, max(5, min(300, (1 << 30) // nbytes)))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from apecore import faults, layout
-from apecore.copying import STAGED_FROM_NBYTES, move
+from apecore.copying import NEVER_STAGED_BELOW_NBYTES, move
 from apecore.devices import use_device
 from apecore.errors import ArgumentError, UnsupportedTypeError
 from apecore.jit.strided_copy import copy_into
@@ -122,7 +122,7 @@ def _fast_path_stream(device: StridedArray, host: np.ndarray) -> int:
     """
     stream = device._memory.stream
     return stream.handle * (
-        0 < device.nbytes < STAGED_FROM_NBYTES
+        0 < device.nbytes < NEVER_STAGED_BELOW_NBYTES
         and host.strides == device.strides
         and host.shape == device.shape
         and host.dtype is device.dtype

@@ -1,7 +1,7 @@
 """Copies that are made again and again, through pinned buffers that they keep.
 
-The host waits only for its own part of each. A shuttle with a `side` stream copies there, beside
-the work on `stream`. All of one trip's work must have finished before the next trip starts.
+The host waits only for its own part of each. A copy with a `side` stream runs there, beside the
+work on `stream`. Each copy must have finished before the same object starts its next.
 """
 
 import ctypes
@@ -13,20 +13,19 @@ import numpy as np
 from apecore import faults
 from apecore.array_copies import assign, dense, rearranged
 from apecore.arrays import DeviceArray, device_array_like
-from apecore.copying import most_threads, staged
+from apecore.copying import staged, staging_pays
 from apecore.errors import OutOfMemoryError
 from apecore.native import cuda
 from apecore.pinning import pinned_array
 from apecore.streams import Event, Stream
 from apecore.strided import pointer_on
 
-# A call's values are seldom in the core's cache, so these ways pay sooner than for a lone copy.
-_STREAMED_FROM_NBYTES, STAGED_FROM_NBYTES, _NBYTES_PER_THREAD = 32 << 10, 3 << 19, 1 << 18
+_LENT_FROM_NBYTES = 32 << 10  # a smaller result is copied out in a microsecond or two
 _MOST_LENT = 3  # results of one download that a caller may hold before the rest are copied
 
 
 class Upload:
-    """Gives the same device array for as long as the shape and dtype stay the same."""
+    """Copies host arrays into one device array, for as long as their shape and dtype stay."""
 
     def __init__(self, stream: Stream, side: Stream | None = None) -> None:
         self._stream, self._side, self._event = stream, side, Event(timing=False)
@@ -45,7 +44,7 @@ class Upload:
         elif self._via is None:
             self._staged(target, source)
         else:
-            if target.nbytes >= _STREAMED_FROM_NBYTES and source.strides == target.strides:
+            if source.strides == target.strides:
                 cuda.stream_out(self._buffer.address, cuda.address_of(source), target.nbytes)
             else:
                 self._via[...] = source
@@ -62,7 +61,7 @@ class Upload:
         self._via: np.ndarray | None = None
         if self._side:
             self._stream.synchronize()  # earlier work may still be using that memory
-        if not (self._side and target.nbytes >= STAGED_FROM_NBYTES and most_threads() > 1):
+        if not (self._side and staging_pays(target.nbytes, to_device=True)):
             self._buffer = self._buffer.holding(target.nbytes)
             self._via = self._buffer.array_like(target)
         return target
@@ -71,18 +70,17 @@ class Upload:
         assert self._side is not None
         source = rearranged(source, target.strides)
         try:
-            ends = target.pointer, cuda.address_of(source)
-            staged(*ends, target.nbytes, True, self._side, _NBYTES_PER_THREAD)
+            staged(target.pointer, cuda.address_of(source), target.nbytes, True, self._side)
         except OutOfMemoryError:  # there is no more memory to pin
             assign(target, source, self._stream)
 
 
 class Download:
-    """With a side stream, results are lent in pinned memory, which is reused once they are gone."""
+    """All but small results are lent in pinned memory, which is reused once they are gone."""
 
     def __init__(self, stream: Stream, side: Stream | None = None) -> None:
         self._stream, self._side, self._event = stream, side, Event(timing=False)
-        self._buffers = [_Buffer(0)] * (1 + _MOST_LENT * bool(side))  # the last is never lent
+        self._buffers = [_Buffer(0)] * (1 + _MOST_LENT)  # the last is never lent
         self._dense: object = None  # the last layout that was found to have no gaps
 
     def start(self, source: DeviceArray) -> None:
@@ -91,7 +89,7 @@ class Download:
             with stream:
                 compact = dense(source)
             source, self._dense = compact, form if compact is source else None
-        index = 0
+        index = 0 if source.nbytes >= _LENT_FROM_NBYTES else _MOST_LENT
         while self._buffers[index].is_lent():
             index += 1
         buffer = self._buffers[index] = self._buffers[index].holding(source.nbytes)
@@ -110,7 +108,7 @@ class Download:
         result = buffer.array_like(source)
         cuda.event_synchronize(self._event.handle)
         faults.raise_pending()
-        return result.copy("K") if buffer is self._buffers[-1] else buffer.lend(result)
+        return result.copy("K") if buffer is self._buffers[_MOST_LENT] else buffer.lend(result)
 
 
 class _Buffer:

@@ -1,14 +1,12 @@
 """What repeated runs need: staged copies, CUDA graphs, and their errors."""
 
-from apecore.copying import most_threads
 from apecore.errors import OutOfRangeError, SingularMatrixError
 from apecore.garbage_collector import collector_paused
-from apecore.staging import STAGED_FROM_NBYTES, Download, Upload
+from apecore.staging import Download, Upload
 from apecore.timer.graphs import CapturedCalls
 from apecore.timer.redirecting import current_everywhere
 
 __all__ = [
-    "STAGED_FROM_NBYTES",
     "CapturedCalls",
     "Download",
     "OutOfRangeError",
@@ -16,5 +14,4 @@ __all__ = [
     "Upload",
     "collector_paused",
     "current_everywhere",
-    "most_threads",
 ]
