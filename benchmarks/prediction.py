@@ -2,7 +2,8 @@
 
 python benchmarks/prediction.py [GRAPH...] [--work 1 10] [--workers 2] [--save FOLDER]
 
-A GRAPH is the name of a workload, by default each of them, or a graph file.
+A GRAPH is the seed of a generated graph, the name of a workload, or a graph file. The default is
+each workload, and seeds that the simulator was not developed on.
 """
 
 import argparse
@@ -11,108 +12,165 @@ import random
 import statistics
 import tempfile
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
+from generated import generated_graph, random_placement
+from msgspec.structs import replace
 from scoreboard import Scoreboard
 from workloads import WORKLOADS
 
 import ape
+from ape.runtime.checking import expected_outputs
 from ape.runtime.running import measure_run
 from ape.timings.profiling import measure_profile
 from ape.timings.session import ProfilingSession
 from ape.workers.session import start_workers
 
-MEDIAN, MEDIAN_OVER_MPI, WORST, FLOOR_SECONDS = 0.05, 0.10, 0.15, 50e-6
+FRESH_SEEDS = range(100, 110)  # the simulator was developed on those below 100
+MEDIAN, NINE_IN_TEN, COVERAGE, HALF_WIDTH = 0.04, 0.12, 0.8, 0.1
+MEDIAN_OVER_MPI = 0.1
+
+
+class Run(NamedTuple):
+    plan: ape.Plan
+    seconds: float
+
+    @property
+    def error(self):
+        return self.plan.makespan / self.seconds - 1
+
+    @property
+    def is_inside(self):
+        return self.plan.interval[0] <= self.seconds <= self.plan.interval[1]
+
+    @property
+    def half_width(self):
+        return (self.plan.interval[1] - self.plan.interval[0]) / 2 / self.plan.makespan
 
 
 def graphs(names, works):
-    for work in works:
-        for name in names:
-            if name in WORKLOADS:
-                inputs, outputs, values = WORKLOADS[name](work)
-                graph = ape.from_theano(inputs, outputs, input_values=values)
-                yield dataclasses.replace(graph, name=f"{name} ×{work}")
-            elif work == works[0]:
-                yield ape.load_graph(name)
+    for name in names:
+        if name.isdigit():
+            yield generated_graph(int(name))
+        elif name not in WORKLOADS:
+            yield ape.load_graph(name)
+        for work in works if name in WORKLOADS else ():
+            inputs, outputs, values = WORKLOADS[name](work)
+            graph = ape.from_theano(inputs, outputs, input_values=values)
+            yield dataclasses.replace(graph, name=f"{name} ×{work}")
 
 
 def plans(profile, count):
-    able = {
-        n: [m for m in profile.machines if not profile.cost(n, m).reason] for n in profile.nodes
-    }
     yield "auto", ape.schedule(profile)
     if "local-gpu" in profile.machines:
-        yield "all-CPU", ape.place(profile, dict.fromkeys(able, "local"))
-        yield "all-GPU", ape.place(profile, {node: own[-1] for node, own in able.items()})
+        cannot = {node for node in profile.nodes if profile.cost(node, "local-gpu").reason}
+        on_gpu = {node: "local" if node in cannot else "local-gpu" for node in profile.nodes}
+        yield "all-CPU", ape.place(profile, dict.fromkeys(profile.nodes, "local"))
+        yield "all-GPU", ape.place(profile, on_gpu)
     for seed in range(count):
-        choose = random.Random(seed).choice
-        yield "random", ape.place(profile, {node: choose(own) for node, own in able.items()})
+        yield "random", ape.place(profile, random_placement(profile, seed))
 
 
-def from_loops(profile):
-    """The same profile with each CPU node's time in a loop, and not in sequence."""
-    costs = {
-        key: msgspec.structs.replace(cost, seconds=cost.looped_seconds or cost.seconds)
-        for key, cost in profile.record.costs["local"].items()
+def ablations(record):
+    """The profile with its context terms taken out, one more each time."""
+    record = replace(record, contexts={})
+    yield "without the probes", record
+    overheads = {name: replace(own, chill=()) for name, own in record.overheads.items()}
+    record = replace(record, overheads=overheads)
+    yield "or the cold-cache curves", record
+    looped = {
+        key: replace(cost, seconds=cost.looped_seconds or cost.seconds)
+        for key, cost in record.costs[record.home].items()
     }
-    record = msgspec.structs.replace(profile.record, costs=profile.record.costs | {"local": costs})
-    return ape.Profile(record)
+    yield "or CPU times in sequence", replace(record, costs=record.costs | {record.home: looped})
+
+
+def repriced(run, record):
+    execution = run.plan.execution
+    order, replay = execution.sequence, execution.replay
+    return Run(
+        ape.place(ape.Profile(record), run.plan.placement, order, replay=replay), run.seconds
+    )
+
+
+def run_plans(board, workers, graph, folder, count):
+    """The profile, each kind of plan with its run, and how much one run differs when repeated."""
+    path = folder / f"{graph.name}.profile.json"
+    ape.Profile(measure_profile(ProfilingSession(workers, graph.frontend), graph)).save(path)
+    profile = ape.Profile.load(path)
+    chosen = list(plans(profile, count))
+    expected = expected_outputs(graph, "numpy", workers.of(profile.home))
+
+    def run(plan, name):
+        outputs, record = measure_run(workers, graph, plan, check=False)
+        record.save(folder / f"{graph.name}.{name}.json")
+        wrong = list(expected.mismatches(graph, outputs))
+        board.check(f"{graph.name}: the outputs match ({wrong})", not wrong)
+        return Run(plan, record.seconds)
+
+    runs = {}  # a small graph has few plans, and none is run twice
+    for number, (_, plan) in enumerate(chosen):
+        if (key := tuple(plan.order.items())) not in runs:
+            runs[key] = run(plan, f"run{number}")
+    found = [(kind, runs[tuple(plan.order.items())]) for kind, plan in chosen]
+    _, repeated = random.Random(graph.name).choice(found)
+    return profile, found, abs(run(repeated.plan, "again").seconds / repeated.seconds - 1)
+
+
+def score(board, name, runs):
+    errors = sorted(abs(run.error) for run in runs)
+    figures = (
+        statistics.median(errors),
+        errors[-(len(errors) // 10) - 1],
+        statistics.fmean(run.is_inside for run in runs),
+        statistics.median(run.half_width for run in runs),
+    )
+    worst = max((run.error for run in runs), key=abs)
+    board.row(name, len(runs), *(f"{figure:.1%}" for figure in figures), f"{worst:+.0%}")
+    return figures
 
 
 def main(options, folder):
-    board, errors = Scoreboard(needs_gpu=options.workers == 1), defaultdict(list)
-    cluster = ape.local_cluster(options.workers)
-    if options.workers > 1:
+    board, cluster = Scoreboard(needs_gpu=options.workers == 1), ape.local_cluster(options.workers)
+    if over_mpi := options.workers > 1:
         cluster = ape.Cluster({n: cluster.machines[n] for n in cluster.cpus}, None, [cluster.cpus])
-    kinds = ["auto", *(["all-CPU", "all-GPU"] if options.workers == 1 else [])]
-    board.table("graph", *kinds, *["random"] * options.random)
+    kinds = ["auto", *([] if over_mpi else ["all-CPU", "all-GPU"]), *["random"] * options.random]
+    board.table("graph", *kinds)
+    by_kind, ablated, repeats = defaultdict(list), defaultdict(list), []
+    names = options.graphs or [*WORKLOADS, *map(str, FRESH_SEEDS)]
     with start_workers(cluster) as workers:
-        for graph in graphs(options.graphs or list(WORKLOADS), options.work):
-            path, cells = folder / f"{graph.name}.profile.json", []
-            ape.Profile(measure_profile(ProfilingSession(workers, graph.frontend), graph)).save(
-                path
-            )
-            profile = ape.Profile.load(path)
-            results = {}  # a small graph has few plans, and none is run twice
-            for number, (kind, plan) in enumerate(plans(profile, options.random)):
-                key = tuple(plan.order.items())
-                result = results[key] = results.get(key) or measure_run(workers, graph, plan)[1]
-                wrong = result.mismatches
-                result.save(folder / f"{graph.name}.run{number}.json")
-                error = plan.makespan / result.seconds - 1
-                alone = options.workers > 1 and not plan.transfers  # it ran without MPI
-                errors[f"{kind}, on one worker" if alone else kind].append(error)
-                missed = abs(error) > WORST and abs(error) * result.seconds > FLOOR_SECONDS
-                cell = f"{result.seconds * 1e3:.3g} {error:+.0%}"
-                cells.append(f"**{cell}**" if missed else cell)
-                board.check(f"{graph.name}, {kind}: the outputs match", not wrong)
-                board.check(
-                    f"{graph.name}, {kind}: {error:+.0%}", not missed or options.workers > 1
-                )
-                if kind == "all-CPU":
-                    looped = ape.place(from_loops(profile), plan.placement).makespan
-                    errors["all-CPU, from loops"].append(looped / result.seconds - 1)
-            board.row(graph.name, *cells)
+        for graph in graphs(names, options.work):
+            profile, runs, repeat = run_plans(board, workers, graph, folder, options.random)
+            repeats.append(repeat)
+            board.row(graph.name, *(f"{r.seconds * 1e3:.3g} {r.error:+.0%}" for _, r in runs))
+            runs = [(kind, run) for kind, run in runs if run.plan.transfers or not over_mpi]
+            for kind, run in runs:
+                by_kind[kind].append(run)
+            for name, record in ablations(profile.record):
+                ablated[name] += (repriced(run, record) for _, run in runs)
     print("\nEach cell has the measured ms, and the prediction's error.")
-    board.table("placement", "runs", "median error", "worst")
-    if options.workers > 1:
-        errors = {"all over MPI": [*errors["auto"], *errors["random"]], **errors}
-    for kind, own in errors.items():
-        if not own:
-            continue
-        median = statistics.median(map(abs, own))
-        board.row(kind, len(own), f"{median:.1%}", f"{max(own, key=abs):+.0%}")
-        most = MEDIAN if options.workers == 1 else MEDIAN_OVER_MPI
-        board.check(f"{kind}: median error {median:.1%}", median <= most or "loops" in kind)
+    board.table("plans", "runs", "median error", "nine in ten", "inside", "half-width", "worst")
+    for kind, runs in by_kind.items():
+        score(board, kind, runs)
+    median, most, inside, half_width = score(board, "all", [*chain(*by_kind.values())])
+    for name, runs in ablated.items():
+        score(board, name, runs)
+    print(f"\nTwo runs of one plan differ by {statistics.median(repeats):.1%} (median).")
+    board.check(f"median error {median:.1%}", median <= (MEDIAN_OVER_MPI if over_mpi else MEDIAN))
+    if not over_mpi:
+        board.check(f"nine in ten within {most:.1%}", most <= NINE_IN_TEN)
+        board.check(f"{inside:.0%} inside their intervals", inside >= COVERAGE)
+        board.check(f"median half-width {half_width:.1%}", half_width <= HALF_WIDTH)
     board.finish()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="*")
-    parser.add_argument("--work", type=int, nargs="+", default=[1, 10])
-    parser.add_argument("--random", type=int, default=5, help="how many random placements")
+    parser.add_argument("--work", type=int, nargs="+", default=[1])
+    parser.add_argument("--random", type=int, default=3, help="how many random placements")
     parser.add_argument("--workers", type=int, default=1, help="several use MPI, and no GPU")
     parser.add_argument("--save", type=Path, help="keep the profiles and runs in this folder")
     options = parser.parse_args()
