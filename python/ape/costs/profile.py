@@ -101,7 +101,7 @@ class Profile:
         return task_graph.for_heft(self)
 
     def for_tompkins(self) -> task_graph.TompkinsCosts:
-        """`(successors, compcost, commcost, can_run)`, with the signatures that `tompkins` calls."""
+        """`(successors, compcost, commcost, can_run)`, with the signatures of `tompkins`."""
         return task_graph.for_tompkins(self)
 
     def to_networkx(self) -> Any:
