@@ -95,6 +95,12 @@ def test_a_noisy_host_neither_hides_new_layers_nor_adds_to_them():
         assert [cpu_time(n, seed).regressed(0.05) for n in (100, 101, 110)] == [False, False, True]
 
 
+def test_added_nodes_count_however_wide_their_spreads():
+    wide = {op: cost(1e-4, spread_seconds=1e-3) for op in range(1, 7)}
+    device, _ = ape.compare(model(2, gpu=wide), model(3, gpu=wide)).totals[1].times
+    assert device.clear_change_seconds == pytest.approx(6e-4)
+
+
 def test_more_layers_pass_if_they_are_really_quicker():
     assert ape.compare(model(2), model(4, speed=lambda: 0.4)).totals[0].times[0].verdict == "faster"
 

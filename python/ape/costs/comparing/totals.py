@@ -46,13 +46,11 @@ class Total:
     new_peak_nbytes: int
     old_nodes: int  # that have a time on this machine
     new_nodes: int
-    lost: tuple[
-        str, ...
-    ]  # nodes with no time in the new profile, where the old one had no such gap
+    lost: tuple[str, ...]  # nodes with no new time, where the old profile had no such gap
 
 
 def total(old: Profile, new: Profile, matches: Matches, machine: str, rows: list[Row]) -> Total:
-    """`rows` are those of the machine's matched nodes."""
+    """A machine's totals. `rows` are those of its matched nodes."""
     kinds: list[Kind] = ["device", "launch"] if new.machine(machine).type == "gpu" else ["cpu"]
     old_costs, new_costs = old.record.costs[machine], new.record.costs[machine]
     vanished = [old_costs[node.signature] for node in matches.vanished]
@@ -98,7 +96,8 @@ def _total_time(
     noise = math.fsum(row.noise_seconds * row.nodes for row in rows if not row.repeated)
     clear = now - was + appeared.seconds - repriced.seconds if abs(now - was) > noise else 0.0
     if added := repriced.seconds - vanished.seconds:
-        added_noise = verdicts.noise_seconds(vanished, repriced, kind, noise / was if was else 0.0)
+        noise_share = noise / was if was else 0.0
+        added_noise = verdicts.replacement_noise_seconds(vanished, repriced, kind, noise_share)
         clear += added if abs(added) > added_noise else 0.0
         noise += added_noise
     was, now = was + vanished.seconds, now + appeared.seconds

@@ -106,6 +106,12 @@ def noise_seconds(
     return max(scatter, least_share * quicker, floor.resolution_seconds)
 
 
+def replacement_noise_seconds(old: Reading, new: Reading, kind: Kind, drift_share: float) -> float:
+    """The noise in replacing some nodes by others. Nodes that replace none surely add time."""
+    replaced = min(old.seconds, new.seconds)
+    return min(noise_seconds(old, new, kind, drift_share), _GREATEST_DRIFT * replaced)
+
+
 def verdict(old: Reading, new: Reading, noise: float, kind: Kind) -> Verdict:
     if math.isinf(old.seconds) or math.isinf(new.seconds):
         return "lost" if math.isinf(new.seconds) else "gained"
