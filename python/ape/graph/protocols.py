@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
+
+from msgspec import Meta
 
 from ape.graph.dicts.dag import DagNode
 
@@ -51,7 +53,7 @@ class Work:
     """The least that a job must do: bytes read and written, and a matrix product's operations."""
 
     nbytes: int
-    flops: float = 0.0
+    flops: Annotated[float, Meta(ge=0, le=1e100)] = 0.0  # a saved profile must not hold NaN
     dtype: str = ""
 
 
