@@ -193,14 +193,6 @@ def test_what_fails_on_the_cpu_fails_on_the_gpu(machine, build, cause):
         by_ape(graph, machine)
 
 
-@pytest.mark.parametrize("machine", ["cpu", pytest.param("cpu-gpu", marks=pytest.mark.device)])
-def test_a_result_has_its_declared_type_where_pytensors_python_gives_a_wider_one(machine):
-    small = pt.bvector("small")
-    totals = small.cumsum()
-    graph = ape.from_theano([small], totals, None, {small: DATA["small"]})
-    assert_all_match(by_ape(graph, machine), [DATA["small"].cumsum(dtype=totals.dtype)])
-
-
 @pytest.mark.device
 def test_a_scatter_broadcasts_only_where_the_cpus_does():
     x, i = inputs = [pt.dmatrix("x"), pt.lvector("i")]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ape.frontends.theano.dtypes import as_declared
 from ape.frontends.theano.library import Apply, Variable, family, inner_graph, library_of
 from ape.frontends.theano.walking import list_of_nodes
 from ape.graph.graph import Baseline
@@ -77,7 +78,10 @@ def _is_finite(data: Data) -> bool:
 
 
 class _StepLimit:
-    """Runs each node for a `WrapLinker`, and raises before Python's loops would take too long."""
+    """Runs each node for a `WrapLinker`, and raises before Python's loops would take too long.
+
+    Results get their declared dtypes, so that the outputs can be compared with ape's.
+    """
 
     def __init__(self) -> None:
         self._steps = 0
@@ -88,6 +92,9 @@ class _StepLimit:
         if self._steps > _MOST_PYTHON_STEPS:
             raise TimeoutError
         thunk()
+        results = as_declared(node)([cell[0] for cell in thunk.outputs])
+        for cell, result in zip(thunk.outputs, results, strict=True):
+            cell[0] = result
 
 
 def _python_steps(node: Apply, args: Sequence[Data]) -> int:

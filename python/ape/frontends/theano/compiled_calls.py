@@ -7,6 +7,7 @@ from typing import Any
 
 from ape.errors import InputError
 from ape.frontends.theano import numpy_calls
+from ape.frontends.theano.dtypes import as_declared
 from ape.frontends.theano.library import Apply, Library, family, is_a, library_of
 from ape.graph.protocols import Call, Data
 
@@ -38,10 +39,11 @@ def prepare(node: Apply) -> Call:
         accept_inplace=True,
     )
     function.trust_input = True
+    convert = as_declared(node)
 
     def call(*args: Data) -> Sequence[Data]:
         given = [copy.deepcopy(args[i]) if i in destroyed else args[i] for i in variable]
-        return function(*given)  # type: ignore[no-any-return]
+        return convert(function(*given))
 
     return call
 

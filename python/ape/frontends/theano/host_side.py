@@ -1,13 +1,13 @@
 """Shape arithmetic, which stays on the host so that no GPU is waited for to learn a size."""
 
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
 
 from ape.frontends.theano.library import Apply, Variable, family, is_a
 
-_SMALL = 8
-_FURTHEST_BACK = 500
+_MOST_ELEMENTS = 8
 _MARK = "ape_host_side"
 _READ_SHAPES = frozenset(["Shape", "Shape_i"])
 # Given small arguments, these give small results.
@@ -16,24 +16,34 @@ _KEEP_SMALL = frozenset(
     ScalarFromTensor SpecifyShape Subtensor TensorFromScalar""".split()  # noqa: SIM905
 )
 
+# The variables may be the user's, so the answers aren't kept on them.
+_answers: weakref.WeakKeyDictionary[Variable, bool] = weakref.WeakKeyDictionary()
+
 
 def is_host_side(variable: Variable) -> bool:
-    """Whether it is small, and comes from shapes and constants alone."""
-    pending, seen = [variable], {variable}
+    """Whether the value is small, and comes from shapes and constants alone."""
+    pending = [variable]
     while pending:
-        variable = pending.pop()
-        node = variable.owner
-        if not is_array(variable) or getattr(variable.tag, _MARK, False):
+        current = pending.pop()
+        if current in _answers:
             continue
-        if node is None:
-            if not is_a(variable, "Constant") or np.size(variable.data) > _SMALL:
-                return False
-        elif family(node.op) not in _READ_SHAPES:
-            if family(node.op) not in _KEEP_SMALL or len(seen) > _FURTHEST_BACK:
-                return False
-            pending += [arg for arg in node.inputs if arg not in seen]
-            seen.update(node.inputs)
-    return True
+        answer = _evident(current)
+        args = current.owner.inputs if answer is None else []
+        if unknown := [arg for arg in args if arg not in _answers]:
+            pending += [current, *unknown]
+        else:
+            _answers[current] = all(map(_answers.get, args)) if answer is None else answer
+    return _answers[variable]
+
+
+def _evident(variable: Variable) -> bool | None:
+    """The answer of `is_host_side`, or None if that depends on the node's arguments."""
+    if not is_array(variable) or getattr(variable.tag, _MARK, False):
+        return True
+    if variable.owner is None:
+        return is_a(variable, "Constant") and np.size(variable.data) <= _MOST_ELEMENTS
+    kind = family(variable.owner.op)
+    return None if kind in _KEEP_SMALL else kind in _READ_SHAPES
 
 
 def stays_on_host(node: Apply) -> bool:
@@ -43,12 +53,15 @@ def stays_on_host(node: Apply) -> bool:
 
 
 def is_host_scalar(variable: Variable) -> bool:
-    """A kernel can take such a value as a parameter, with no transfer."""
+    """Whether a kernel can take the value as a parameter, with no transfer."""
     return all(getattr(variable.type, "broadcastable", ())) and is_host_side(variable)
 
 
 def remember(originals: Sequence[Variable], stand_ins: Sequence[Variable]) -> None:
-    """Stand-ins have no graph behind them to tell where their values come from."""
+    """Mark each stand-in as its original is, since it has no graph behind it to tell by.
+
+    Nothing that is computed from the stand-ins may have been asked about yet.
+    """
     for original, stand_in in zip(originals, stand_ins, strict=True):
         setattr(stand_in.tag, _MARK, is_host_side(original))
 

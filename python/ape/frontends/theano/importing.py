@@ -8,6 +8,7 @@ from typing import Any
 from ape.errors import InputError, summarise
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.frontends.theano.baseline import WrittenGraph, baseline_of
+from ape.frontends.theano.dtypes import widened
 from ape.frontends.theano.jobs import TheanoImporter
 from ape.frontends.theano.library import Variable, is_a, library_of
 from ape.frontends.theano.rewriting import rewritten
@@ -17,6 +18,11 @@ from ape.graph.dicts.dag import dag_of
 from ape.graph.graph import Graph
 from ape.graph.naming import Namer
 from ape.graph.protocols import Frontend
+
+_WIDENED = (
+    "An op can't give right results in its argument's dtype, as a running sum of booleans can't, "
+    "so ape casts the argument first. Later values may be wider than they are declared."
+)
 
 
 def from_theano(
@@ -35,6 +41,7 @@ def from_theano(
     calls, as constants and shared variables do. The variables given are not changed.
     """
     inputs, outputs = checked_ends(inputs, outputs)
+    written, outputs = outputs, widened(inputs, outputs)
     shared, updates = _shared_state(inputs, outputs)
     namer = Namer()
     labels = {v: namer.plain(v.name or f"input_{i}") for i, v in enumerate(inputs, 1)}
@@ -62,6 +69,7 @@ def from_theano(
         updates=dict(zip((twin[v] for v in updates), results[len(outputs) :], strict=True)),
         rewritten=rewrite,
         baseline=baseline_of(WrittenGraph(inputs, outputs, shared, updates, samples), rewrite),
+        notes=() if outputs == written else (_WIDENED,),
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ape.errors import InputError
 from ape.frontends.theano import blas_calls, inner_graphs, numpy_elemwise
+from ape.frontends.theano.dtypes import as_declared
 from ape.frontends.theano.library import Apply, Variable, family, is_a, library_of
 from ape.frontends.theano.scalar_graphs import broadcaster
 from ape.frontends.theano.walking import applied
@@ -28,8 +29,7 @@ def _thunk(node: Apply) -> Call:
     thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
     inputs, outputs = [storage[v] for v in node.inputs], [storage[v] for v in node.outputs]
     destroyed = destroyed_args(node)
-    # Some ops return a wider type than they declare, which a kernel downstream would misread.
-    dtypes = [v.dtype if type(v.type).__name__ == "TensorType" else None for v in node.outputs]
+    convert = as_declared(node)
 
     def call(*args: Data) -> Sequence[Data]:
         for cell, arg in zip(inputs, args, strict=True):
@@ -38,10 +38,7 @@ def _thunk(node: Apply) -> Call:
             inputs[position][0] = copy.deepcopy(args[position])
         try:
             thunk()
-            return [
-                np.asarray(cell[0]).astype(dtype, copy=False) if dtype else cell[0]
-                for cell, dtype in zip(outputs, dtypes, strict=True)
-            ]
+            return convert([cell[0] for cell in outputs])
         except Exception as error:
             if is_a(error, "MethodNotDefined") or "No Python implementation" in str(error):
                 raise InputError("it has no Python implementation; use --cpu compiled") from None

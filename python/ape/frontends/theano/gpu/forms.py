@@ -5,6 +5,7 @@ from typing import Any
 
 from ape.errors import NoGpuFormError
 from ape.frontends.theano import host_side, numpy_calls
+from ape.frontends.theano.dtypes import dtype_needed
 from ape.frontends.theano.gpu.custom import custom_form
 from ape.frontends.theano.gpu.expressions import check_dtype
 from ape.frontends.theano.library import Apply, Op, Variable, class_name, family, is_dense
@@ -33,6 +34,8 @@ def gpu_form(node: Apply) -> GpuForm:
         builder = BUILDERS.get(kind_of(node.op))
         if builder is None:
             raise NoGpuFormError(f"ape has no GPU kernel for {type(node.op).__name__}")
+        if dtype := dtype_needed(node):
+            raise NoGpuFormError(f"its declared dtype may not hold its results; cast to {dtype}")
         form = builder(node)
     for variables, on_host in ((node.inputs, form.host_args), (node.outputs, form.host_outputs)):
         for position, variable in enumerate(variables):
