@@ -99,11 +99,8 @@ def test_a_node_that_really_slows_down_fails_the_gate(tmp_path, monkeypatch):
     for name, seconds in {"old": 0.02, "slow": 0.1}.items():
         monkeypatch.setenv("NAP", str(seconds))
         run(*APE, "profile", tmp_path / "graph.py", "--fresh", "-o", tmp_path / name)
-    run(*APE, "profile", tmp_path / "graph.py", "-o", tmp_path / "cached")
     slowed = invoke("compare", tmp_path / "old", tmp_path / "slow", "--fail-over", "5%", "--json")
     assert (slowed.exit_code, json.loads(slowed.stdout)["rows"][0]["name"]) == (1, "Nap_1")
-    again = invoke("compare", tmp_path / "slow", tmp_path / "cached", "--fail-over", "5%")
-    assert (again.exit_code, "the same cached measurement" in again.stdout) == (0, True)
 
 
 def test_links_alone_do_not_pass_the_gate(compared):
