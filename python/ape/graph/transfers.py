@@ -1,5 +1,6 @@
 """The transfers that a placed graph needs, for both `split_dag` and lowering."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from ape.graph.routes import Ends
@@ -21,7 +22,7 @@ class Transfers:
     def __init__(self, route: Callable[[str, str], Sequence[Ends]], home: str | None) -> None:
         self._route, self._home = route, home
         self._origins: dict[Hashable, str] = {}
-        self._arrived: set[tuple[Hashable, str]] = set()
+        self._arrived: dict[str, set[Hashable]] = defaultdict(set)  # by machine
 
     def made(self, value: Hashable, machine: str) -> None:
         self._origins[value] = machine
@@ -33,7 +34,7 @@ class Transfers:
             return []
         links = []
         for ends in self._route(origin, machine):
-            if (arrival := (value, ends[1])) not in self._arrived:
-                self._arrived.add(arrival)
+            if value not in (arrived := self._arrived[ends[1]]):
+                arrived.add(value)
                 links.append(ends)
         return links
