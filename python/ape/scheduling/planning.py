@@ -89,14 +89,9 @@ def _model(costs: Costs, memory: Caps | None, replay: bool | None) -> Planner | 
     if replay not in (None, True, False):
         raise WrongTypeError(f"`replay` must be True, False or None, not {replay!r}")
     check_mapping(given := {} if memory is None else memory, "`memory`")
-    caps = {
-        name: int(machine.hardware["memory_nbytes"])
-        for name, machine in costs.record.machines.items()
-        if "memory_nbytes" in machine.hardware
-    }
     for name in given:
         costs.machine(name)
-    return Planner(costs, caps | {name: parse_size(size) for name, size in given.items()}, replay)
+    return Planner(costs, {name: parse_size(size) for name, size in given.items()}, replay)
 
 
 def _check_can_run(costs: Costs, placement: Mapping[str, str], what: str) -> None:

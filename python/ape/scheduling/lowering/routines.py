@@ -22,6 +22,13 @@ def lower(
     take a value to where it is needed.
     """
     routines = lower_without_frees(graph, topology, placement, sequence, replayable)
+    return add_frees(routines, graph, topology)
+
+
+def add_frees(
+    routines: Mapping[str, Routine], graph: GraphRecord, topology: Topology
+) -> dict[str, Routine]:
+    """The routines, with each value freed after its last use unless it outlives the call."""
     return {
         host: Routine(with_frees(steps, {*_results(graph, topology, host), *resident}), resident)
         for host, (steps, resident) in routines.items()

@@ -18,7 +18,7 @@ class Slot(Struct, frozen=True, cache_hash=True, gc=False):
     machine: str
 
 
-class Launch(Struct, frozen=True):
+class Launch(Struct, frozen=True, gc=False):
     """Run a node on a CPU, or queue it on a GPU."""
 
     node: str
@@ -27,13 +27,13 @@ class Launch(Struct, frozen=True):
     outputs: tuple[Slot, ...]
 
 
-class Free(Struct, frozen=True):
+class Free(Struct, frozen=True, gc=False):
     """Drop a value that no later step reads."""
 
     slot: Slot
 
 
-class Replay(Struct, frozen=True):
+class Replay(Struct, frozen=True, gc=False):
     """Run launches on one GPU as one CUDA graph, which stays valid while `args` are unchanged.
 
     Constants are left out of `args`, and `outputs` are only those that later steps need.
@@ -50,7 +50,7 @@ class Replay(Struct, frozen=True):
         return [step for step in self.steps if isinstance(step, Launch)]
 
 
-class Copy(Struct, frozen=True):
+class Copy(Struct, frozen=True, gc=False):
     """Start a copy between a host and one of its GPUs. A bulky one runs beside the GPU's work."""
 
     source: Slot
@@ -58,7 +58,7 @@ class Copy(Struct, frozen=True):
     bulky: bool = False
 
 
-class Send(Struct, frozen=True):
+class Send(Struct, frozen=True, gc=False):
     """Send a value to another host. MPI needs both hosts to move a bulky value, so both wait."""
 
     source: Slot
@@ -66,21 +66,21 @@ class Send(Struct, frozen=True):
     bulky: bool = False
 
 
-class Recv(Struct, frozen=True):
+class Recv(Struct, frozen=True, gc=False):
     """Receive the value of the matching `Send`."""
 
     source: Slot
     destination: Slot
 
 
-class WaitCopy(Struct, frozen=True):
+class WaitCopy(Struct, frozen=True, gc=False):
     """Wait for the matching `Copy` from a GPU."""
 
     source: Slot
     destination: Slot
 
 
-class Detach(Struct, frozen=True):
+class Detach(Struct, frozen=True, gc=False):
     """Copy an output whose memory may belong to an input, a constant or a replay."""
 
     slot: Slot

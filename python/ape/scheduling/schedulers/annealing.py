@@ -13,13 +13,12 @@ _MOST_STEPS = 6_000_000  # in all trials; a step is one look at a task, or an ed
 _FIRST_TEMPERATURE, _COOLING = 1e-2, 1e-3  # as a share of the makespan; by the last trial
 
 
-def improved(problem: Problem, seed: int) -> Schedule:
-    """Never worse than HEFT, or than the best single machine."""
+def improved(problem: Problem, known: Schedule, seed: int) -> Schedule:
+    """A schedule that is no worse than `known`, or than HEFT's."""
     rng, order = random.Random(seed), by_upward_rank(problem)
-    choices: list[Sequence[int]] = list(problem.able)
+    choices: list[Sequence[int]] = list(problem.eligible)
     current = earliest_finish(problem, order, choices)
-    singles = map(problem.on_one_machine, range(problem.machine_count))
-    best = min(current, *singles, key=lambda schedule: schedule.makespan)
+    best = min(current, known, key=lambda schedule: schedule.makespan)
     if problem.size < 2 or problem.machine_count < 2:
         return best
     steps = problem.machine_count * (problem.size + sum(map(len, problem.parents)))
@@ -72,10 +71,10 @@ def _changed(
         return _moved(problem, rng, order, task), choices
     choices = list(choices)
     if move < 0.7:
-        choices[task] = [rng.choice(problem.able[task])]
+        choices[task] = [rng.choice(problem.eligible[task])]
     else:
         choices[task] = rng.sample(
-            problem.able[task], len(problem.able[task])
+            problem.eligible[task], len(problem.eligible[task])
         )  # ties go to the first
     return order, choices
 

@@ -3,16 +3,17 @@
 import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import product
+from typing import NamedTuple
 
 from ape.cluster.topology import Topology
 from ape.costs.profile import Profile
 from ape.errors import InputError
 from ape.graph.fingerprint import digest, graph_fingerprint
-from ape.scheduling.lowering.routines import lower
-from ape.scheduling.lowering.steps import Routine
+from ape.scheduling.lowering.routines import add_frees, lower_without_frees
+from ape.scheduling.lowering.steps import Launch
 from ape.scheduling.plan import (
     FORMAT,
     VERSION,
@@ -23,118 +24,176 @@ from ape.scheduling.plan import (
     planned_machine,
 )
 from ape.scheduling.schedulers import orders
+from ape.scheduling.schedulers.estimate import Estimator
 from ape.scheduling.simulation.cost_model import CostModel
 from ape.scheduling.simulation.memory import most_possible, peak_nbytes
 from ape.scheduling.simulation.simulator import SimulationResult, prediction_interval, simulate
 
 Placement = Mapping[str, str]
+Eligible = Mapping[str, Sequence[str]]  # the machines on which each node may run
 
-_DOUBTFUL_SHARE = 0.1  # of the time, in nodes whose measurements carry warnings
+_NOISY_SHARE = 0.1  # of the time: if noisy nodes take more, the plan has a warning
+_LARGE_GRAPH_NODES = 2_000
 
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    placement: Placement
+class Alternative(NamedTuple):
+    """A single machine's predicted time, and the order and way of launching that give it."""
+
+    seconds: float
     sequence: Sequence[str]
     replay: bool
-    routines: Mapping[str, Routine]
-    simulation: SimulationResult
-    excess: Mapping[str, int]  # the bytes by which it passes each cap that it passes
+
+
+class Candidate:
+    """A placement and an order, lowered to steps. Time and memory are predicted on first use."""
+
+    def __init__(
+        self, planner: "Planner", placement: Placement, sequence: Sequence[str], replay: bool
+    ) -> None:
+        self._planner, self.placement, self.sequence = planner, placement, sequence
+        costs = planner.cost_model.costs
+        replayable = {n for n, m in placement.items() if costs[m][n].replayable} if replay else ()
+        self.replay = bool(replayable)
+        self.routines = lower_without_frees(
+            planner.graph, planner.topology, placement, sequence, replayable
+        )
+
+    @cached_property
+    def simulation(self) -> SimulationResult:
+        return simulate(self._planner.cost_model, self.routines)
+
+    @cached_property
+    def peak_nbytes(self) -> dict[str, int]:
+        planner = self._planner
+        return peak_nbytes(
+            planner.cost_model, add_frees(self.routines, planner.graph, planner.topology)
+        )
+
+    @cached_property
+    def excess(self) -> dict[str, int]:
+        """The bytes by which each machine passes its cap, for those that do."""
+        over = {name: self.peak_nbytes[name] - cap for name, cap in self._planner.caps.items()}
+        return {name: nbytes for name, nbytes in over.items() if nbytes > 0}
+
+    @property
+    def total_excess(self) -> int:
+        return sum(self.excess.values())
 
     @property
     def rank(self) -> tuple[int, float]:
-        return sum(self.excess.values()), self.simulation.seconds
+        """Lower is better."""
+        return self.total_excess, self.simulation.seconds
+
+    @property
+    def step_count(self) -> int:
+        """The launches, and a step at each end of every transfer."""
+        steps = (step for routine in self.routines.values() for step in routine.steps)
+        return len(self.sequence) + sum(not isinstance(step, Launch) for step in steps)
 
 
 class Planner:
-    """`replay` is None if both ways of launching are open. `caps` are bytes, by machine."""
+    """Makes candidates and plans for one profile.
+
+    `caps` are bytes by machine, in place of its measured memory. `replay` says whether GPU nodes
+    run as CUDA graphs, and is None if either way will do.
+    """
 
     def __init__(self, profile: Profile, caps: Mapping[str, int], replay: bool | None) -> None:
         self.profile, self.cost_model = profile, CostModel(profile)
-        # Following memory takes time, and no placement comes near most caps.
-        most = most_possible(self.cost_model)
-        self.caps = {name: cap for name, cap in caps.items() if cap < most}
         self.graph, self.nodes = profile.record.graph, profile.nodes
-        machines = profile.record.machines
-        hosts = {name: machines[name].host or name for name in (profile.home, *machines)}
-        links = {ends: link.type for ends, link in profile.links.items() if link.points}
-        self.topology = Topology(hosts, links)
-        self._gpus_first = (*self.topology.gpus, *self.topology.cpus)
+        self.topology = _topology(profile, caps)
+        self.machines = list(self.topology.hosts)
+        # Predicting memory takes time, and no placement comes near most caps.
+        most = most_possible(self.cost_model)
+        self.caps = {name: cap for name, cap in self.topology.memory_nbytes.items() if cap < most}
         self.modes = (True, False) if replay is None else (replay,)
-        self._priced: dict[object, Candidate] = {}
-        self.parents: dict[str, list[str]] = {node: [] for node in self.nodes}
-        self.children: dict[str, list[str]] = {node: [] for node in self.nodes}
-        for parent, child in profile.edges:
-            self.parents[child].append(parent)
-            self.children[parent].append(child)
 
-    def price(self, placement: Placement, sequence: Sequence[str], replay: bool) -> Candidate:
+    def candidate(self, placement: Placement, sequence: Sequence[str], replay: bool) -> Candidate:
         """Raises `InputError` if no link can take a value to where it is needed."""
-        key = tuple(map(placement.__getitem__, self.nodes)), tuple(sequence), replay
-        if key not in self._priced:
-            self._priced[key] = self._price(placement, sequence, replay)
-        return self._priced[key]
+        return Candidate(self, placement, sequence, replay)
 
-    def _price(self, placement: Placement, sequence: Sequence[str], replay: bool) -> Candidate:
-        costs = self.cost_model.costs
-        replayable = {n for n, m in placement.items() if costs[m][n].replayable} if replay else ()
-        routines = lower(self.graph, self.topology, placement, sequence, replayable)
-        peaks = peak_nbytes(self.cost_model, routines) if self.caps else {}
-        excess = {name: peaks[name] - cap for name, cap in self.caps.items() if peaks[name] > cap}
-        simulation = simulate(self.cost_model, routines)
-        return Candidate(placement, sequence, bool(replayable), routines, simulation, excess)
+    def candidates(
+        self, placement: Placement, sequence: Sequence[str] | None = None
+    ) -> Iterator[Candidate]:
+        """The placement with and without CUDA graphs, and in a few orders if none is given."""
+        for order in self.orders_for(placement) if sequence is None else [sequence]:
+            for replay in self.modes_for(placement):
+                yield self.candidate(placement, order, replay)
 
-    def ways(self, placement: Placement, sequence: Sequence[str] | None = None) -> list[Candidate]:
-        """With each way of launching that is open, and in a few orders if none is given."""
-        machines = set(placement.values())
-        tried = [self.nodes if sequence is None else sequence]
-        if sequence is None and len(machines) > 1:
-            tried.append(self.machine_by_machine(placement))
-        modes = self.modes if machines & set(self.topology.gpus) else (False,)
-        return [self.price(placement, order, replay) for order in tried for replay in modes]
+    def _likeliest(self, placement: Placement) -> Iterable[Candidate]:
+        """The placement's candidates or, on a large graph, the one with the best estimate."""
+        options = list(product(self.orders_for(placement), self.modes_for(placement)))
+        if len(options) > 1 and len(self.nodes) > _LARGE_GRAPH_NODES:
+            best = min(self.estimator.estimate(placement, *option) for option in options)
+            options = [(list(best.sequence), best.replay)]
+        return (self.candidate(placement, *option) for option in options)
 
-    def machine_by_machine(self, placement: Placement) -> list[str]:
-        return orders.machine_by_machine(self.parents, placement, self._gpus_first)
+    def modes_for(self, placement: Placement) -> tuple[bool, ...]:
+        """The values of `replay` that are worth trying."""
+        return (False,) if set(placement.values()).isdisjoint(self.topology.gpus) else self.modes
+
+    def orders_for(self, placement: Placement) -> list[list[str]]:
+        """The graph's own order, and one that changes machine seldom if that differs."""
+        if (
+            len(set(placement.values())) < 2
+            or (other := self.machine_by_machine(placement)) == self.nodes
+        ):
+            return [self.nodes]
+        return [self.nodes, other]
+
+    def machine_by_machine(
+        self, placement: Placement, parents: orders.Parents | None = None
+    ) -> list[str]:
+        gpus_first = (*self.topology.gpus, *self.topology.cpus)
+        return orders.machine_by_machine(parents or self.graph.parents, placement, gpus_first)
 
     def interleavings(self, placement: Placement, sequence: Sequence[str]) -> list[list[str]]:
         """A few orders in which each machine's own nodes come as they do in `sequence`."""
-        parents, last = {node: [*own] for node, own in self.parents.items()}, dict[str, str]()
+        parents, last = {node: [*own] for node, own in self.graph.parents.items()}, dict[str, str]()
         for node in sequence:
             if (machine := placement[node]) in last:
                 parents[node].append(last[machine])
             last[machine] = node
         costs = self.cost_model.costs
         return [
-            orders.nearest_to_the_graphs(parents),
-            orders.machine_by_machine(parents, placement, self._gpus_first),
+            orders.nearest_to_graph_order(parents),
+            self.machine_by_machine(placement, parents),
             orders.by_earliest_start(parents, lambda node: costs[placement[node]][node].seconds),
         ]
 
-    def all_on(self, machine: str, able: Mapping[str, Sequence[str]]) -> Placement:
-        """What can't go there goes to its host, or else wherever it can."""
+    def all_on(self, machine: str, eligible: Eligible) -> Placement:
+        """Every node on the machine. One that can't run there goes to its host, or elsewhere."""
         host = self.topology.host_of(machine)
         return {
             node: machine if machine in own else host if host in own else own[0]
-            for node, own in able.items()
+            for node, own in eligible.items()
         }
 
     @cached_property
-    def able(self) -> dict[str, list[str]]:
-        costs = self.cost_model.costs
-        return {
-            node: [m for m in self.topology.hosts if costs[m][node].seconds < math.inf]
-            for node in self.nodes
+    def eligible(self) -> dict[str, list[str]]:
+        costs = self.profile.record.costs
+        by_signature = {
+            signature: [m for m in self.machines if costs[m][signature].seconds < math.inf]
+            for signature in {node.signature for node in self.graph.nodes}
         }
+        return {node.name: by_signature[node.signature] for node in self.graph.nodes}
 
     @cached_property
-    def alternatives(self) -> dict[str, float]:
-        """Each machine that can take any of the nodes, with all that it can. No pins or caps."""
+    def estimator(self) -> Estimator:
+        return Estimator(self.cost_model, self.topology)
+
+    @cached_property
+    def alternatives(self) -> dict[str, Alternative]:
+        """The plan with all that can run on each machine put there, whatever the pins and caps."""
         found = {}
-        for machine in self.topology.hosts:
-            placement = self.all_on(machine, self.able)
+        for machine in self.machines:
+            placement = self.all_on(machine, self.eligible)
             if machine in placement.values():
                 with contextlib.suppress(InputError):
-                    found[machine] = min(way.simulation.seconds for way in self.ways(placement))
+                    best = min(self._likeliest(placement), key=lambda each: each.simulation.seconds)
+                    found[machine] = Alternative(
+                        best.simulation.seconds, best.sequence, best.replay
+                    )
         return found
 
     def plan(self, chosen: Candidate, method: str, bound: float | None = None) -> Plan:
@@ -149,9 +208,9 @@ class Planner:
             version=VERSION,
             method=method,
             costs_fingerprint=digest((record.created, record.costs)),
-            order={machine: tuple(stints) for machine, stints in order.items()},
+            order={machine: tuple(own) for machine, own in order.items()},
             transfers=tuple(sorted(self._transfers(chosen), key=lambda transfer: transfer.start)),
-            alternatives=self.alternatives,
+            alternatives={name: each.seconds for name, each in self.alternatives.items()},
             bound=bound,
             execution=self._execution(chosen),
         )
@@ -174,13 +233,16 @@ class Planner:
             sequence=tuple(chosen.sequence),
             replay=chosen.replay,
             never_replayed=tuple(node for node, cost in on_gpus.items() if not cost.replayable),
-            peak_nbytes=peak_nbytes(self.cost_model, chosen.routines),
-            warnings=tuple(self._doubts(chosen)),
+            peak_nbytes=chosen.peak_nbytes,
+            warnings=tuple(self._warnings(chosen)),
         )
 
     def _transfers(self, chosen: Candidate) -> Iterator[Transfer]:
-        nodes = {node.name: node for node in self.graph.nodes}
-        makers = {value: node.name for node in self.graph.nodes for value in node.outputs}
+        nodes, producers, results = (
+            self.graph.by_name,
+            self.graph.producers,
+            set(self.graph.results),
+        )
         users = defaultdict(list)
         for name in chosen.sequence:
             for value in nodes[name].inputs:
@@ -189,22 +251,37 @@ class Planner:
             value, ends = source.value, (source.machine, destination.machine)
             beyond = [user for user in users[value] if chosen.placement[user] != source.machine]
             there = (user for user in beyond if chosen.placement[user] == destination.machine)
-            consumer = next(there, "" if value in self.graph.results else (*beyond, "")[0])
-            nbytes = self.graph.nbytes(value)
-            yield Transfer(makers.get(value, ""), consumer, *ends, *interval, value, nbytes)
+            consumer = next(there, "" if value in results else (*beyond, "")[0])
+            producer = producers[value].name if value in producers else ""
+            yield Transfer(producer, consumer, *ends, *interval, value, self.graph.nbytes(value))
 
-    def _doubts(self, chosen: Candidate) -> Iterator[str]:
+    def _warnings(self, chosen: Candidate) -> Iterator[str]:
         for machine in sorted(
             set(chosen.placement.values()) - self.profile.record.overheads.keys()
         ):
             yield f"The profile has no overheads for {machine}, so the prediction is too low."
-        doubtful = Counter[str]()
+        noisy = Counter[str]()
         for node, machine in chosen.placement.items():
             cost = self.cost_model.costs[machine][node]
             if "mismatch" in cost.flags:
                 yield f"When it was profiled, {node} gave another result on {machine}."
             if "noisy" in cost.flags:
-                doubtful[node] = round(cost.seconds * 1e9)
-        if doubtful.total() * 1e-9 > _DOUBTFUL_SHARE * chosen.simulation.seconds:
-            worst = ", ".join(node for node, _ in doubtful.most_common(3))
+                noisy[node] = round(cost.seconds * 1e9)
+        if noisy.total() * 1e-9 > _NOISY_SHARE * chosen.simulation.seconds:
+            worst = ", ".join(node for node, _ in noisy.most_common(3))
             yield f"Much of the time is in nodes whose measurements were noisy, such as {worst}."
+
+
+def _topology(profile: Profile, caps: Mapping[str, int]) -> Topology:
+    """The profile's machines with its home first, and the links that could be measured."""
+    machines = profile.record.machines
+    memory = {
+        name: int(machine.hardware["memory_nbytes"])
+        for name, machine in machines.items()
+        if "memory_nbytes" in machine.hardware
+    }
+    return Topology(
+        {name: machines[name].host or name for name in (profile.home, *machines)},
+        {ends: link.type for ends, link in profile.links.items() if link.points},
+        {**memory, **caps},
+    )

@@ -46,7 +46,7 @@ class _Model:
         self._starts, self._ends = (
             [model.new_int_var(0, horizon, "") for _ in range(problem.size)] for _ in range(2)
         )
-        self._on = [{m: model.new_bool_var("") for m in able} for able in problem.able]
+        self._on = [{m: model.new_bool_var("") for m in eligible} for eligible in problem.eligible]
         busy: list[list[Any]] = [[] for _ in range(problem.machine_count)]
         makespan = model.new_int_var(0, horizon, "")
         for task, options in enumerate(self._on):
@@ -62,11 +62,9 @@ class _Model:
                 busy[machine].append((interval, times[machine] * on))
             for parent, size in problem.parents[task]:
                 self._follow(task, parent, size)
-        for stints in busy:
-            model.add_no_overlap(interval for interval, _ in stints)
-            model.add(
-                makespan >= sum(load for _, load in stints)
-            )  # implied, but it lifts the bound
+        for tasks in busy:
+            model.add_no_overlap(interval for interval, _ in tasks)
+            model.add(makespan >= sum(load for _, load in tasks))  # implied, but it lifts the bound
         model.minimize(makespan)
 
     def hint(self, schedule: Schedule) -> None:
@@ -103,7 +101,8 @@ class _Model:
 def _longest_possible(problem: Problem) -> float:
     pace = max(pace for row in problem.paces for pace in row if pace < math.inf)
     computing = sum(
-        max(times[m] for m in able) for times, able in zip(problem.times, problem.able, strict=True)
+        max(times[m] for m in eligible)
+        for times, eligible in zip(problem.times, problem.eligible, strict=True)
     )
     return computing + pace * sum(size for parents in problem.parents for _, size in parents) or 1.0
 

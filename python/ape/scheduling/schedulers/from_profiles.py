@@ -1,13 +1,16 @@
 """Plans for a profile, priced by the simulator."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ape.errors import InputError
 from ape.scheduling.plan import Plan
 from ape.scheduling.schedulers import exact, heft, textbook
-from ape.scheduling.schedulers.candidates import Candidate, Planner
-from ape.scheduling.schedulers.local_search import Search
+from ape.scheduling.schedulers.candidates import Candidate, Placement, Planner
+from ape.scheduling.schedulers.problem import Problem
+from ape.scheduling.schedulers.search import Search
+from ape.scheduling.schedulers.shortlist import Shortlister
+from ape.scheduling.schedulers.starts import starting_placements
 from ape.units import format_bytes
 
 
@@ -15,62 +18,92 @@ def schedule(
     planner: Planner, method: str, pins: Mapping[str, str], seed: int, limit_seconds: float
 ) -> Plan:
     _check_every_node_can_run(planner)
-    able = planner.able | {node: [machine] for node, machine in pins.items()}
-    search, bound = Search(planner, able), None
-    if method != "heft":
-        search.consider_single_machines()
-    if method == "heft" or len(planner.topology.hosts) > 1:
-        table = textbook.approximation(planner, able)
-        if (found := heft.heft(table.problem)).makespan < math.inf:
-            placement, order = table.read(found)
+    eligible = planner.eligible | {node: [machine] for node, machine in pins.items()}
+    search, bound = Search(planner, eligible), None
+    if method == "heft":
+        for placement, order in _by_heft(planner, textbook.approximation(planner, pins)):
             search.consider(placement, order)
-            if method != "heft":
-                search.consider(placement)
-    if method != "heft":
-        if search.crowded:
-            search.consider_cuts()
-        search.improve(seed)
+    else:
+        search.consider_single_machines()
+        if len(planner.machines) > 1 and planner.nodes:
+            _search_placements(planner, search, textbook.approximation(planner, pins), seed)
     if method == "exact":
-        table = textbook.relaxation(planner, able)
-        found, bound = exact.solve(table.problem, heft.heft(table.problem), limit_seconds, seed)
-        placement, order = table.read(found)
+        problem = textbook.relaxation(planner, pins)
+        found, bound = exact.solve(problem, heft.heft(problem), limit_seconds, seed)
+        placement, order = textbook.read(planner, found)
         search.consider(placement, order)
         search.consider(placement)
     if search.best is None:
-        cause = search.obstacle or "the links don't join the machines that it needs"
+        cause = search.last_error or "the links don't join the machines that it needs"
         raise InputError(f"{method} found no feasible plan: {cause}")
-    cure = "; HEFT knows nothing of memory, so try auto" if method == "heft" else ""
-    _check_fits(planner, search.best, f"{method} found no feasible plan: the nearest", cure)
+    hint = "; HEFT knows nothing of memory, so try auto" if method == "heft" else ""
+    _check_fits(planner, search.best, f"{method} found no feasible plan: the nearest", hint)
     return planner.plan(search.best, method, bound)
 
 
 def place(
     planner: Planner, placement: Mapping[str, str], orders: Iterable[Sequence[str] | None]
 ) -> Plan:
-    """In the best of `orders`."""
+    """The placement's plan in the best of `orders`. None stands for ape's own few orders."""
     _check_every_node_can_run(planner)
-    ways = (way for order in orders for way in planner.ways(dict(placement), order))
-    chosen = min(ways, key=lambda way: way.rank)
+    candidates = (each for order in orders for each in planner.candidates(dict(placement), order))
+    chosen = min(candidates, key=lambda candidate: candidate.rank)
     _check_fits(planner, chosen, "the placement doesn't fit: it")
     return planner.plan(chosen, "given")
 
 
+def _search_placements(planner: Planner, search: Search, problem: Problem, seed: int) -> None:
+    of_nodes = textbook.nodes_only(problem)
+    shortlister = Shortlister(planner, [planner.nodes[n] for n in heft.by_upward_rank(of_nodes)])
+    by_heft = list(_by_heft(planner, problem))
+
+    def placements() -> Iterator[Placement]:
+        yield from (placement for placement, _ in by_heft)
+        yield from _starts(planner, of_nodes)
+
+    was_crowded = bool(search.crowded)
+    search.consider_shortlist(shortlister, placements())
+    for placement, order in by_heft:
+        search.consider_if_promising(placement, order)
+    if search.crowded:
+        search.consider_filling()
+        if not was_crowded:  # placements that didn't fit may have pushed out some that do
+            search.consider_shortlist(shortlister, placements())
+    search.improve(shortlister, seed)
+
+
+def _by_heft(planner: Planner, problem: Problem) -> Iterator[tuple[Placement, list[str]]]:
+    """HEFT's placement and order, unless it needs a link that is missing."""
+    if (found := heft.heft(problem)).makespan < math.inf:
+        yield textbook.read(planner, found)
+
+
+def _starts(planner: Planner, problem: Problem) -> Iterator[Placement]:
+    """Placements over the GPUs, over the CPUs, and over both."""
+    topology, numbers = planner.topology, {name: i for i, name in enumerate(planner.machines)}
+    kinds = topology.gpus, topology.cpus, planner.profile.machines
+    pools = [[numbers[name] for name in names] for names in kinds if len(names) > 1]
+    hosts = {numbers[gpu]: numbers[topology.host_of(gpu)] for gpu in topology.gpus}
+    for machines in starting_placements(problem, pools, hosts):
+        yield {node: planner.machines[m] for node, m in zip(planner.nodes, machines, strict=True)}
+
+
 def _check_every_node_can_run(planner: Planner) -> None:
-    for node, able in planner.able.items():
-        if not able:
+    for node, machines in planner.eligible.items():
+        if not machines:
             reason = planner.profile.cost(node, planner.profile.home).reason
             raise InputError(
                 f"there is no feasible plan: node {node!r} can run on no machine ({reason})"
             )
 
 
-def _check_fits(planner: Planner, chosen: Candidate, subject: str, cure: str = "") -> None:
+def _check_fits(planner: Planner, chosen: Candidate, subject: str, hint: str = "") -> None:
     for machine, excess in chosen.excess.items():
         cap, graph = planner.caps[machine], planner.graph
         if machine == planner.profile.home:
             given = format_bytes(sum(map(graph.nbytes, graph.leaves)))
-            cure += f"; the inputs and constants start there, and alone take {given}"
+            hint += f"; the inputs and constants start there, and alone take {given}"
         raise InputError(
             f"{subject} needs {format_bytes(cap + excess)} on {machine}, "
-            f"which is capped at {format_bytes(cap)}{cure}"
+            f"which is capped at {format_bytes(cap)}{hint}"
         )

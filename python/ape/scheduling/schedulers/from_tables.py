@@ -8,13 +8,17 @@ from ape.errors import InputError
 from ape.scheduling.plan import FORMAT, VERSION, Plan, ScheduledNode, Transfer
 from ape.scheduling.schedulers import annealing, exact, heft
 from ape.scheduling.schedulers.problem import Problem, Schedule
+from ape.scheduling.schedulers.starts import starting_placements
 
 
 def schedule(
     costs: CostTable, method: str, pins: Mapping[str, str], seed: int, limit_seconds: float
 ) -> Plan:
-    problem, bound = Problem(costs, pins), None
-    found = heft.heft(problem) if method == "heft" else annealing.improved(problem, seed)
+    problem, bound = Problem.of_table(costs, pins), None
+    if method == "heft":
+        found = heft.heft(problem)
+    else:
+        found = annealing.improved(problem, _best_start(problem), seed)
     if method == "exact":
         found, bound = exact.solve(problem, found, limit_seconds, seed)
     if found.makespan == math.inf:
@@ -26,7 +30,7 @@ def schedule(
 
 
 def place(costs: CostTable, placement: Mapping[str, str], order: Sequence[str] | None) -> Plan:
-    problem = Problem(costs)
+    problem = Problem.of_table(costs)
     for source, target in costs.edges:
         if costs.transfer_time(0, placement[source], placement[target]) == math.inf:
             raise InputError(
@@ -40,6 +44,16 @@ def place(costs: CostTable, placement: Mapping[str, str], order: Sequence[str] |
         number = {node: index for index, node in enumerate(costs.nodes)}
         found = problem.in_this_order([number[node] for node in order], machines)
     return _plan(costs, problem, found, "given", None)
+
+
+def _best_start(problem: Problem) -> Schedule:
+    """The best of the single machines, and of the starting placements in HEFT's order."""
+    machines, order = range(problem.machine_count), heft.by_upward_rank(problem)
+    best = min(map(problem.on_one_machine, machines), key=lambda schedule: schedule.makespan)
+    for placement in starting_placements(problem, [machines], {}):
+        found = heft.earliest_finish(problem, order, [[machine] for machine in placement])
+        best = min(best, found, key=lambda schedule: schedule.makespan)
+    return best
 
 
 def _plan(
@@ -61,7 +75,7 @@ def _plan(
         version=VERSION,
         method=method,
         costs_fingerprint=costs.fingerprint,
-        order={machine: tuple(stints) for machine, stints in order.items()},
+        order={machine: tuple(own) for machine, own in order.items()},
         transfers=tuple(sorted(transfers, key=lambda transfer: transfer.start)),
         alternatives={name: time for name, time in alone.items() if time < math.inf},
         bound=bound,

@@ -9,7 +9,7 @@ from ape.scheduling.schedulers.problem import Problem, Schedule
 
 
 def heft(problem: Problem) -> Schedule:
-    return earliest_finish(problem, by_upward_rank(problem), problem.able)
+    return earliest_finish(problem, by_upward_rank(problem), problem.eligible)
 
 
 def by_upward_rank(problem: Problem) -> list[int]:
@@ -18,8 +18,8 @@ def by_upward_rank(problem: Problem) -> list[int]:
     pace = statistics.fmean([p for p in paces if p < math.inf] or [0.0])
     ranks = [0.0] * problem.size  # until a task's turn, the longest path that follows it
     for task in reversed(range(problem.size)):
-        able, times = problem.able[task], problem.times[task]
-        ranks[task] += sum(times[machine] for machine in able) / len(able)
+        eligible, times = problem.eligible[task], problem.times[task]
+        ranks[task] += sum(times[machine] for machine in eligible) / len(eligible)
         for parent, size in problem.parents[task]:
             ranks[parent] = max(ranks[parent], size * pace + ranks[task])
     # Equal ranks keep their topological order, whatever rounding has made of them.

@@ -1,4 +1,4 @@
-"""Ways to put nodes in one order, each after its `parents`. The keys of that are in graph order."""
+"""Topological orders of nodes. `parents` has each node's parents, with its keys in graph order."""
 
 import heapq
 from collections import defaultdict
@@ -10,7 +10,7 @@ Parents = Mapping[str, Sequence[str]]
 def machine_by_machine(
     parents: Parents, placement: Mapping[str, str], machines: Iterable[str]
 ) -> list[str]:
-    """It stays on one machine while it can, which makes long segments. `machines` take turns."""
+    """Each machine in turn runs all that it can, which makes long CUDA graph segments."""
     nodes, waiting = list(parents), [len(own) for own in parents.values()]
     children = defaultdict(list)
     ready: dict[str, list[int]] = {machine: [] for machine in machines}
@@ -31,16 +31,17 @@ def machine_by_machine(
     return order
 
 
-def nearest_to_the_graphs(parents: Parents) -> list[str]:
+def nearest_to_graph_order(parents: Parents) -> list[str]:
     return machine_by_machine(parents, dict.fromkeys(parents, ""), [""])
 
 
 def by_earliest_start(parents: Parents, seconds: Callable[[str], float]) -> list[str]:
-    """
+    """By when each node could start, if it had a machine to itself and transfers were free.
+
     >>> by_earliest_start({"a": "", "b": "a", "c": "", "d": "c"}, {"a": 5, "c": 1}.get)
     ['a', 'c', 'd', 'b']
     """
     starts: dict[str, float] = {}
-    for node in nearest_to_the_graphs(parents):
+    for node in nearest_to_graph_order(parents):
         starts[node] = max((starts[p] + seconds(p) for p in parents[node]), default=0.0)
     return sorted(starts, key=starts.__getitem__)

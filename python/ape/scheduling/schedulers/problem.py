@@ -1,8 +1,9 @@
-"""A cost table as lists, which is how the schedulers want it. Tasks count in topological order."""
+"""A task graph and its costs as lists. Tasks are numbered in topological order."""
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple, Self
 
 from ape.costs.table import CostTable
 from ape.errors import InputError
@@ -22,26 +23,42 @@ class Schedule(NamedTuple):
 
 
 class Problem:
-    """The textbook model: links have no contention, and starting a task costs nothing."""
+    """The textbook model: links have no contention, and starting a task costs nothing.
 
-    def __init__(self, table: CostTable, pins: Mapping[str, str] | None = None) -> None:
-        self.size, self.machine_count = len(table.nodes), len(table.machines)
-        self.times = [[table.compute_time(n, m) for m in table.machines] for n in table.nodes]
+    `times` is by task and then by machine, with infinity where a task can't run. `parents` has each
+    task's parents, with the size of what it takes from each. `paces` is by destination and then by
+    source: the time for each unit of size.
+    """
+
+    def __init__(
+        self,
+        times: Sequence[Sequence[float]],
+        parents: Sequence[Sequence[tuple[int, float]]],
+        paces: Sequence[Sequence[float]],
+    ) -> None:
+        self.times, self.parents, self.paces = times, parents, paces
+        self.size, self.machine_count = len(times), len(paces)
+
+    @classmethod
+    def of_table(cls, table: CostTable, pins: Mapping[str, str] | None = None) -> Self:
+        times = [[table.compute_time(n, m) for m in table.machines] for n in table.nodes]
         number = {node: index for index, node in enumerate(table.nodes)}
         for node, pin in (pins or {}).items():
             time = table.compute_time(node, pin)
-            self.times[number[node]] = [time if m == pin else math.inf for m in table.machines]
-        self.able = [[m for m, time in enumerate(row) if time < math.inf] for row in self.times]
-        for node, able in zip(table.nodes, self.able, strict=True):
-            if not able:
+            times[number[node]] = [time if m == pin else math.inf for m in table.machines]
+        for node, own in zip(table.nodes, times, strict=True):
+            if min(own) == math.inf:
                 raise InputError(f"there is no feasible plan: node {node!r} can run on no machine")
-        # By destination and then by source: the time for each unit of size.
-        self.paces = [
-            [table.transfer_time(1, a, b) for a in table.machines] for b in table.machines
-        ]
-        self.parents: list[list[tuple[int, float]]] = [[] for _ in table.nodes]
+        parents: list[list[tuple[int, float]]] = [[] for _ in table.nodes]
         for (source, target), size in table.edges.items():
-            self.parents[number[target]].append((number[source], size))
+            parents[number[target]].append((number[source], size))
+        paces = [[table.transfer_time(1, a, b) for a in table.machines] for b in table.machines]
+        return cls(times, parents, paces)
+
+    @cached_property
+    def eligible(self) -> list[list[int]]:
+        """The machines on which each task can run."""
+        return [[m for m, time in enumerate(own) if time < math.inf] for own in self.times]
 
     def arrival(self, task: int, machine: int, machines: list[int], ends: list[float]) -> float:
         """When the last of a task's inputs would reach that machine."""

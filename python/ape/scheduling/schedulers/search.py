@@ -1,0 +1,165 @@
+"""Searching for a profiled graph's placement. Estimates propose, and the simulator decides."""
+
+import contextlib
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+
+from ape.errors import InputError
+from ape.scheduling.schedulers.candidates import Candidate, Eligible, Placement, Planner
+from ape.scheduling.schedulers.estimate import Estimate
+from ape.scheduling.schedulers.moves import Moves, moved
+from ape.scheduling.schedulers.shortlist import Shortlister
+
+# The bounds are on work and not on time, so that one seed gives one plan on any host.
+_MOST_STEPS = 80_000  # simulated for the shortlist, and a quarter as many for moves
+_MOST_MOVES = 200  # that are estimated, and again that are simulated
+_FEWEST_MOVES = 20  # on a graph too large for so many, moves gain next to nothing
+_MOST_OVERESTIMATE = 1.1  # an estimate leaves costs out, so it is seldom too high
+_LEAST_GAIN = 0.01  # of a move; a smaller gain is within the measurements' error
+
+
+class Search:
+    """Keeps the `best` candidate that it has tried: the nearest to fitting, then the quickest."""
+
+    def __init__(self, planner: Planner, eligible: Eligible) -> None:
+        self._planner, self._eligible = planner, eligible
+        self.best: Candidate | None = None
+        self.crowded: dict[str, None] = {}  # the machines whose memory caps have been in the way
+        self.last_error = ""  # why the last placement that couldn't be lowered couldn't
+        self._steps = 0  # lowered in this stage
+
+    @property
+    def _seconds_to_beat(self) -> float:
+        return self.best.simulation.seconds if self.best and not self.best.excess else math.inf
+
+    def consider(self, placement: Placement, sequence: Sequence[str] | None = None) -> None:
+        """A placement with and without CUDA graphs, and in a few orders if none is given."""
+        for order in self._planner.orders_for(placement) if sequence is None else [sequence]:
+            for replay in self._planner.modes_for(placement):
+                self._try(placement, order, replay)
+
+    def consider_single_machines(self) -> None:
+        """Each machine with all that it can run, unless that is known to be too slow."""
+        planner = self._planner
+        for machine, known in sorted(
+            planner.alternatives.items(), key=lambda item: item[1].seconds
+        ):
+            if known.seconds < self._seconds_to_beat:
+                placement = planner.all_on(machine, self._eligible)
+                self._try(placement, known.sequence, known.replay)
+                if self.crowded or self._eligible != planner.eligible:
+                    self.consider(placement)
+        if self.best is None:
+            self.consider(planner.all_on(planner.topology.home, self._eligible))
+
+    def consider_shortlist(self, shortlister: Shortlister, placements: Iterable[Placement]) -> None:
+        """The placements with the best estimates, until the budget for simulating is spent."""
+        self._steps = 0
+        for estimate in shortlister.ranked(placements, self._seconds_to_beat, bool(self.crowded)):
+            if self._steps < _MOST_STEPS or self._seconds_to_beat == math.inf:
+                self._try_if_promising(estimate)
+
+    def consider_if_promising(self, placement: Placement, sequence: Sequence[str]) -> None:
+        """As `consider`, unless the estimate shows that the placement is slower than the best."""
+        for replay in self._planner.modes_for(placement):
+            with contextlib.suppress(InputError):
+                self._try_if_promising(
+                    self._planner.estimator.estimate(placement, sequence, replay)
+                )
+
+    def consider_filling(self) -> None:
+        """Under memory caps: fill the crowded machines in turn, from either end of the graph."""
+        planner, cpus = self._planner, self._planner.topology.cpus
+        capped = sorted(self.crowded, key=lambda name: name in cpus)
+        roomy = [name for name in cpus if name not in capped]
+        for nodes in (planner.nodes, planner.nodes[::-1]):
+            for replay in planner.modes:
+                placement, rest = planner.all_on((*roomy, *capped[::-1])[0], self._eligible), nodes
+                for machine in capped:
+                    count = self._most_that_fit(placement, rest, machine, replay)
+                    placement = moved(placement, rest[:count], machine, self._eligible)
+                    rest = rest[count:]
+                self.consider(placement)
+
+    def improve(self, shortlister: Shortlister, seed: int) -> None:
+        """Move regions of the best placement: first by estimates, then by simulating each move."""
+        if shortlister.affordable < _FEWEST_MOVES:
+            return
+        moves = Moves(self._planner, self._eligible, seed)
+        if moves.movable and self.best and not self.crowded:  # estimates know nothing of memory
+            self._improve_by_estimates(self.best, moves, shortlister)
+        if moves.movable and self.best:
+            self._improve_by_simulating(self.best, moves)
+
+    def _improve_by_estimates(
+        self, best: Candidate, moves: Moves, shortlister: Shortlister
+    ) -> None:
+        start = estimate = shortlister.estimate(best.placement)
+        if estimate is None:
+            return
+        for _ in range(min(_MOST_MOVES, shortlister.affordable)):
+            changed = shortlister.estimate(moves.neighbour(estimate.placement), estimate.seconds)
+            estimate = min(estimate, changed or estimate)
+        if estimate is not start:
+            self._try(estimate.placement, estimate.sequence, estimate.replay, _LEAST_GAIN)
+
+    def _improve_by_simulating(self, start: Candidate, moves: Moves) -> None:
+        planner, best, tried = self._planner, start, set()
+        trials = min(_MOST_MOVES, _MOST_STEPS // 4 // start.step_count)
+        for _ in range(4 * trials):
+            placement = moves.neighbour(best.placement)
+            if (key := tuple(map(placement.get, planner.nodes))) in tried:
+                continue
+            tried.add(key)
+            order = planner.machine_by_machine(placement)
+            replay = best.replay if self.crowded else planner.modes[0]
+            self._try(placement, order, replay, _LEAST_GAIN)
+            best = self.best or best
+            if len(tried) == trials:
+                break
+        if best is not start:
+            self.consider(best.placement)
+
+    def _most_that_fit(
+        self, placement: Placement, nodes: Sequence[str], machine: str, replay: bool
+    ) -> int:
+        """How many of the first `nodes` can move to the machine without passing its cap."""
+
+        def is_too_many(count: int) -> bool:
+            changed = moved(placement, nodes[:count], machine, self._eligible)
+            try:
+                return (
+                    machine in self._planner.candidate(changed, self._planner.nodes, replay).excess
+                )
+            except InputError:
+                return True
+
+        return bisect_left(range(1, len(nodes) + 1), True, key=is_too_many)
+
+    def _try_if_promising(self, estimate: Estimate) -> None:
+        slack = _MOST_OVERESTIMATE if self._steps < _MOST_STEPS / 4 else 1.0
+        if estimate.seconds <= self._seconds_to_beat * slack:
+            self._try(estimate.placement, estimate.sequence, estimate.replay)
+
+    def _try(
+        self, placement: Placement, sequence: Sequence[str], replay: bool, least_gain: float = 0.0
+    ) -> None:
+        try:
+            candidate = self._planner.candidate(placement, sequence, replay)
+        except InputError as error:
+            self.last_error = str(error)
+        else:
+            self._steps += candidate.step_count
+            self._keep_if_better(candidate, least_gain)
+
+    def _keep_if_better(self, candidate: Candidate, least_gain: float) -> None:
+        """Time and memory are each slow to predict, so whichever is likelier to fail goes first."""
+        if not self.crowded and candidate.simulation.seconds >= self._seconds_to_beat:
+            return
+        self.crowded |= dict.fromkeys(candidate.excess)
+        if self.best is not None and candidate.total_excess > self.best.total_excess:
+            return
+        rank = candidate.total_excess, candidate.simulation.seconds / (1 - least_gain)
+        if self.best is None or rank < self.best.rank:
+            self.best = candidate

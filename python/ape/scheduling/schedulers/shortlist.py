@@ -1,0 +1,72 @@
+"""Estimating many placements, so that only the most promising need to be simulated."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from ape.errors import InputError
+from ape.scheduling.schedulers.candidates import Placement, Planner
+from ape.scheduling.schedulers.estimate import Estimate
+from ape.scheduling.schedulers.list_scheduling import ListScheduler
+
+_MOST_WORK_ON_STARTS = 400_000  # in nodes and edges, over all of the estimates
+_MOST_WORK = 120_000  # likewise, for each later stage
+_MOST_GAIN_FROM_ORDER = 1.25  # so a placement that is slower than the best by more is dropped
+_MANY_ESTIMATES = 40  # about the number of starting placements
+
+
+class Shortlister:
+    """Estimates placements of one profiled graph. `priorities` has its most urgent nodes first.
+
+    `affordable` is the number of estimates that one stage of a search may make.
+    """
+
+    def __init__(self, planner: Planner, priorities: Sequence[str]) -> None:
+        self._planner, self._estimator, self._priorities = planner, planner.estimator, priorities
+        size = len(planner.nodes) + len(planner.graph.edges)
+        self.affordable = max(_MOST_WORK // size, 2)
+        self._most_launches = max(_MOST_WORK_ON_STARTS // size, 12) * len(planner.nodes)
+        self._launches = 0
+
+    def ranked(
+        self, placements: Iterable[Placement], known_seconds: float, may_not_fit: bool
+    ) -> list[Estimate]:
+        """Estimates for the placements that may beat a known time, the quickest first.
+
+        On a large graph the budget may leave out the last placements. One that is far slower than
+        another is dropped too, unless the quicker one `may_not_fit` in memory.
+        """
+        keeps_slow = may_not_fit or self.affordable >= _MANY_ESTIMATES
+        found, least, self._launches = [], known_seconds, 0
+        for placement in placements:
+            limit = (known_seconds if keeps_slow else least) * _MOST_GAIN_FROM_ORDER
+            if estimate := self.estimate(placement, limit):
+                found.append(estimate)
+                least = min(least, estimate.seconds)
+            if self._launches > self._most_launches and not may_not_fit:
+                break
+        found += islice(self._in_other_orders(sorted(found)), self.affordable)
+        found += islice(self._in_other_modes(sorted(found)), self.affordable // 2)
+        return sorted(found)
+
+    def estimate(self, placement: Placement, limit_seconds: float = math.inf) -> Estimate | None:
+        """The placement in an order chosen for it; None if it passes the limit or lacks a link."""
+        replay = self._planner.modes_for(placement)[0]
+        try:
+            scheduler = ListScheduler(self._estimator, self._priorities, placement, replay)
+            estimate = scheduler.run(limit_seconds)
+        except InputError:
+            return None
+        self._launches += len(scheduler.sequence)
+        return estimate
+
+    def _in_other_orders(self, estimates: Sequence[Estimate]) -> Iterator[Estimate]:
+        """Each placement in the orders that `ape.place` would try."""
+        for each in estimates:
+            for sequence in self._planner.orders_for(each.placement):
+                yield self._estimator.estimate(each.placement, sequence, each.replay)
+
+    def _in_other_modes(self, estimates: Sequence[Estimate]) -> Iterator[Estimate]:
+        for each in estimates:
+            for replay in self._planner.modes_for(each.placement)[1:]:
+                yield self._estimator.estimate(each.placement, each.sequence, replay)
