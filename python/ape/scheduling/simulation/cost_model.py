@@ -60,8 +60,7 @@ class CostModel:
             for name, machine in record.machines.items()
             if (context := record.contexts.get(name) or record.contexts.get(machine.same_as or ""))
         }
-        self.views = {v: base for node in record.graph.nodes for v, base in node.views.items()}
-        self._makers = {value: node for node in record.graph.nodes for value in node.outputs}
+        self.views = record.graph.views
         self._machines = record.machines
         self._copies: dict[tuple[Ends, int], CopyPrice] = {}
         self._messages: dict[tuple[Ends, int], MessagePrice] = {}
@@ -142,7 +141,7 @@ class CostModel:
 
     def _gathering(self, slot: Slot) -> float:
         """The host's time to close a view's gaps, before it moves from where it was made."""
-        node, host = self._makers.get(slot.value), self._machines[slot.machine].host
+        node, host = self.graph.producers.get(slot.value), self._machines[slot.machine].host
         if node is None or self.costs[slot.machine][node.name].copies:
             return 0.0
         if not (times := self.costs[host or slot.machine][node.name].gather_seconds):
