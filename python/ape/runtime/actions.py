@@ -1,4 +1,4 @@
-"""A step made ready to take: a function of no arguments, over one list of values."""
+"""An action is a step made ready to run: a function of no arguments, over one list of values."""
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
@@ -22,12 +22,12 @@ from apecore.api.execution import OutOfRangeError, SingularMatrixError
 
 
 class Action(NamedTuple):
-    take: Callable[[], None]
+    run: Callable[[], None]
     step: Step
 
 
 class ValueTable:
-    """Each slot has a place in `values`, so that an action needs no look-up by name."""
+    """The data of one host's slots. Each slot has a fixed index, so actions look up no names."""
 
     def __init__(self) -> None:
         self.values: list[Data] = []
@@ -43,10 +43,10 @@ class ValueTable:
         return [self.place(slot) for slot in slots]
 
 
-def launching(
-    call: Call, step: Launch, memory: ValueTable, frees: Sequence[int]
+def launch_action(
+    call: Call, step: Launch, table: ValueTable, frees: Sequence[int]
 ) -> Callable[[], None]:
-    values, args, outputs = memory.values, memory.places(step.args), memory.places(step.outputs)
+    values, args, outputs = table.values, table.places(step.args), table.places(step.outputs)
     fetch = itemgetter(*args) if len(args) > 1 else lambda _: [values[i] for i in args]
 
     def launch() -> None:
@@ -58,25 +58,25 @@ def launching(
     return launch
 
 
-def freeing(
-    take: Callable[[], None], memory: ValueTable, frees: Sequence[int]
+def then_free(
+    run: Callable[[], None], table: ValueTable, frees: Sequence[int]
 ) -> Callable[[], None]:
-    values = memory.values
+    values = table.values
 
-    def take_and_free() -> None:
-        take()
+    def run_and_free() -> None:
+        run()
         for place in frees:
             values[place] = None
 
-    return take_and_free if frees else take
+    return run_and_free if frees else run
 
 
-def take_all(actions: Iterable[Action]) -> None:
-    for take, step in actions:
+def run_all(actions: Iterable[Action]) -> None:
+    for run, step in actions:
         try:
-            take()
+            run()
         except Exception as error:
-            raise blamed(error, step) from error
+            raise step_error(error, step) from error
 
 
 class StepError(ApeError):
@@ -95,7 +95,8 @@ class _StepWorkerError(StepError, WorkerError):
     pass
 
 
-def blamed(error: Exception, step: Step) -> StepError:
+def step_error(error: Exception, step: Step) -> StepError:
+    """The error as one of ape's own, which names the step that raised it."""
     if isinstance(error, StepError):
         return error
     kind: type[StepError] = _StepInputError
@@ -105,10 +106,12 @@ def blamed(error: Exception, step: Step) -> StepError:
         kind = _StepWorkerError
     if isinstance(error, OutOfRangeError | SingularMatrixError):
         return kind(f"a node failed on a GPU: {error}")
-    return kind(f"{_doing(step)}: {error if isinstance(error, ApeError) else summarise(error)}")
+    return kind(
+        f"{_failure_text(step)}: {error if isinstance(error, ApeError) else summarise(error)}"
+    )
 
 
-def _doing(step: Step) -> str:
+def _failure_text(step: Step) -> str:
     match step:
         case Launch():
             return f"node {step.node} failed on {step.machine}"

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 
 from ape.errors import summarise
 from ape.graph.protocols import ArrayBackend, Data
-from ape.runtime.actions import Action, ValueTable, take_all
+from ape.runtime.actions import Action, ValueTable, run_all
 from ape.scheduling.lowering.steps import Replay
 from apecore import Stream
 from apecore.api.execution import CapturedCalls, collector_paused, current_everywhere
@@ -26,15 +26,15 @@ class Recorder:
         self.capturing = False
         self.missed = False  # in this call, some segment could not be replayed
         self.whole = True  # every segment can be captured
-        self._misses, self._patience = 0, 1
+        self._misses, self._misses_allowed = 0, 1
         self._memories: dict[int, AbstractContextManager[object]] = {}
 
     def begin_call(self) -> None:
         self._misses = self._misses + 1 if self.missed else 0
-        self.missed, self.capturing = False, self._misses >= self._patience
+        self.missed, self.capturing = False, self._misses >= self._misses_allowed
         if self.capturing:
             self.forget()
-            self._misses, self._patience = 0, 2 * self._patience
+            self._misses, self._misses_allowed = 0, 2 * self._misses_allowed
 
     def forget(self) -> None:
         for segment in self.segments:
@@ -48,21 +48,25 @@ class Recorder:
 
 
 class CudaGraphSegment:
-    """A graph holds the addresses of its device arguments and the contents of its host ones."""
+    """Replays a `Replay` step's launches as one CUDA graph, or else launches them one by one.
+
+    A captured graph holds the addresses of its device arguments and the contents of its host
+    arguments, so it is replayed only while both are unchanged.
+    """
 
     def __init__(
         self,
         step: Replay,
         actions: Sequence[Action],
-        memory: ValueTable,
+        table: ValueTable,
         stream: Stream,
         recorder: Recorder,
     ) -> None:
-        self._step, self._actions, self._values = step, actions, memory.values
+        self._step, self._actions, self._values = step, actions, table.values
         self._stream, self._recorder, self._digest = stream, recorder, recorder.arrays.digest
-        self._by_identity = memory.places(set(step.args) - set(step.compared))
-        self._by_contents = memory.places(step.compared)
-        self._outputs = memory.places(step.outputs)
+        self._by_identity = table.places(set(step.args) - set(step.compared))
+        self._by_contents = table.places(step.compared)
+        self._outputs = table.places(step.outputs)
         self._capturable = True
         self.forget()
         recorder.segments.append(self)
@@ -96,7 +100,7 @@ class CudaGraphSegment:
     def _capture_or_launch(self) -> None:
         if not (self._recorder.capturing and self._capturable):
             self._recorder.missed |= self._capturable
-            take_all(self._actions)
+            run_all(self._actions)
             return
         try:
             self._capture()
@@ -105,7 +109,7 @@ class CudaGraphSegment:
             cause = summarise(error)
         else:
             return
-        take_all(self._actions)  # if the fault is the nodes' own, this raises it
+        run_all(self._actions)  # if the fault is the nodes' own, this raises it
         self._capturable, self._recorder.whole = False, False
         warnings.warn(
             f"the nodes from {self._step.launches[0].node} on could not be captured in a CUDA "
@@ -116,7 +120,7 @@ class CudaGraphSegment:
     def _capture(self) -> None:
         values = self._values
         with collector_paused(), self._recorder.memory_on(self._stream.device):
-            graph = CapturedCalls(lambda: take_all(self._actions), 1, self._stream)
+            graph = CapturedCalls(lambda: run_all(self._actions), 1, self._stream)
         self._objects = [(place, values[place]) for place in self._by_identity]
         self._digests = [(place, self._digest(values[place])) for place in self._by_contents]
         self._results = [(place, values[place]) for place in self._outputs]

@@ -1,4 +1,4 @@
-"""One host's steps, and its GPUs', executed with the calls that the profile timed."""
+"""Executes one host's steps, and those of its GPUs, with the calls that the profile timed."""
 
 import contextlib
 import copy
@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import apecore
 from ape.errors import NoGpuFormError
 from ape.graph.protocols import ArrayBackend, Call, Data
-from ape.runtime.actions import Action, StepError, ValueTable, blamed, freeing, launching
+from ape.runtime.actions import Action, StepError, ValueTable, launch_action, step_error, then_free
 from ape.runtime.cuda_graphs import CudaGraphSegment, Recorder
 from ape.runtime.gpus import Gpu
 from ape.runtime.parts import Part
@@ -31,7 +31,8 @@ from apecore.api.arrays import is_dense
 from apecore.api.execution import current_everywhere
 from apecore.api.hardware import get_device, set_device
 
-Watcher = Callable[[Sequence[Action]], Iterable[Action]]  # gives each action when it may be taken
+# Yields the actions one by one, so that it can read a clock before and after each is run.
+Watcher = Callable[[Sequence[Action]], Iterable[Action]]
 
 
 class Messenger(Protocol):
@@ -43,17 +44,20 @@ class Messenger(Protocol):
 
 
 class Executor:
-    """With `on_device`, an output that a GPU makes stays there, unless the host needs it too."""
+    """Runs one host's part of a plan, call after call.
+
+    With `on_device`, an output that a GPU makes stays there, unless the host needs it too.
+    """
 
     def __init__(
         self, part: Part, messenger: Messenger | None = None, *, on_device: bool = False
     ) -> None:
         self._part, self._arrays, self._messenger = part, part.arrays, messenger
-        self._memory, self._recorder = ValueTable(), Recorder(part.arrays)
+        self._table, self._recorder = ValueTable(), Recorder(part.arrays)
         steps = part.routine.steps
         used = {step.machine for step in steps if isinstance(step, Launch | Replay)}
         self.gpus = {
-            name: Gpu(device, part.arrays, self._memory)
+            name: Gpu(device, part.arrays, self._table)
             for name, device in part.devices.items()
             if name in used
         }
@@ -64,14 +68,14 @@ class Executor:
         ]
         read_here = {slot for step in steps if not isinstance(step, Copy) for slot in reads(step)}
         fed, results = ([Slot(v, part.host) for v in own] for own in (part.fed, part.results))
-        self._handed_over = set(results) - read_here if on_device else set()
-        self._handed_over -= {step.source for step in steps if isinstance(step, Copy)}
-        self._fed, self._results = self._memory.places(fed), self._memory.places(results)
+        self._kept_on_gpu = set(results) - read_here if on_device else set()
+        self._kept_on_gpu -= {step.source for step in steps if isinstance(step, Copy)}
+        self._fed, self._results = self._table.places(fed), self._table.places(results)
         self.needs_on_host = [slot in read_here for slot in fed]
         self.actions = list(self._actions(steps))
         shorten_blas_spin()
-        self._memory.places(part.routine.resident)
-        self._between_calls: list[Data] = list(self._memory.values)
+        self._table.places(part.routine.resident)
+        self._between_calls: list[Data] = list(self._table.values)
 
     def keep(self, values: Mapping[str, Data]) -> None:
         """Put resident values where they are used."""
@@ -82,19 +86,22 @@ class Executor:
                     self._recorder.forget()
                     with apecore.use_device(gpu.device), current_everywhere(gpu.stream):
                         data = self._arrays.to_gpu(data)
-                self._between_calls[self._memory.place(slot)] = data
-        self._memory.values[:] = self._between_calls
+                self._between_calls[self._table.place(slot)] = data
+        self._table.values[:] = self._between_calls
 
     def call(self, fed: Sequence[Data], watcher: Watcher = iter) -> list[Data]:
-        """If a step fails, every message is still sent and received, so no other host hangs."""
-        values = self._memory.values
+        """Run every step on the values that change between calls, and return the results.
+
+        If a step fails, every message is still sent and received, so no other host hangs.
+        """
+        values = self._table.values
         for place, data in zip(self._fed, fed, strict=True):
             values[place] = data
         try:
             if self.gpus:
-                self._take_with_gpus(watcher)
+                self._run_with_gpus(watcher)
             else:
-                self._take(watcher)
+                self._run(watcher)
             return [values[place] for place in self._results]
         finally:
             values[:] = self._between_calls
@@ -112,13 +119,13 @@ class Executor:
         for held in (
             self.actions,
             self._between_calls,
-            self._memory.values,
+            self._table.values,
             self.gpus,
             self._eager,
         ):
             held.clear()
 
-    def _take_with_gpus(self, watcher: Watcher) -> None:
+    def _run_with_gpus(self, watcher: Watcher) -> None:
         self._recorder.begin_call()
         device = get_device()
         try:
@@ -126,18 +133,18 @@ class Executor:
                 with contextlib.ExitStack() as streams:
                     for redirection in self._eager:
                         streams.enter_context(redirection)
-                    self._take(watcher)
+                    self._run(watcher)
             else:
-                self._take(watcher)
+                self._run(watcher)
         finally:
             set_device(device)
 
-    def _take(self, watcher: Watcher) -> None:
-        remaining, action, all_taken = iter(watcher(self.actions)), None, False
+    def _run(self, watcher: Watcher) -> None:
+        remaining, action, all_ran = iter(watcher(self.actions)), None, False
         try:
             for action in remaining:
-                action.take()
-            all_taken = True
+                action.run()
+            all_ran = True
             for gpu in self.gpus.values():
                 gpu.stream.synchronize()
         except BaseException as error:
@@ -145,9 +152,9 @@ class Executor:
                 gpu.drain()
             if action is None or not isinstance(error, Exception):
                 raise
-            failure = blamed(error, action.step)
-            unsent = [action] if isinstance(action.step, Send) and not all_taken else []
-            self._pass_on(failure, [*unsent, *remaining])
+            failure = step_error(error, action.step)
+            unsent = [action] if isinstance(action.step, Send) and not all_ran else []
+            self._forward_failure(failure, [*unsent, *remaining])
             if failure is error:
                 raise
             raise failure from error
@@ -155,7 +162,8 @@ class Executor:
             if self._messenger:
                 self._messenger.flush()
 
-    def _pass_on(self, failure: StepError, actions: Iterable[Action]) -> None:
+    def _forward_failure(self, failure: StepError, actions: Iterable[Action]) -> None:
+        """Send the failure in place of each remaining message, and discard those that arrive."""
         for _, step in actions:
             if self._messenger and isinstance(step, Send):
                 self._messenger.send(step.source.value, failure, step.destination.machine, False)
@@ -164,22 +172,22 @@ class Executor:
 
     def _actions(self, steps: Sequence[Step], current: Gpu | None = None) -> Iterator[Action]:
         for step, frees in _with_their_frees(steps):
-            gpu, places = self.gpu_of(step), self._memory.places(frees)
+            gpu, places = self.gpu_of(step), self._table.places(frees)
             with apecore.use_device(gpu.device) if gpu else contextlib.nullcontext():
                 if isinstance(step, Launch):
-                    take = launching(self._prepared(step), step, self._memory, places)
+                    run = launch_action(self._call_of(step), step, self._table, places)
                 else:
-                    take = freeing(self._other(step, gpu), self._memory, places)
+                    run = then_free(self._non_launch(step, gpu), self._table, places)
             if gpu and gpu is not current:
-                take, current = partial(_on_device, gpu.device, take), gpu
-            yield Action(take, step)
+                run, current = partial(_on_device, gpu.device, run), gpu
+            yield Action(run, step)
 
     def gpu_of(self, step: Step) -> Gpu | None:
         if isinstance(step, Copy | WaitCopy):
             return self.gpus.get(step.source.machine) or self.gpus.get(step.destination.machine)
         return self.gpus.get(step.machine) if isinstance(step, Launch | Replay) else None
 
-    def _prepared(self, step: Launch) -> Call:
+    def _call_of(self, step: Launch) -> Call:
         job = self._part.jobs[step.node]
         if step.machine == self._part.host:
             return job.cpu_call(self._part.runner)
@@ -188,27 +196,27 @@ class Executor:
         except NoGpuFormError as error:
             raise NoGpuFormError(f"node {step.node} can't run on {step.machine}: {error}") from None
 
-    def _other(self, step: Step, gpu: Gpu | None) -> Callable[[], None]:
+    def _non_launch(self, step: Step, gpu: Gpu | None) -> Callable[[], None]:
         match step:
             case Replay() if gpu:
                 actions = list(self._actions(step.steps, gpu))
-                return CudaGraphSegment(step, actions, self._memory, gpu.stream, self._recorder)
+                return CudaGraphSegment(step, actions, self._table, gpu.stream, self._recorder)
             case Copy(source) if gpu and source.machine == self._part.host:
                 return gpu.upload(step)
             case Copy(_, slot) if gpu:
-                return gpu.hand_over(step) if slot in self._handed_over else gpu.download(step)
+                return gpu.keep_on_gpu(step) if slot in self._kept_on_gpu else gpu.download(step)
             case WaitCopy(_, slot) if gpu:
                 return gpu.finish(slot)
             case Recv():
-                return partial(self._receive, step, self._memory.place(step.destination))
+                return partial(self._receive, step, self._table.place(step.destination))
             case Send():
-                return partial(self._send, step, self._memory.place(step.source))
+                return partial(self._send, step, self._table.place(step.source))
         assert isinstance(step, Detach)
-        return partial(self._detach, self._memory.place(step.slot))
+        return partial(self._detach, self._table.place(step.slot))
 
     def _send(self, step: Send, place: int) -> None:
         assert self._messenger is not None
-        packed = for_sending(self._arrays, self._memory.values[place])
+        packed = for_sending(self._arrays, self._table.values[place])
         self._messenger.send(step.source.value, packed, step.destination.machine, step.bulky)
 
     def _receive(self, step: Recv, place: int) -> None:
@@ -216,26 +224,26 @@ class Executor:
         data = self._messenger.receive(step.source.value, step.source.machine)
         if isinstance(data, StepError):
             raise data
-        self._memory.values[place] = data
+        self._table.values[place] = data
 
     def _detach(self, place: int) -> None:
-        self._memory.values[place] = copy.deepcopy(self._memory.values[place])
+        self._table.values[place] = copy.deepcopy(self._table.values[place])
 
     def _launches_on(self, machine: str) -> bool:
         return any(isinstance(s, Launch) and s.machine == machine for s in self._part.routine.steps)
 
 
 def for_sending(arrays: ArrayBackend, data: Data) -> object:
+    """The data as a message carries it. A view with gaps is copied, to leave its base behind."""
     array = arrays.as_array(data)
-    # A column mustn't take its matrix along.
     if array is not None and not is_dense(array.shape, array.strides, array.itemsize):
         data = arrays.from_array(array.copy("K"), arrays.layout(data).dtype)
     return arrays.pack(data)
 
 
-def _on_device(device: int, take: Callable[[], None]) -> None:
+def _on_device(device: int, run: Callable[[], None]) -> None:
     set_device(device)
-    take()
+    run()
 
 
 def _with_their_frees(steps: Sequence[Step]) -> list[tuple[Step, list[Slot]]]:

@@ -18,23 +18,23 @@ _SPARE_STREAMS: dict[int, list[apecore.Stream]] = defaultdict(list)
 class Gpu:
     """Nodes run on `stream`. Each direction has another for its bulky copies."""
 
-    def __init__(self, device: int, arrays: ArrayBackend, memory: ValueTable) -> None:
-        self.device, self._arrays, self._memory = device, arrays, memory
+    def __init__(self, device: int, arrays: ArrayBackend, table: ValueTable) -> None:
+        self.device, self._arrays, self._table = device, arrays, table
         with apecore.use_device(device):
             spares = _SPARE_STREAMS[device]
             self.stream = spares.pop() if spares else apecore.Stream()
             self.upward, self.downward = (apecore.Stream(blocking=False) for _ in range(2))
-        self._finishes: dict[Slot, Callable[[], None]] = {}
+        self._waits: dict[Slot, Callable[[], None]] = {}
 
     def upload(self, step: Copy) -> Callable[[], None]:
-        arrays, values = self._arrays, self._memory.values
-        source, destination = self._memory.places((step.source, step.destination))
-        shuttle = Upload(self.stream, self.upward if step.bulky else None)
+        arrays, values = self._arrays, self._table.values
+        source, destination = self._table.places((step.source, step.destination))
+        copier = Upload(self.stream, self.upward if step.bulky else None)
         target, arrived = None, None
 
         def upload() -> None:
             nonlocal target, arrived
-            array = shuttle.start(arrays.as_array(values[source]))
+            array = copier.start(arrays.as_array(values[source]))
             if array is not target:  # a replay knows its arguments by their identity
                 target, arrived = array, arrays.from_array(array, self._dtype(values[source]))
             values[destination] = arrived
@@ -42,46 +42,46 @@ class Gpu:
         return upload
 
     def download(self, step: Copy) -> Callable[[], None]:
-        arrays, values = self._arrays, self._memory.values
-        source, destination = self._memory.places((step.source, step.destination))
-        shuttle = Download(self.stream, self.downward if step.bulky else None)
+        arrays, values = self._arrays, self._table.values
+        source, destination = self._table.places((step.source, step.destination))
+        copier = Download(self.stream, self.downward if step.bulky else None)
         dtype = ""
 
         def start() -> None:
             nonlocal dtype
             dtype = dtype or self._dtype(values[source])
-            shuttle.start(arrays.as_array(values[source]))
+            copier.start(arrays.as_array(values[source]))
 
         def finish() -> None:
-            values[destination] = arrays.from_array(shuttle.finish(), dtype)
+            values[destination] = arrays.from_array(copier.finish(), dtype)
 
-        self._finishes[step.destination] = finish
+        self._waits[step.destination] = finish
         return start
 
-    def hand_over(self, step: Copy) -> Callable[[], None]:
-        """In place of a download, for an output that is wanted on the GPU."""
-        arrays, values = self._arrays, self._memory.values
-        source, destination = self._memory.places((step.source, step.destination))
+    def keep_on_gpu(self, step: Copy) -> Callable[[], None]:
+        """Copy an output within the GPU, in place of its download."""
+        arrays, values = self._arrays, self._table.values
+        source, destination = self._table.places((step.source, step.destination))
 
         def copy() -> None:
             with self.stream:
                 array = copy_of(arrays.as_array(values[source]), "K")
             values[destination] = arrays.from_array(array, self._dtype(values[source]))
 
-        self._finishes[step.destination] = lambda: None
+        self._waits[step.destination] = lambda: None
         return copy
 
     def finish(self, destination: Slot) -> Callable[[], None]:
-        return self._finishes[destination]
+        return self._waits[destination]
 
     def drain(self) -> None:
-        """After a failure: neither a call's work nor its kernels' errors may reach the next."""
+        """Wait out a failed call, so that neither its work nor its errors reach the next."""
         for stream in (self.upward, self.downward, self.stream):
             with contextlib.suppress(apecore.CudaError):
                 stream.synchronize()
 
     def close(self) -> None:
-        self._finishes.clear()
+        self._waits.clear()
         _SPARE_STREAMS[self.device].append(self.stream)
 
     def _dtype(self, data: Data) -> str:

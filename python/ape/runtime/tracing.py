@@ -1,4 +1,4 @@
-"""Clocks around each step of a call."""
+"""Records when each step of one call ran, on the host and on its GPUs, for a timeline."""
 
 from collections.abc import Iterator, Sequence
 from time import perf_counter
@@ -12,7 +12,7 @@ from ape.scheduling.lowering.steps import Copy, Detach, Launch, Recv, Replay, Se
 from ape.scheduling.run_record import Span
 
 
-class _Pair(NamedTuple):
+class _EventPair(NamedTuple):
     before: apecore.Stream
     after: apecore.Stream
     begun: apecore.Event
@@ -27,7 +27,9 @@ class Tracer:
 
     def __init__(self, executor: Executor, host: str) -> None:
         self._executor, self._host = executor, host
-        self._events = [self._pair(executor.gpu_of(step), step) for _, step in executor.actions]
+        self._events = [
+            self._event_pair(executor.gpu_of(step), step) for _, step in executor.actions
+        ]
         self._origins = {gpu: self._event(gpu) for gpu in executor.gpus.values()}
         self._times: list[tuple[float, float]] = []
 
@@ -76,14 +78,14 @@ class Tracer:
             case Detach(slot):
                 yield Span(slot.value, host, "transfer", *on_host)
 
-    def _pair(self, gpu: Gpu | None, step: Step) -> _Pair | None:
+    def _event_pair(self, gpu: Gpu | None, step: Step) -> _EventPair | None:
         if gpu is None or isinstance(step, WaitCopy):
             return None
         streams = gpu.stream, gpu.stream
         if isinstance(step, Copy) and step.bulky:  # a download first waits for the kernels
             upward = step.source.machine == self._host
             streams = (gpu.upward, gpu.upward) if upward else (gpu.stream, gpu.downward)
-        return _Pair(*streams, self._event(gpu), self._event(gpu))
+        return _EventPair(*streams, self._event(gpu), self._event(gpu))
 
     def _event(self, gpu: Gpu) -> apecore.Event:
         with apecore.use_device(gpu.device):

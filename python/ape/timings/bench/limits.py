@@ -20,7 +20,10 @@ _LAUNCH_BOUND_WITHIN = 1.5  # times the time of a kernel that does next to nothi
 
 
 def least_seconds(work: Work) -> tuple[Bound, float]:
-    """Memory's limit is a copy of as many bytes, so a job that fits a cache is held to that."""
+    """The limit that the work meets first, and its time at that limit.
+
+    The memory limit is a copy of as many bytes, so work that fits a cache is held to that cache.
+    """
     device = apecore.current_stream().device
     moving = copy_seconds(device, work.nbytes)
     if work.dtype in ("float32", "float64"):

@@ -1,4 +1,4 @@
-"""Choosing the sizes at which to measure a link. These rules see only numbers."""
+"""Choosing the sizes at which to measure a link. Nothing here touches hardware."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from ape.timings.contention import Checked
 # Given a function that measures one size, it chooses the sizes, as `trace` and `exactly` do.
 Sizes = Callable[[Callable[[int], Point]], Iterable[Point]]
 
-_Stage = Callable[[Callable[[int], Point], Mapping[int, Point]], Iterator[Point]]
+_Phase = Callable[[Callable[[int], Point], Mapping[int, Point]], Iterator[Point]]
 
 _SMALLEST_NBYTES = 8
 _USUALLY_UP_TO_NBYTES = 64 << 20  # well into the range where bandwidth is all that matters
@@ -49,14 +49,14 @@ def trace(
     """
     points = {point.nbytes: point for point in known}
     # A revisit can show a new step, so refining goes on until the curve asks for no more.
-    grid: _Stage = partial(_grid, largest_nbytes=largest_nbytes)
-    for stage in chain([grid], repeat(_refinements)):
+    grid: _Phase = partial(_grid, largest_nbytes=largest_nbytes)
+    for phase in chain([grid], repeat(_refinements)):
         new = []
-        for point in stage(measure, points):
+        for point in phase(measure, points):
             points[point.nbytes] = point
             new.append(point)
             yield point
-        if stage is not grid and not new:
+        if phase is not grid and not new:
             return
         for point in _revisited(measure, new):
             points[point.nbytes] = point
@@ -110,9 +110,9 @@ def _refinements(measure: Callable[[int], Point], points: Mapping[int, Point]) -
 
 
 def _revisited(measure: Callable[[int], Point], points: Iterable[Point]) -> Iterator[Point]:
-    """A quick size is measured in milliseconds, and a host's speed wanders over longer than that.
+    """Measure each quick size in two more sweeps, and give the middle result of the three.
 
-    So each is measured in two more sweeps. Its time is the middle one of the three.
+    One visit takes milliseconds, and a host's speed wanders over longer than that.
     """
     first = [point for point in points if point.seconds < _QUICK_SECONDS]
     sweeps = [[measure(point.nbytes) for point in first] for _ in range(2)]

@@ -119,7 +119,7 @@ def _device_times() -> Overheads:
 
 
 def _queued_seconds(stream: apecore.Stream, *calls: Callable[[], object]) -> float:
-    """The GPU's time for these in turn, when the host is well ahead of it."""
+    """The GPU's time for these calls in turn, when the host has queued them well ahead."""
 
     def repeated(count: int) -> float:
         def work() -> None:
