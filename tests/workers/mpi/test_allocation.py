@@ -81,3 +81,24 @@ def test_a_forked_child_that_exits_leaves_the_job_running():
     """
     done = run(*mpiexec(2), sys.executable, "-c", code)
     assert (done.returncode, done.stdout) == (0, "okok"), done.stderr
+
+
+@pytest.mark.parametrize("machine", ["local", "worker2"])
+def test_a_node_that_exits_its_rank_fails_the_job(machine):
+    code = f"""if True:
+        import sys, numpy, ape
+        from tests.made_up import plan_for
+        from tests.timings import toys
+        def sudden(x):
+            return sys.exit(0) if armed else x
+        graph, armed = toys.graph(y=(numpy.sin, "x"), z=(sudden, "y")), False
+        placement = {{"sin_1": "worker2", "sudden_1": "{machine}"}}
+        plan, armed = plan_for(graph, placement, ape.local_cluster(2)), True
+        print("planned", flush=True)
+        ape.run(graph, plan, ape.local_cluster(2))
+    """
+    done = run(*mpiexec(2), sys.executable, "-c", code, cwd=Path(__file__).parents[3])
+    assert "planned" in done.stdout, done.stderr
+    assert done.returncode != 0
+    assert "InputError" not in done.stderr
+    assert_none_left()

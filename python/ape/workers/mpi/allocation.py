@@ -43,9 +43,13 @@ def run_on_rank_zero(work: Callable[[], T], subject: Callable[[], str] = str) ->
     hostnames = world.allgather(socket.gethostname())
     if world.rank == 0:
         return _control(work, hostnames)
-    outcome = serve_controller(world.bcast(None), world.rank)
+    outcome = None
+    try:
+        outcome = serve_controller(world.bcast(None), world.rank)
+    finally:
+        if outcome is None:  # rank 0 has gone, or a node called sys.exit here
+            _abort_at_exit()
     if outcome is None:
-        _abort_at_exit()
         raise WorkerError("rank 0, which was controlling the measurements, has stopped")
     result, error = outcome.content()
     if error:
