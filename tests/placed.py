@@ -13,7 +13,7 @@ from ape.runtime.executor import Executor
 from ape.runtime.parts import parts_of
 from apecore.native import cuda
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 class Mail:
@@ -40,7 +40,7 @@ class Mail:
 
     def wait_for(self, condition):
         device = self.has_gpus and cuda.get_device()
-        assert self.turn.wait_for(condition, PATIENCE_SECONDS), "the steps have deadlocked"
+        assert self.turn.wait_for(condition, TIMEOUT_SECONDS), "the steps have deadlocked"
         if self.has_gpus:
             cuda.set_device(device)
 
@@ -79,7 +79,7 @@ def run_placed(graph, placement, cluster, rng=None, calls=1, replayable=()):
         arrivals.append(part.host)
         goal = arrivals.count(part.host) * len(parts)
         turn.notify_all()
-        assert turn.wait_for(lambda: len(arrivals) >= goal, PATIENCE_SECONDS)
+        assert turn.wait_for(lambda: len(arrivals) >= goal, TIMEOUT_SECONDS)
 
     if len(parts) == 1:
         return work(parts[0])

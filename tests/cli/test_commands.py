@@ -112,7 +112,7 @@ def test_devices_shows_mpi():
     assert "MPI" not in inventory["missing"]
 
 
-def test_devices_gives_the_cure_for_a_missing_mpi(tmp_path, monkeypatch):
+def test_devices_gives_a_hint_for_a_missing_mpi(tmp_path, monkeypatch):
     (tmp_path / "mpi4py.py").write_text("raise ImportError('not installed')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")

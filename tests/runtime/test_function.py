@@ -136,7 +136,7 @@ def test_device_arrays_go_in_and_come_out(machine, rng):
 
 
 @pytest.mark.device
-def test_a_stretch_that_cannot_be_captured_runs_eagerly_with_a_warning():
+def test_a_segment_that_cannot_be_captured_runs_eagerly_with_a_warning():
     def double(x):
         return 2 * x
 

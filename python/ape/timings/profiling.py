@@ -61,11 +61,11 @@ def profile(
     def work() -> tuple[ProfileRecord, list[str]]:
         with start_workers(cluster, timeout_seconds) as workers:
             session = ProfilingSession(workers, graph.frontend, cpu, fresh=fresh, progress=progress)
-            return measure_profile(session, graph, min_samples), session.doubts
+            return measure_profile(session, graph, min_samples), session.warnings
 
-    record, doubts = run_on_rank_zero(work, partial(fingerprint_of, graph))
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=2)
+    record, messages = run_on_rank_zero(work, partial(fingerprint_of, graph))
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
     return Profile(record)
 
 

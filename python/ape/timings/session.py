@@ -42,7 +42,7 @@ class ProfilingSession:
         self.arrays: ArrayBackend = frontend.arrays if frontend else NumpyArrays()
         self._progress = progress
         self.machines = self._describe(frontend)
-        self.doubts = list(_differences(self.cluster, self.machines))
+        self.warnings = list(_differences(self.cluster, self.machines))
 
     def needs(self, *machines: str) -> frozenset[str]:
         """The hosts and GPUs that measuring these machines occupies."""
@@ -73,7 +73,7 @@ class ProfilingSession:
     def notes(self) -> tuple[str, ...]:
         error = self.cache.write_error
         unkept = [f"Nothing was cached: {error}."] if error else []
-        return (*self.workers.notes, *self.doubts, *unkept)
+        return (*self.workers.notes, *self.warnings, *unkept)
 
     def _conditions(self, machine: str) -> object:
         """A GPU's launch times depend on its host as well."""

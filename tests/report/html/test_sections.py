@@ -56,7 +56,7 @@ def test_every_ranking_adds_up_to_the_machines_time():
 def test_merging_spans_loses_no_time():
     plan = on_the_gpu(made_up_profile(numbered(1500)))
     lane = timeline_of(plan, made_up_run(plan)).lanes[1]
-    [blocks], stints = lane.tracks["predicted"], plan.order[lane.name]
-    assert len(blocks) < sum(block.count for block in blocks) == len(stints)
-    busy = sum(scheduled.end - scheduled.start for scheduled in stints)
+    [blocks], nodes = lane.tracks["predicted"], plan.order[lane.name]
+    assert len(blocks) < sum(block.count for block in blocks) == len(nodes)
+    busy = sum(scheduled.end - scheduled.start for scheduled in nodes)
     assert sum(block.busy_seconds for block in blocks) == pytest.approx(busy)

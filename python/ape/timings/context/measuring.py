@@ -78,7 +78,7 @@ def _context(
         if (times := pair.in_worker(_time_probes, parts, waiting)) is None:
             return None
         table.keep(entry, times)
-        session.doubts += (f"While steps on {gpu} were timed, {text}." for text in times.warnings)
+        session.warnings += (f"While steps on {gpu} were timed, {text}." for text in times.warnings)
     readings = [Reading(own, row[:-1], row[-1]) for own, row in zip(steps, times.rows, strict=True)]
     penalties = partial(penalties_of, cost_model, pair.host, gpu)
     return Context(

@@ -188,7 +188,7 @@ def _measure(
             # A bare number could not say that it came from the cache.
             session = ProfilingSession(workers, graph.frontend, fresh=True)
             builder = measure_graph(session, graph, [group[0] for group in groups], niter)
-        return {group: builder.costs_by_node(group[0]) for group in groups}, session.doubts
+        return {group: builder.costs_by_node(group[0]) for group in groups}, session.warnings
 
     costs, messages = run_on_rank_zero(work, partial(fingerprint_of, graph))
     names = named_nodes(inputs, outputs, graph)

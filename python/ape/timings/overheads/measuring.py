@@ -27,7 +27,9 @@ def measure_overheads(session: ProfilingSession, frontend: Frontend) -> dict[str
         with contextlib.suppress(NoGpuFormError), session.workers.of(name).attempt() as attempt:
             found[name] = _overheads(session, name, frontend)
         if attempt.error:
-            session.doubts.append(f"The overheads of {name} could not be measured: {attempt.error}")
+            session.warnings.append(
+                f"The overheads of {name} could not be measured: {attempt.error}"
+            )
 
     firsts = {name: cluster.group_of(name)[0] for name in cluster.machines}
     measured = dict.fromkeys(firsts.values())
@@ -43,7 +45,9 @@ def _overheads(session: ProfilingSession, name: str, frontend: Frontend) -> Over
         return table.recalled[key]
     device = machine.device if machine.type == "gpu" else None
     checked = session.workers.of(name).call(_measure, session.contention, frontend, device)
-    session.doubts += (f"While {name}'s overheads were timed, {text}." for text in checked.warnings)
+    session.warnings += (
+        f"While {name}'s overheads were timed, {text}." for text in checked.warnings
+    )
     overheads = replace(checked.result, flags=checked.flags)
     if rank:
         overheads = replace(overheads, chill=rank.call(message_cold_cache_curve, frontend.arrays))
