@@ -49,6 +49,21 @@ def test_instance_norms_and_tied_buffers_are_state_and_the_model_keeps_its_own()
     assert_close(state, {name: twin.state_dict()[name] for name in state})
 
 
+def assigning(self, x):
+    self.memory[...] = x
+    return self.memory
+
+
+@pytest.mark.parametrize("write", [lambda self, x: self.memory.copy_(x), assigning])
+@pytest.mark.parametrize("x", [torch.full((2, 3), 2.5), torch.arange(3), torch.tensor(True)])
+def test_a_copy_into_a_buffer_is_cast_and_broadcast(write, x):
+    model = Stateful(lambda self, x: write(self, x) * 2, {"memory": torch.zeros(2, 3).long()})
+    graph = ape.from_torch(model, (x,))
+    data = evaluate(graph)
+    assert_close(result_of(graph, data), model(x))
+    assert_close(data[graph.names[graph.updates["memory"]]], model.memory)
+
+
 def test_a_write_that_cannot_be_removed_is_refused():
     def tracking(self, x):
         return torch.batch_norm_update_stats(x, self.mean, self.var, 0.1)

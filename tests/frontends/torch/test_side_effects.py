@@ -53,6 +53,16 @@ def test_state_that_export_would_lose_is_refused_and_the_model_is_left_alone(for
     assert not model._forward_hooks and not model._forward_pre_hooks
 
 
+@pytest.mark.parametrize("new", [torch.Tensor.long, torch.sum, lambda x: x.repeat(2)])
+def test_a_buffer_that_changes_its_dtype_or_shape_is_refused(new):
+    def retyping(self, x):
+        self.memory = new(self.memory + x)
+        return self.memory * 2
+
+    with pytest.raises(ape.ApeError, match=r"`self.memory`, which is torch.float32 \(2,\), with"):
+        ape.from_torch(Stateful(retyping, {"memory": torch.zeros(2)}), (torch.ones(2),))
+
+
 def test_a_number_that_changes_gets_a_warning():
     def counting(self, x):
         self.calls += 1

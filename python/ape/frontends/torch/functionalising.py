@@ -35,6 +35,8 @@ def functional(program: ExportedProgram) -> ExportedProgram:
         modules = [m for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]
         for module in modules:
             _declare_views(module)
+            _convert_before_copying(module)
+            module.recompile()
         return program.run_decompositions(_decompositions(list(_ops_in(modules))))
 
 
@@ -64,7 +66,22 @@ def _declare_views(module: fx.GraphModule) -> None:
             node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
         elif node.op == "call_function":
             node.target = _DECLARED_TWINS.get(node.target, node.target)
-    module.recompile()
+
+
+def _convert_before_copying(module: fx.GraphModule) -> None:
+    """The pass replaces `buffer.copy_(source)` by `source`, even if that must first be cast or
+    broadcast. So such a source is copied twice, and the first copy survives."""
+    for node in list(module.graph.find_nodes(op="call_function", target=aten.copy_.default)):
+        target, source = (getattr(arg, "meta", {}).get("val") for arg in node.args[:2])
+        if not isinstance(source, torch.Tensor) or _type_of(source) != _type_of(target):
+            with module.graph.inserting_before(node):
+                converted = module.graph.call_function(aten.copy.default, node.args[:2])
+            converted.meta = dict(node.meta)
+            node.update_arg(1, converted)
+
+
+def _type_of(tensor: torch.Tensor) -> tuple[torch.dtype, str]:
+    return tensor.dtype, repr(tensor.shape)  # comparing symbolic lengths would add a guard
 
 
 def _ops_in(modules: Sequence[fx.GraphModule]) -> Iterator[tuple[OpOverload, schemas.Arguments]]:

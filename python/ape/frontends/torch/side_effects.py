@@ -88,6 +88,8 @@ class Watcher(TorchFunctionMode):  # type: ignore[misc]
                     f"`forward` replaces `{change.path}` while another buffer has its old tensor, "
                     "which export would overwrite: use `copy_`, and give each its own memory"
                 )
+            if change.is_buffer and torch.is_tensor(change.old) and torch.is_tensor(change.new):
+                _check_same_type(change)
         self.numbers = _changed_numbers(changes)
 
     def restore(self) -> None:
@@ -121,6 +123,16 @@ class Watcher(TorchFunctionMode):  # type: ignore[misc]
             with _disable_current_modes(), torch._C.DisableTorchFunction():
                 span = bytes_of(tensor) if is_plain(tensor) else torch.empty(0)
                 self._saved[id(tensor)] = tensor, span, span.clone()
+
+
+def _check_same_type(change: Change) -> None:
+    """Export turns the replacement of a buffer into `copy_`, which would cast or broadcast."""
+    old, new = (f"{each.dtype} {tuple(each.shape)}" for each in (change.old, change.new))
+    if old != new:
+        raise InputError(
+            f"`forward` replaces `{change.path}`, which is {old}, with {new}, and state must keep "
+            "its dtype and shape: register the buffer as it will be after a call"
+        )
 
 
 def _is_under_compile() -> bool:
