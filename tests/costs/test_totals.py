@@ -101,6 +101,14 @@ def test_added_nodes_count_however_wide_their_spreads():
     assert device.clear_change_seconds == pytest.approx(6e-4)
 
 
+def test_a_total_that_was_zero_can_regress():
+    views = {op: cost(0, host_seconds=2e-5) for op in range(1, 7)}
+    assert (
+        "device time on 'local-gpu' rose by 4.2 ms"
+        in (ape.compare(model(2, gpu=views), model(2)).failures()[0])
+    )
+
+
 def test_more_layers_pass_if_they_are_really_quicker():
     assert ape.compare(model(2), model(4, speed=lambda: 0.4)).totals[0].times[0].verdict == "faster"
 

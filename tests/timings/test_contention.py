@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 import apecore
-from ape.timings import contention, gpu_load, host_load
+from ape.runtime.sampling import sample_calls
+from ape.timings import contention, gpu_load
 from ape.timings.contention import ContentionGuard
+from ape.workers import host_load
 from tests.timings import toys
 from tests.timings.toys import profile_here
 
@@ -21,7 +23,7 @@ BUSY = "the host was busy: other processes took 50% of the time"
 
 @pytest.fixture(autouse=True)
 def _checked(monkeypatch):
-    monkeypatch.delenv(contention.IGNORE_VARIABLE)
+    monkeypatch.delenv(host_load.IGNORE_VARIABLE)
 
 
 @pytest.fixture
@@ -64,7 +66,7 @@ def test_the_copies_of_a_guard_share_one_budget(host, monkeypatch):
 
 def test_the_check_can_be_turned_off(host, monkeypatch):
     host(True)
-    monkeypatch.setenv(contention.IGNORE_VARIABLE, "1")
+    monkeypatch.setenv(host_load.IGNORE_VARIABLE, "1")
     assert not ContentionGuard().measure(results(1)).warnings
 
 
@@ -83,9 +85,16 @@ def test_times_taken_with_the_check_off_are_not_served_with_it_on(host, monkeypa
     graph = toys.graph(y=(np.sin, "x"))
     host(False)
     with monkeypatch.context() as patch:
-        patch.setenv(contention.IGNORE_VARIABLE, "1")
+        patch.setenv(host_load.IGNORE_VARIABLE, "1")
         profile_here(graph)
     assert profile_here(graph).cost("sin_1", "local").age_seconds is None
+
+
+@pytest.mark.parametrize(("ignored", "warnings"), [("0", [BUSY]), ("1", [])])
+def test_the_calls_of_a_run_are_watched_too(host, monkeypatch, ignored, warnings):
+    host(True)
+    monkeypatch.setenv(host_load.IGNORE_VARIABLE, ignored)
+    assert sample_calls(lambda: time.sleep(0.1) or 1.0).warnings == warnings
 
 
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="there are no such counters")

@@ -59,9 +59,9 @@ def _warn_of_noisy_rises(result: "Comparison", limit: float) -> None:
     times = (time for total in result.totals for time in total.times)
     totals = sum(time.exceeds(limit) and not time.regressed(limit) for time in times)
     rows = sum(row.verdict == "noisy" and row.exceeds(limit) for row in result.rows)
-    if totals or rows:
+    counts = {"the totals": totals, f"{len(result.rows):,} rows": rows}
+    if risen := " and ".join(f"{count:,} of {what}" for what, count in counts.items() if count):
         output.complain(
-            f"warning: {totals:,} of the totals and {rows:,} of {len(result.rows):,} rows rose by "
-            f"more than {limit * 100:g}%, but are too noisy to tell; "
+            f"warning: {risen} rose by more than {limit * 100:g}%, but are too noisy to tell; "
             "use a quieter host, or folders of repeated profiles"
         )

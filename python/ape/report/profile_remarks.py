@@ -64,7 +64,7 @@ def notes(profile: Profile) -> Iterator[str]:
         yield origins
     if seeded := profile.record.graph.seeded:
         yield (
-            f"Seeded from shapes alone: {', '.join(seeded)}. "
+            f"Seeded from shapes alone: {first_few(seeded)}. "
             "Give `input_values` if their contents decide how much work is done."
         )
     yield from profile.record.notes

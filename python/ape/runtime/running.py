@@ -112,7 +112,7 @@ def measure_run(
         timeline=tuple(measured.timeline),
         checked_against=expected.source if expected else None,
         mismatches=tuple(dict.fromkeys(mismatches)),
-        warnings=tuple(f"The measured time is doubtful ({w})." for w in measured.samples.warnings),
+        warnings=tuple(f"The measured time may be off ({w})." for w in measured.samples.warnings),
         baseline=library.name if library else None,
         baseline_seconds=library_seconds,
     )

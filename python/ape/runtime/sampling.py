@@ -1,11 +1,13 @@
 """Timing whole calls of a plan, in the process that makes them."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from time import perf_counter
 from typing import NamedTuple
 
+from ape.workers import host_load
 from ape.workers.rpc.serving import report_progress
 from apecore.api.timing import RULE, collect
 
@@ -35,7 +37,10 @@ def sample_calls(timed_call: Callable[[], float]) -> Samples:
     ramped = perf_counter() + _RAMP_SECONDS
     while seconds < _SLOW_SECONDS and perf_counter() < ramped:
         seconds = sample()
-    return Samples(*collect(sample, _RULE if seconds < _SLOW_SECONDS else _SLOW_RULE))
+    before = host_load.read_counters()
+    samples, warnings = collect(sample, _RULE if seconds < _SLOW_SECONDS else _SLOW_RULE)
+    busy = host_load.warnings(before, host_load.read_counters(), statistics.median(samples))
+    return Samples(samples, [*busy, *warnings] if host_load.is_watched() else warnings)
 
 
 def seconds_of(call: Callable[[], object]) -> float:

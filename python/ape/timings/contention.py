@@ -1,7 +1,6 @@
 """Noticing that other work competed with a measurement, and measuring again within a budget."""
 
 import functools
-import os
 import time
 import uuid
 from collections.abc import Callable
@@ -9,12 +8,11 @@ from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ape.costs.records import Flag
-from ape.timings import host_load
 from ape.timings.gpu_load import gpu_is_busy
+from ape.workers import host_load
 
 T = TypeVar("T")
 
-IGNORE_VARIABLE = "APE_IGNORE_CONTENTION"
 RETRY_SECONDS = 5.0  # for each worker process, over a whole profile
 
 _MOST_RETRIES = 2
@@ -41,7 +39,7 @@ class ContentionGuard:
 
     def __init__(self, retry_seconds: float = RETRY_SECONDS) -> None:
         self._retry_seconds = retry_seconds
-        self._enabled = os.environ.get(IGNORE_VARIABLE, "") in ("", "0")
+        self._enabled = host_load.is_watched()
         self._id = uuid.uuid4().hex
 
     def measure(

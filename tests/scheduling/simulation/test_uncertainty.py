@@ -36,7 +36,9 @@ def test_the_spread_of_a_nodes_samples_widens_the_interval():
 
 
 def test_a_time_taken_under_contention_may_be_double_the_true_one():
-    assert shares(on_cpu(flags=("contended",))) == pytest.approx([0.5, 2])
+    plan = on_cpu(flags=("contended",))
+    assert shares(plan) == pytest.approx([0.5, 2])
+    assert "while other work competed" in plan.execution.warnings[-1]
 
 
 def test_a_plan_that_the_gpu_bounds_ignores_the_hosts_unsteadiness():

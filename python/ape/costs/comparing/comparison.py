@@ -66,7 +66,9 @@ class Comparison:
                 if time.regressed(share):
                     was, now = format_seconds(time.old_seconds), format_seconds(time.new_seconds)
                     subject = f"the total {time.kind} time on {each.machine!r}"
-                    rise = f"{time.clear_change_seconds / time.old_seconds:,.1%}"
+                    rise = format_seconds(time.clear_change_seconds)
+                    if time.old_seconds:
+                        rise = f"{time.clear_change_seconds / time.old_seconds:,.1%}"
                     yield f"{subject} rose by {rise} apart from noise, {limit} ({was} → {now})"
         if count := len(self.regressions(share)):
             yield f"{count:,} of {len(self.rows):,} rows regressed by {limit}"

@@ -33,7 +33,7 @@ class TotalTime:
         return self.new_seconds > self.old_seconds * (1 + share)
 
     def regressed(self, share: float) -> bool:
-        return self.old_seconds > 0 and self.clear_change_seconds > self.old_seconds * share
+        return self.clear_change_seconds > self.old_seconds * share
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,11 @@ from ape.scheduling.simulation.simulator import SimulationResult, prediction_int
 Placement = Mapping[str, str]
 Eligible = Mapping[str, Sequence[str]]  # the machines on which each node may run
 
-_NOISY_SHARE = 0.1  # of the time: if noisy nodes take more, the plan has a warning
+_UNRELIABLE_SHARE = 0.1  # of the time: if nodes with one of these flags take more, the plan warns
+_UNRELIABLE = {
+    "contended": "that were timed while other work competed for the machine",
+    "noisy": "whose measurements were noisy",
+}
 _LARGE_GRAPH_NODES = 2_000
 
 
@@ -260,16 +264,17 @@ class Planner:
             set(chosen.placement.values()) - self.profile.record.overheads.keys()
         ):
             yield f"The profile has no overheads for {machine}, so the prediction is too low."
-        noisy = Counter[str]()
+        flagged = {flag: Counter[str]() for flag in _UNRELIABLE}
         for node, machine in chosen.placement.items():
             cost = self.cost_model.costs[machine][node]
             if "mismatch" in cost.flags:
                 yield f"When it was profiled, {node} gave another result on {machine}."
-            if "noisy" in cost.flags:
-                noisy[node] = round(cost.seconds * 1e9)
-        if noisy.total() * 1e-9 > _NOISY_SHARE * chosen.simulation.seconds:
-            worst = ", ".join(node for node, _ in noisy.most_common(3))
-            yield f"Much of the time is in nodes whose measurements were noisy, such as {worst}."
+            for flag in flagged.keys() & cost.flags:
+                flagged[flag][node] = round(cost.seconds * 1e9)
+        for flag, nodes in flagged.items():
+            if nodes.total() * 1e-9 > _UNRELIABLE_SHARE * chosen.simulation.seconds:
+                worst = ", ".join(node for node, _ in nodes.most_common(3))
+                yield f"Much of the time is in nodes {_UNRELIABLE[flag]}, such as {worst}."
 
 
 def _topology(profile: Profile, caps: Mapping[str, int]) -> Topology:

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from ape.timings import host_load
-from ape.timings.host_load import Counters, Delay
+from ape.workers import host_load
+from ape.workers.host_load import Counters, Delay
 
 START = Counters(0, 0, 0, 1, {1: Delay()}, 0, dict.fromkeys(range(4), 0), Delay())
 QUIET = START._replace(wall_seconds=1, process_seconds=1, thread_seconds=1, busy_seconds=1)

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from ape.cluster import cgroups
 
+IGNORE_VARIABLE = "APE_IGNORE_CONTENTION"
+
 _PROC = Path("/proc")
 _TICK_SECONDS = 1 / os.sysconf("SC_CLK_TCK")  # the resolution of /proc/stat
 _LOST_SHARE = 0.1  # of the time; less doesn't move a median by more than its usual noise
@@ -43,6 +45,11 @@ class Counters(NamedTuple):
     busy_seconds: float  # of the cores that this process may use, for any process
     steal_seconds: dict[int, float]  # by core
     throttling: Delay
+
+
+def is_watched() -> bool:
+    """Whether contention is looked for. The user can turn that off."""
+    return os.environ.get(IGNORE_VARIABLE, "") in ("", "0")
 
 
 def read_counters() -> Counters:
