@@ -12,7 +12,6 @@ import random
 import statistics
 import tempfile
 from collections import defaultdict
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -138,7 +137,7 @@ def main(options, folder):
         cluster = ape.Cluster({n: cluster.machines[n] for n in cluster.cpus}, None, [cluster.cpus])
     kinds = ["auto", *([] if over_mpi else ["all-CPU", "all-GPU"]), *["random"] * options.random]
     board.table("graph", *kinds)
-    by_kind, ablated, repeats = defaultdict(list), defaultdict(list), []
+    by_kind, ablated, distinct, repeats = defaultdict(list), defaultdict(list), [], []
     names = options.graphs or [*WORKLOADS, *map(str, FRESH_SEEDS)]
     with start_workers(cluster) as workers:
         for graph in graphs(names, options.work):
@@ -148,13 +147,15 @@ def main(options, folder):
             runs = [(kind, run) for kind, run in runs if run.plan.transfers or not over_mpi]
             for kind, run in runs:
                 by_kind[kind].append(run)
+            once = {id(run): run for _, run in runs}.values()
+            distinct += once
             for name, record in ablations(profile.record):
-                ablated[name] += (repriced(run, record) for _, run in runs)
+                ablated[name] += (repriced(run, record) for run in once)
     print("\nEach cell has the measured ms, and the prediction's error.")
     board.table("plans", "runs", "median error", "nine in ten", "inside", "half-width", "worst")
     for kind, runs in by_kind.items():
         score(board, kind, runs)
-    median, most, inside, half_width = score(board, "all", [*chain(*by_kind.values())])
+    median, most, inside, half_width = score(board, "all distinct", distinct)
     for name, runs in ablated.items():
         score(board, name, runs)
     print(f"\nTwo runs of one plan differ by {statistics.median(repeats):.1%} (median).")

@@ -32,7 +32,7 @@ def test_steady_measurements_give_a_narrow_interval():
 
 
 def test_the_spread_of_a_nodes_samples_widens_the_interval():
-    assert 1.25 < shares(on_cpu(spread_seconds=40 * US))[1] < 1.5
+    assert 1.2 < shares(on_cpu(spread_seconds=40 * US))[1] < 1.25
 
 
 def test_a_time_taken_under_contention_may_be_double_the_true_one():

@@ -26,13 +26,13 @@ class Activity(Struct, gc=False):
     error: float = 0.0  # its true time may be 1 + `error` times as long, or as short
 
 
-class Timeline(Struct):
+class Playback(Struct):
     seconds: float
     spans: dict[Hashable, Interval]  # by subject, from its first start to its last end
     busy: dict[Hashable, float]  # by account
 
 
-def play(queues: Sequence[Sequence[Activity]], deviation: int = 0) -> Timeline:
+def play(queues: Sequence[Sequence[Activity]], deviation: int = 0) -> Playback:
     """Each queue's activities claim their resources in order; the queues run side by side.
 
     A `deviation` of 1 or -1 makes every activity as long, or as short, as its `error` allows.
@@ -44,8 +44,8 @@ def play(queues: Sequence[Sequence[Activity]], deviation: int = 0) -> Timeline:
     free: dict[Hashable, float] = defaultdict(float)  # when each resource is next free
     happened: dict[Hashable, float] = {None: 0.0}
     blocked: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)  # by the awaited event
-    timeline = Timeline(0.0, {}, defaultdict(float))
-    spans, busy = timeline.spans, timeline.busy
+    playback = Playback(0.0, {}, defaultdict(float))
+    spans, busy = playback.spans, playback.busy
     ready = [(0.0, queue, 0) for queue in range(len(queues))]  # a heap, by time
     while ready:
         _, queue, first = heapq.heappop(ready)
@@ -73,5 +73,5 @@ def play(queues: Sequence[Sequence[Activity]], deviation: int = 0) -> Timeline:
             if activity.account is not None:
                 busy[activity.account] += seconds
     assert not blocked, f"these events never happen: {list(blocked)}"
-    timeline.seconds = max(free.values(), default=0.0)
-    return timeline
+    playback.seconds = max(free.values(), default=0.0)
+    return playback

@@ -21,15 +21,15 @@ class SimulationResult:
 
 
 def simulate(cost_model: CostModel, routines: Mapping[str, Routine]) -> SimulationResult:
-    timeline = play(_queues(cost_model, routines))
+    playback = play(_queues(cost_model, routines))
     nodes, transfers = {}, {}
-    for subject, span in timeline.spans.items():
+    for subject, span in playback.spans.items():
         if isinstance(subject, str):
             nodes[subject] = span
         else:
             transfers[cast(tuple[Slot, Slot], subject)] = span
-    busiest = max(timeline.busy, key=timeline.busy.__getitem__, default=("cpu", ""))
-    return SimulationResult(timeline.seconds, nodes, transfers, cast(tuple[Limit, str], busiest)[0])
+    busiest = max(playback.busy, key=playback.busy.__getitem__, default=("cpu", ""))
+    return SimulationResult(playback.seconds, nodes, transfers, cast(tuple[Limit, str], busiest)[0])
 
 
 def prediction_interval(cost_model: CostModel, routines: Mapping[str, Routine]) -> Interval:

@@ -12,7 +12,7 @@ from ape.graph.routes import Ends
 from ape.scheduling.simulation.cost_model import CostModel
 
 ON_GPU = 0.05
-_ON_HOST = 0.08
+_ON_HOST = 0.085
 _UNPROBED = 0.17  # in a call with messages, or with GPU steps whose penalties were not measured
 _CONTENDED = 1.0  # other work took an unknown share of the machine
 
@@ -48,5 +48,5 @@ def _of_node(cost: Cost, least: float) -> float:
 
 
 def _with_spread(least: float, spread: float) -> float:
-    """`spread` is an interquartile range, as a share of the median."""
-    return math.hypot(least, min(spread, _CONTENDED))
+    """`spread` is an interquartile range, as a share of the median. Half lies on either side."""
+    return math.hypot(least, min(spread / 2, _CONTENDED))

@@ -27,7 +27,7 @@ from ape.timings.context.clocks import (
     typical,
 )
 from ape.timings.context.pairs import Pair
-from ape.timings.context.probes import Reading, penalties_of, probes_for
+from ape.timings.context.probes import ProbeReading, penalties_of, probes_for
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
 
@@ -79,7 +79,9 @@ def _context(
             return None
         table.keep(entry, times)
         session.warnings += (f"While steps on {gpu} were timed, {text}." for text in times.warnings)
-    readings = [Reading(own, row[:-1], row[-1]) for own, row in zip(steps, times.rows, strict=True)]
+    readings = [
+        ProbeReading(own, row[:-1], row[-1]) for own, row in zip(steps, times.rows, strict=True)
+    ]
     penalties = partial(penalties_of, cost_model, pair.host, gpu)
     return Context(
         all_gpu=penalties(readings[:1]),

@@ -18,7 +18,7 @@ _LONGEST_SECONDS, _LONGEST_MIXED_SECONDS = 0.25, 0.05
 _MOST_MIXED_NBYTES = 512 << 20  # of all values; the probes are in memory together
 
 
-class Reading(NamedTuple):
+class ProbeReading(NamedTuple):
     """The host's time for each of a probe's steps, without its waits for the GPU."""
 
     steps: Sequence[Step]
@@ -48,7 +48,7 @@ def probes_for(cost_model: CostModel, host: str, gpu: str) -> list[frozenset[str
 
 
 def penalties_of(
-    cost_model: CostModel, host: str, gpu: str, readings: Sequence[Reading]
+    cost_model: CostModel, host: str, gpu: str, readings: Sequence[ProbeReading]
 ) -> Penalties:
     """Each step's mean, over the probes that have that step."""
     extras: dict[StepKind, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
