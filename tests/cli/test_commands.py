@@ -55,6 +55,23 @@ def wayward(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("words", "ignored"),
+    [
+        (["schedule", "--limit", "5"], "the time limit"),
+        (["schedule", "--method", "heft", "--seed", "1"], "the seed"),
+        (["schedule", "--seed", "1"], None),
+        (["show", "--json", "--top", "1"], "--top"),
+        (["show", "--json", "--depth", "1"], "--top, --by and --depth"),
+        (["show", "--json"], None),
+    ],
+)
+def test_an_option_that_has_no_effect_is_warned_of(words, ignored):
+    result = invoke(*words, SAMPLE)
+    assert result.exit_code == 0
+    assert f"ape ignores {ignored}" in result.stderr if ignored else "ignores" not in result.stderr
+
+
+@pytest.mark.parametrize(
     ("name", "text", "message"),
     [
         ("missing.py", None, "there is no graph file"),

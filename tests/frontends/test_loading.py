@@ -26,6 +26,12 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     )
 
 
+def test_a_file_can_name_its_resident_inputs(tmp_path):
+    (tmp_path / "graph.py").write_text(GRAPH + "resident = [x]")
+    graph = ape.load_graph(tmp_path / "graph.py")
+    assert set(graph.resident) == set(graph.inputs)
+
+
 @pytest.mark.parametrize(
     ("text", "error", "cause"),
     [

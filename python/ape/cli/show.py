@@ -9,7 +9,7 @@ import ape
 from ape.cli import output
 from ape.cli.file_options import ProfileArgument
 from ape.cli.output import JsonOption
-from ape.errors import InputError
+from ape.errors import InputError, warn_unused
 
 if TYPE_CHECKING:
     from ape.costs.profile import Profile
@@ -55,6 +55,8 @@ def print_profile(
     from ape.report.profile_table import render_profile
 
     if as_json:
+        if top or by is not Grouping.node:
+            warn_unused("--top, --by and --depth with --json, which prints the whole profile")
         output.print_json(result.record)
         for note in result.record.notes:
             output.complain(note)

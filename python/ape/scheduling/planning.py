@@ -7,7 +7,7 @@ from numbers import Integral, Real
 
 from ape.costs.profile import Profile
 from ape.costs.table import CostTable
-from ape.errors import InputError, WrongTypeError, check_known, unknown, wrong_type
+from ape.errors import InputError, WrongTypeError, check_known, unknown, warn_unused, wrong_type
 from ape.graph.dicts.dag import Dag, check_mapping, toposort
 from ape.scheduling.plan import Plan
 from ape.scheduling.schedulers import from_profiles, from_tables
@@ -15,6 +15,7 @@ from ape.scheduling.schedulers.candidates import Planner
 from ape.units import parse_size
 
 METHODS = ("auto", "heft", "exact")
+LIMIT_SECONDS = 30
 
 Costs = Profile | CostTable
 Order = Iterable[str] | Mapping[str, Iterable[str]]
@@ -29,7 +30,7 @@ def schedule(
     memory: Caps | None = None,
     replay: bool | None = None,
     seed: int = 0,
-    limit_seconds: float = 30,
+    limit_seconds: float = LIMIT_SECONDS,
 ) -> Plan:
     """`heft` is the paper's. `auto` improves on it by a bounded search, and is never worse than one
     machine. `exact` goes on from there with CP-SAT for up to `limit_seconds`, and gives a bound.
@@ -45,6 +46,10 @@ def schedule(
         raise wrong_type("`limit_seconds`", "a number", limit_seconds)
     if not float(limit_seconds) > 0:
         raise InputError(f"the time limit must be positive, not {limit_seconds}")
+    if limit_seconds != LIMIT_SECONDS and method != "exact":
+        warn_unused(f"the time limit, which is for the exact method and not for {method}")
+    if seed and method == "heft":
+        warn_unused("the seed, since heft makes no random choice")
     model, pins = _model(costs, memory, replay), {} if pins is None else pins
     _check_can_run(costs, pins, "`pins`")
     if isinstance(model, Planner):

@@ -46,6 +46,12 @@ def test_a_graph_file_may_give_keyword_arguments(tmp_path):
     assert ape.load_graph(tmp_path / "keywords.py").nodes == ["tanh_1"]
 
 
+def test_an_option_for_pytensor_is_warned_of(tmp_path):
+    (tmp_path / "layers.py").write_text(GRAPH_FILE)
+    with pytest.warns(match="ape ignores --as-written"):
+        ape.load_graph(tmp_path / "layers.py", rewrite=False)
+
+
 def test_the_manuals_python_runs(capsys):
     exec(examples("pytorch.md", "python"), {})
     assert capsys.readouterr().out.startswith("0 ")

@@ -38,6 +38,12 @@ def test_bad_input_ends_every_rank_with_one_message(tmp_path):
     assert_none_left()
 
 
+def test_settings_for_a_launch_are_warned_of(tmp_path):
+    (tmp_path / "one.toml").write_text('[machines.localhost]\npython = "/no/python"')
+    done = run(*mpiexec(2), *APE, "links", "--cluster", tmp_path / "one.toml")
+    assert (done.returncode, done.stderr.count("ape ignores a cluster's `python`")) == (0, 1)
+
+
 def test_every_rank_of_a_script_gets_the_profile(tmp_path):
     code = """if True:
         import dataclasses, os, sys, numpy, pytest, ape

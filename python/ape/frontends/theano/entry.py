@@ -26,4 +26,5 @@ def graph_in(namespace: Mapping[str, Any], rewrite: bool) -> Graph:
         namespace.get("input_shapes"),
         namespace.get("input_values"),
         rewrite=rewrite,
+        resident=namespace.get("resident", ()),
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ape.errors import MissingExtraError
+from ape.errors import MissingExtraError, warn_unused
 from ape.graph.graph import Graph
 
 LIBRARY = "torch"
@@ -34,6 +34,8 @@ def recognises(namespace: Mapping[str, Any]) -> bool:
 
 
 def graph_in(namespace: Mapping[str, Any], rewrite: bool) -> Graph:
+    if not rewrite:
+        warn_unused("--as-written (`rewrite=False`), which is for PyTensor's graphs")
     return from_torch(namespace["model"], namespace.get("args", ()), namespace.get("kwargs"))
 
 

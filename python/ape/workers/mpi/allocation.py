@@ -10,7 +10,8 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from ape.cluster.cluster import Cluster
-from ape.errors import InputError, WorkerError
+from ape.cluster.machines import MpiSettings
+from ape.errors import InputError, WorkerError, warn_unused
 from ape.workers.hardware import gpu_machines, gpu_uuids, worker_name
 from ape.workers.hosts import ANY_HOST_ITSELF, own_names
 from ape.workers.mpi import mpi_library
@@ -76,6 +77,8 @@ def cluster_of(group: RankGroup) -> Cluster:
 
 def assign(group: RankGroup, cluster: Cluster) -> dict[str, Rank]:
     """A rank for each CPU machine, on the host that the machine's address names."""
+    if cluster.mpi != MpiSettings() or any(each.python for each in cluster.machines.values()):
+        warn_unused("a cluster's `python` and [mpi] settings here: the job's ranks already run")
     free = {rank: set(rank.call(own_names)) for _, rank in sorted(group.ranks.items())}
     ranks = {}
     for name in cluster.cpus:
