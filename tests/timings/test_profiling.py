@@ -58,7 +58,7 @@ def test_only_a_result_with_gaps_has_a_time_for_closing_them():
 
 
 @pytest.mark.mpi
-def test_messages_have_a_chill_only_where_there_are_several_workers():
+def test_messages_have_a_cold_cache_penalty_only_where_there_are_several_workers():
     graph = toys.graph(y=(np.sin, "x"))
     assert not ape.profile(graph).record.overheads["local"].chill
     machines = {name: {"address": "localhost"} for name in "ab"}
@@ -105,7 +105,9 @@ def test_seeded_inputs_that_mislead_ask_for_values(build, message):
 def test_the_cache_is_not_used_under_other_conditions(monkeypatch):
     graph = toys.graph(y=(np.sin, "x"))
     samples = profile_here(graph).cost("sin_1", "local").samples
-    assert not cached(profile_here(graph, min_samples=samples + 1))
+    more = profile_here(graph, min_samples=samples + 1)
+    assert not cached(more)
+    assert more.cost("sin_1", "local").samples > samples
     assert not cached(profile_here(graph, runner="compiled"))
     assert not cached(profile_here(toys.graph(toys.frontend_of("2"), y=(np.sin, "x"))))
     assert cached(profile_here(graph))

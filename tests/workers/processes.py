@@ -28,7 +28,7 @@ def wait_for(condition, seconds=TIMEOUT_SECONDS):
 def marked():
     """The live processes that this test started, however far removed: they inherit its cache."""
     found = []
-    for process in psutil.process_iter():
+    for process in psutil.process_iter(["name"]):
         with contextlib.suppress(psutil.Error):
             if process.environ().get("APE_CACHE_DIR") == os.environ["APE_CACHE_DIR"]:
                 found.append(process)

@@ -17,8 +17,12 @@ def start(*command):
     return SupervisedProcess(command, os.environ, stop_signal=signal.SIGKILL)
 
 
+def sleepers():
+    return [process.info["name"] for process in marked()].count("sleep")
+
+
 def wait_for_sleepers():
-    wait_for(lambda: [process.name() for process in marked()].count("sleep") == 2)
+    wait_for(lambda: sleepers() == 2)
 
 
 def test_stopping_a_command_ends_all_its_descendants():
@@ -41,7 +45,7 @@ def test_descendants_end_with_a_killed_parent_even_if_its_fork_lives_on(how):
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as parent:
         wait_for_sleepers()
         parent.send_signal(how)
-        wait_for(lambda: all(process.name() != "sleep" for process in marked()), 20)
+        wait_for(lambda: not sleepers(), 20)
     assert_none_left()
 
 

@@ -77,7 +77,7 @@ def test_workers_on_one_host_take_turns_and_stray_prints_break_nothing(tmp_path,
             print(os.getpid(), file=log)
         return x
 
-    profile = ape.profile(toys.graph(y=(chatty, "x")), pair())
+    profile = ape.profile(toys.graph(y=(chatty, "x")), pair(), fresh=True)
     assert all(profile.cost("chatty_1", machine).samples for machine in "ab")
     pids = (tmp_path / "log").read_text().split()
     assert len(set(pids)) == 2

@@ -26,7 +26,7 @@ from ape.timings.context.replays import times_in_replay
 from ape.timings.nodes.node_worker import Timed
 from ape.timings.profile_builder import ProfileBuilder
 from ape.timings.session import ProfilingSession
-from apecore.api.timing import RULE, sample_warnings
+from apecore.api.timing import RULE, Rule, collect, sample_warnings
 
 METHOD = "host clock, in sequence"
 
@@ -81,7 +81,9 @@ def _read(
     def read() -> _Readings:
         waiting = {node for node, cost in costs.items() if cost.waits}
         with contextlib.closing(ClockedBackend(program, graph, eager, waiting)) as backend:
-            rows = np.concatenate(sample_in_rounds([backend], min_sweeps)[0])
+            rows = np.concatenate(sample_in_rounds([backend], _FEWEST_SWEEPS)[0])
+            if missing := max(min_sweeps - len(rows), 0):  # a round has up to a hundred sweeps
+                rows = np.vstack([rows, *collect(backend.row, Rule.fixed(missing), key=sum)[0]])
         columns = zip(backend.steps, rows.T[:-1], strict=True)
         on_host = {step.node: times for step, times in columns if isinstance(step, Launch)}
         working = {node for node, cost in costs.items() if cost.replayable and cost.seconds}
