@@ -111,9 +111,10 @@ class Case(NamedTuple):
     chains: list[int]  # each node's, in the order of `profile.nodes`
 
 
-def generated_case(seed, size, machine_count):
+def generated_case(seed, size, machine_count, has_gpus=None):
     rng = random.Random(f"{seed} {size} {machine_count}")
-    make, has_gpus = SHAPES[seed % len(SHAPES)], rng.random() < 0.4
+    make, by_chance = SHAPES[seed % len(SHAPES)], rng.random() < 0.4
+    has_gpus = by_chance if has_gpus is None else has_gpus
     width = min(rng.choice([3, machine_count, 2 * machine_count, math.isqrt(size), 50]), size // 4)
     parents, chains = zip(*make(rng, size, width), strict=True)
     seconds, nbytes = 10 ** rng.uniform(-4.5, -2.3), 2 ** rng.randint(7, 21)

@@ -2,10 +2,9 @@
 
 import contextlib
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import product
 from typing import NamedTuple
 
 from ape.cluster.topology import Topology
@@ -25,6 +24,7 @@ from ape.scheduling.plan import (
 )
 from ape.scheduling.schedulers import orders
 from ape.scheduling.schedulers.estimate import Estimator
+from ape.scheduling.schedulers.plan_warnings import plan_warnings
 from ape.scheduling.simulation.cost_model import CostModel
 from ape.scheduling.simulation.memory import most_possible, peak_nbytes
 from ape.scheduling.simulation.simulator import SimulationResult, prediction_interval, simulate
@@ -32,11 +32,6 @@ from ape.scheduling.simulation.simulator import SimulationResult, prediction_int
 Placement = Mapping[str, str]
 Eligible = Mapping[str, Sequence[str]]  # the machines on which each node may run
 
-_UNRELIABLE_SHARE = 0.1  # of the time: if nodes with one of these flags take more, the plan warns
-_UNRELIABLE = {
-    "contended": "that were timed while other work competed for the machine",
-    "noisy": "whose measurements were noisy",
-}
 _LARGE_GRAPH_NODES = 2_000
 
 
@@ -125,12 +120,11 @@ class Planner:
                 yield self.candidate(placement, order, replay)
 
     def _likeliest(self, placement: Placement) -> Iterable[Candidate]:
-        """The placement's candidates or, on a large graph, the one with the best estimate."""
-        options = list(product(self.orders_for(placement), self.modes_for(placement)))
-        if len(options) > 1 and len(self.nodes) > _LARGE_GRAPH_NODES:
-            best = min(self.estimator.estimate(placement, *option) for option in options)
-            options = [(list(best.sequence), best.replay)]
-        return (self.candidate(placement, *option) for option in options)
+        """The placement's candidates or, on a large graph, the one with the longest CUDA graphs."""
+        if len(self.nodes) <= _LARGE_GRAPH_NODES:
+            return self.candidates(placement)
+        sequence, replay = self.orders_for(placement)[-1], self.modes_for(placement)[0]
+        return [self.candidate(placement, sequence, replay)]
 
     def modes_for(self, placement: Placement) -> tuple[bool, ...]:
         """The values of `replay` that are worth trying."""
@@ -160,7 +154,7 @@ class Planner:
             last[machine] = node
         costs = self.cost_model.costs
         return [
-            orders.nearest_to_graph_order(parents),
+            orders.nearest_to_listed(parents),
             self.machine_by_machine(placement, parents),
             orders.by_earliest_start(parents, lambda node: costs[placement[node]][node].seconds),
         ]
@@ -238,15 +232,14 @@ class Planner:
             replay=chosen.replay,
             never_replayed=tuple(node for node, cost in on_gpus.items() if not cost.replayable),
             peak_nbytes=chosen.peak_nbytes,
-            warnings=tuple(self._warnings(chosen)),
+            warnings=tuple(
+                plan_warnings(self.profile, self.cost_model, chosen.placement, chosen.simulation)
+            ),
         )
 
     def _transfers(self, chosen: Candidate) -> Iterator[Transfer]:
-        nodes, producers, results = (
-            self.graph.by_name,
-            self.graph.producers,
-            set(self.graph.results),
-        )
+        nodes, producers = self.graph.by_name, self.graph.producers
+        results = set(self.graph.results)
         users = defaultdict(list)
         for name in chosen.sequence:
             for value in nodes[name].inputs:
@@ -258,23 +251,6 @@ class Planner:
             consumer = next(there, "" if value in results else (*beyond, "")[0])
             producer = producers[value].name if value in producers else ""
             yield Transfer(producer, consumer, *ends, *interval, value, self.graph.nbytes(value))
-
-    def _warnings(self, chosen: Candidate) -> Iterator[str]:
-        for machine in sorted(
-            set(chosen.placement.values()) - self.profile.record.overheads.keys()
-        ):
-            yield f"The profile has no overheads for {machine}, so the prediction is too low."
-        flagged = {flag: Counter[str]() for flag in _UNRELIABLE}
-        for node, machine in chosen.placement.items():
-            cost = self.cost_model.costs[machine][node]
-            if "mismatch" in cost.flags:
-                yield f"When it was profiled, {node} gave another result on {machine}."
-            for flag in flagged.keys() & cost.flags:
-                flagged[flag][node] = round(cost.seconds * 1e9)
-        for flag, nodes in flagged.items():
-            if nodes.total() * 1e-9 > _UNRELIABLE_SHARE * chosen.simulation.seconds:
-                worst = ", ".join(node for node, _ in nodes.most_common(3))
-                yield f"Much of the time is in nodes {_UNRELIABLE[flag]}, such as {worst}."
 
 
 def _topology(profile: Profile, caps: Mapping[str, int]) -> Topology:

@@ -1,5 +1,6 @@
 """Plans for a profile, priced by the simulator."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -10,7 +11,7 @@ from ape.scheduling.schedulers.candidates import Candidate, Placement, Planner
 from ape.scheduling.schedulers.problem import Problem
 from ape.scheduling.schedulers.search import Search
 from ape.scheduling.schedulers.shortlist import Shortlister
-from ape.scheduling.schedulers.starts import starting_placements
+from ape.scheduling.schedulers.starts import Starts
 from ape.units import format_bytes
 
 
@@ -55,20 +56,24 @@ def place(
 def _search_placements(planner: Planner, search: Search, problem: Problem, seed: int) -> None:
     of_nodes = textbook.nodes_only(problem)
     shortlister = Shortlister(planner, [planner.nodes[n] for n in heft.by_upward_rank(of_nodes)])
-    by_heft = list(_by_heft(planner, problem))
+    by_heft, starts = list(_by_heft(planner, problem)), _starts(planner, of_nodes)
+
+    def named(machines: Sequence[int]) -> Placement:
+        return dict(zip(planner.nodes, map(planner.machines.__getitem__, machines), strict=True))
 
     def placements() -> Iterator[Placement]:
         yield from (placement for placement, _ in by_heft)
-        yield from _starts(planner, of_nodes)
+        yield from map(named, starts.varied())
 
     was_crowded = bool(search.crowded)
     search.consider_shortlist(shortlister, placements())
-    for placement, order in by_heft:
-        search.consider_if_promising(placement, order)
     if search.crowded:
         search.consider_filling()
         if not was_crowded:  # placements that didn't fit may have pushed out some that do
             search.consider_shortlist(shortlister, placements())
+    single = (planner.all_on(machine, search.eligible) for machine in planner.machines)
+    simple = itertools.chain(single, map(named, starts.simple()), (each for each, _ in by_heft))
+    search.consider_all(itertools.chain(by_heft, ((placement, None) for placement in simple)))
     search.improve(shortlister, seed)
 
 
@@ -78,14 +83,13 @@ def _by_heft(planner: Planner, problem: Problem) -> Iterator[tuple[Placement, li
         yield textbook.read(planner, found)
 
 
-def _starts(planner: Planner, problem: Problem) -> Iterator[Placement]:
+def _starts(planner: Planner, problem: Problem) -> Starts:
     """Placements over the GPUs, over the CPUs, and over both."""
     topology, numbers = planner.topology, {name: i for i, name in enumerate(planner.machines)}
     kinds = topology.gpus, topology.cpus, planner.profile.machines
     pools = [[numbers[name] for name in names] for names in kinds if len(names) > 1]
     hosts = {numbers[gpu]: numbers[topology.host_of(gpu)] for gpu in topology.gpus}
-    for machines in starting_placements(problem, pools, hosts):
-        yield {node: planner.machines[m] for node, m in zip(planner.nodes, machines, strict=True)}
+    return Starts(problem, pools, hosts)
 
 
 def _check_every_node_can_run(planner: Planner) -> None:

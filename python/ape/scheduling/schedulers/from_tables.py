@@ -8,7 +8,7 @@ from ape.errors import InputError
 from ape.scheduling.plan import FORMAT, VERSION, Plan, ScheduledNode, Transfer
 from ape.scheduling.schedulers import annealing, exact, heft
 from ape.scheduling.schedulers.problem import Problem, Schedule
-from ape.scheduling.schedulers.starts import starting_placements
+from ape.scheduling.schedulers.starts import Starts
 
 
 def schedule(
@@ -50,7 +50,7 @@ def _best_start(problem: Problem) -> Schedule:
     """The best of the single machines, and of the starting placements in HEFT's order."""
     machines, order = range(problem.machine_count), heft.by_upward_rank(problem)
     best = min(map(problem.on_one_machine, machines), key=lambda schedule: schedule.makespan)
-    for placement in starting_placements(problem, [machines], {}):
+    for placement in Starts(problem, [machines], {}).varied():
         found = heft.earliest_finish(problem, order, [[machine] for machine in placement])
         best = min(best, found, key=lambda schedule: schedule.makespan)
     return best

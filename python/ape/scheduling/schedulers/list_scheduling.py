@@ -24,20 +24,14 @@ class ListScheduler:
         replay: bool,
     ) -> None:
         graph, hosts = estimator.cost_model.graph, estimator.topology.hosts
-        costs = estimator.cost_model.costs
         self._clocks, self.sequence = Clocks(estimator, placement, replay), list[str]()
         self._children, self._hosts, self._placement = graph.children, hosts, placement
         self._replay = replay
         self._priorities, self._ranks = priorities, {node: i for i, node in enumerate(priorities)}
-        self._seconds = {
-            node: (cost := costs[machine][node]).replayed_seconds or cost.seconds
-            for node, machine in placement.items()
-        }
+        self._least = estimator.least
         self._unfinished_parents = {node: len(own) for node, own in graph.parents.items()}
         self._ready: dict[str, list[int]] = {machine: [] for machine in hosts}  # heaps of ranks
-        self._work_left = dict.fromkeys(hosts, 0.0)
         for rank, node in enumerate(priorities):
-            self._work_left[placement[node]] += self._seconds[node]
             if not self._unfinished_parents[node]:
                 self._ready[placement[node]].append(rank)
         self._running: dict[str, str] = {}
@@ -51,7 +45,7 @@ class ListScheduler:
         while self._events:
             time, machine = heapq.heappop(self._events)
             if time >= self._free_at(machine):  # or a message has held it up meanwhile
-                if time + self._work_left[machine] > limit_seconds:
+                if time + self._clocks.work_left[machine] > limit_seconds:
                     return None
                 self._finish(machine, time)
                 if not self._ready[machine]:
@@ -83,7 +77,6 @@ class ListScheduler:
     def _launch(self, machine: str) -> None:
         node = self._running[machine] = self._priorities[heapq.heappop(self._ready[machine])]
         self.sequence.append(node)
-        self._work_left[machine] -= self._seconds[node]
         for receiver in self._clocks.launch(node):
             self._senders[receiver].append((machine, node))
 
@@ -95,7 +88,8 @@ class ListScheduler:
         queue = [receiver]
         for machine in queue:
             host, next_node = self._hosts[machine], self._priorities[self._ready[machine][0]]
-            soon = self._free_at(machine) + _LONGEST_WAIT * self._seconds[next_node]
+            seconds = self._least.running(machine, self._replay)[next_node]
+            soon = self._free_at(machine) + _LONGEST_WAIT * seconds
             senders, self._senders[host] = self._senders[host], []
             for sender, node in senders:
                 if self._running.get(sender) != node:

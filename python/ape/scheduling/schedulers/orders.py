@@ -31,7 +31,7 @@ def machine_by_machine(
     return order
 
 
-def nearest_to_graph_order(parents: Parents) -> list[str]:
+def nearest_to_listed(parents: Parents) -> list[str]:
     return machine_by_machine(parents, dict.fromkeys(parents, ""), [""])
 
 
@@ -42,6 +42,6 @@ def by_earliest_start(parents: Parents, seconds: Callable[[str], float]) -> list
     ['a', 'c', 'd', 'b']
     """
     starts: dict[str, float] = {}
-    for node in nearest_to_graph_order(parents):
+    for node in nearest_to_listed(parents):
         starts[node] = max((starts[p] + seconds(p) for p in parents[node]), default=0.0)
     return sorted(starts, key=starts.__getitem__)

@@ -1,9 +1,9 @@
 """Searching for a profiled graph's placement. Estimates propose, and the simulator decides."""
 
-import contextlib
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import product
 
 from ape.errors import InputError
 from ape.scheduling.schedulers.candidates import Candidate, Eligible, Placement, Planner
@@ -15,7 +15,7 @@ from ape.scheduling.schedulers.shortlist import Shortlister
 _MOST_STEPS = 80_000  # simulated for the shortlist, and a quarter as many for moves
 _MOST_MOVES = 200  # that are estimated, and again that are simulated
 _FEWEST_MOVES = 20  # on a graph too large for so many, moves gain next to nothing
-_MOST_OVERESTIMATE = 1.1  # an estimate leaves costs out, so it is seldom too high
+_ROUNDING = 1 + 1e-9  # an estimate adds the same times in another order
 _LEAST_GAIN = 0.01  # of a move; a smaller gain is within the measurements' error
 
 
@@ -23,11 +23,12 @@ class Search:
     """Keeps the `best` candidate that it has tried: the nearest to fitting, then the quickest."""
 
     def __init__(self, planner: Planner, eligible: Eligible) -> None:
-        self._planner, self._eligible = planner, eligible
+        self._planner, self.eligible = planner, eligible
         self.best: Candidate | None = None
         self.crowded: dict[str, None] = {}  # the machines whose memory caps have been in the way
         self.last_error = ""  # why the last placement that couldn't be lowered couldn't
         self._steps = 0  # lowered in this stage
+        self._tried: dict[Hashable, float] = {}  # the least gain that was asked of each candidate
 
     @property
     def _seconds_to_beat(self) -> float:
@@ -46,27 +47,38 @@ class Search:
             planner.alternatives.items(), key=lambda item: item[1].seconds
         ):
             if known.seconds < self._seconds_to_beat:
-                placement = planner.all_on(machine, self._eligible)
-                self._try(placement, known.sequence, known.replay)
-                if self.crowded or self._eligible != planner.eligible:
-                    self.consider(placement)
+                self._try(planner.all_on(machine, self.eligible), known.sequence, known.replay)
         if self.best is None:
-            self.consider(planner.all_on(planner.topology.home, self._eligible))
+            self.consider(planner.all_on(planner.topology.home, self.eligible))
 
     def consider_shortlist(self, shortlister: Shortlister, placements: Iterable[Placement]) -> None:
         """The placements with the best estimates, until the budget for simulating is spent."""
         self._steps = 0
         for estimate in shortlister.ranked(placements, self._seconds_to_beat, bool(self.crowded)):
             if self._steps < _MOST_STEPS or self._seconds_to_beat == math.inf:
-                self._try_if_promising(estimate)
+                self._try_unless_slower(estimate)
 
-    def consider_if_promising(self, placement: Placement, sequence: Sequence[str]) -> None:
-        """As `consider`, unless the estimate shows that the placement is slower than the best."""
-        for replay in self._planner.modes_for(placement):
-            with contextlib.suppress(InputError):
-                self._try_if_promising(
-                    self._planner.estimator.estimate(placement, sequence, replay)
-                )
+    def consider_all(self, placements: Iterable[tuple[Placement, Sequence[str] | None]]) -> None:
+        """As `consider` for each, with no budget: only what is sure to be slower is skipped."""
+        planner, estimator, estimates = self._planner, self._planner.estimator, []
+        limit = self._seconds_to_beat * _ROUNDING
+        for placement, sequence in placements:
+            modes = [
+                replay
+                for replay in planner.modes_for(placement)
+                if max(estimator.loads(placement, replay).values()) <= limit
+            ]
+            if not modes:
+                continue
+            orders = planner.orders_for(placement) if sequence is None else [sequence]
+            try:
+                estimates += [
+                    estimator.estimate(placement, *way, limit) for way in product(orders, modes)
+                ]
+            except InputError as error:
+                self.last_error = str(error)
+        for estimate in sorted(filter(None, estimates)):
+            self._try_unless_slower(estimate)
 
     def consider_filling(self) -> None:
         """Under memory caps: fill the crowded machines in turn, from either end of the graph."""
@@ -75,10 +87,10 @@ class Search:
         roomy = [name for name in cpus if name not in capped]
         for nodes in (planner.nodes, planner.nodes[::-1]):
             for replay in planner.modes:
-                placement, rest = planner.all_on((*roomy, *capped[::-1])[0], self._eligible), nodes
+                placement, rest = planner.all_on((*roomy, *capped[::-1])[0], self.eligible), nodes
                 for machine in capped:
                     count = self._most_that_fit(placement, rest, machine, replay)
-                    placement = moved(placement, rest[:count], machine, self._eligible)
+                    placement = moved(placement, rest[:count], machine, self.eligible)
                     rest = rest[count:]
                 self.consider(placement)
 
@@ -86,7 +98,7 @@ class Search:
         """Move regions of the best placement: first by estimates, then by simulating each move."""
         if shortlister.affordable < _FEWEST_MOVES:
             return
-        moves = Moves(self._planner, self._eligible, seed)
+        moves = Moves(self._planner, self.eligible, seed)
         if moves.movable and self.best and not self.crowded:  # estimates know nothing of memory
             self._improve_by_estimates(self.best, moves, shortlister)
         if moves.movable and self.best:
@@ -127,7 +139,7 @@ class Search:
         """How many of the first `nodes` can move to the machine without passing its cap."""
 
         def is_too_many(count: int) -> bool:
-            changed = moved(placement, nodes[:count], machine, self._eligible)
+            changed = moved(placement, nodes[:count], machine, self.eligible)
             try:
                 return (
                     machine in self._planner.candidate(changed, self._planner.nodes, replay).excess
@@ -137,14 +149,17 @@ class Search:
 
         return bisect_left(range(1, len(nodes) + 1), True, key=is_too_many)
 
-    def _try_if_promising(self, estimate: Estimate) -> None:
-        slack = _MOST_OVERESTIMATE if self._steps < _MOST_STEPS / 4 else 1.0
-        if estimate.seconds <= self._seconds_to_beat * slack:
+    def _try_unless_slower(self, estimate: Estimate) -> None:
+        if estimate.seconds <= self._seconds_to_beat * _ROUNDING:
             self._try(estimate.placement, estimate.sequence, estimate.replay)
 
     def _try(
         self, placement: Placement, sequence: Sequence[str], replay: bool, least_gain: float = 0.0
     ) -> None:
+        key = tuple(sequence), tuple(map(placement.__getitem__, sequence)), replay
+        if self._tried.get(key, math.inf) <= least_gain:
+            return
+        self._tried[key] = least_gain
         try:
             candidate = self._planner.candidate(placement, sequence, replay)
         except InputError as error:

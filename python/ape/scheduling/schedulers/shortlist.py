@@ -1,7 +1,7 @@
 """Estimating many placements, so that only the most promising need to be simulated."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from ape.errors import InputError
@@ -13,6 +13,8 @@ _MOST_WORK_ON_STARTS = 400_000  # in nodes and edges, over all of the estimates
 _MOST_WORK = 120_000  # likewise, for each later stage
 _MOST_GAIN_FROM_ORDER = 1.25  # so a placement that is slower than the best by more is dropped
 _MANY_ESTIMATES = 40  # about the number of starting placements
+
+_Way = tuple[Placement, Sequence[str], bool]  # a placement, its order, and whether it is replayed
 
 
 class Shortlister:
@@ -45,8 +47,13 @@ class Shortlister:
                 least = min(least, estimate.seconds)
             if self._launches > self._most_launches and not may_not_fit:
                 break
-        found += islice(self._in_other_orders(sorted(found)), self.affordable)
-        found += islice(self._in_other_modes(sorted(found)), self.affordable // 2)
+        limit = known_seconds if keeps_slow else least
+        for ways, most in (
+            (self._other_orders, self.affordable),
+            (self._other_modes, self.affordable // 2),
+        ):
+            others = islice((way for each in sorted(found) for way in ways(each)), most)
+            found += filter(None, [self._estimator.estimate(*way, limit) for way in others])
         return sorted(found)
 
     def estimate(self, placement: Placement, limit_seconds: float = math.inf) -> Estimate | None:
@@ -60,13 +67,11 @@ class Shortlister:
         self._launches += len(scheduler.sequence)
         return estimate
 
-    def _in_other_orders(self, estimates: Sequence[Estimate]) -> Iterator[Estimate]:
-        """Each placement in the orders that `ape.place` would try."""
-        for each in estimates:
-            for sequence in self._planner.orders_for(each.placement):
-                yield self._estimator.estimate(each.placement, sequence, each.replay)
+    def _other_orders(self, estimate: Estimate) -> list[_Way]:
+        """The placement in the orders that `ape.place` would try."""
+        placement = estimate.placement
+        return [(placement, each, estimate.replay) for each in self._planner.orders_for(placement)]
 
-    def _in_other_modes(self, estimates: Sequence[Estimate]) -> Iterator[Estimate]:
-        for each in estimates:
-            for replay in self._planner.modes_for(each.placement)[1:]:
-                yield self._estimator.estimate(each.placement, each.sequence, replay)
+    def _other_modes(self, estimate: Estimate) -> list[_Way]:
+        modes = self._planner.modes_for(estimate.placement)
+        return [(estimate.placement, estimate.sequence, replay) for replay in modes[1:]]

@@ -6,7 +6,7 @@ HEFT places one task at a time, so it scatters a chain to gain a moment and pays
 import itertools
 import math
 from bisect import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ape.graph.dicts.dag import Dag, toposort
 from ape.scheduling.schedulers import chains, heft
@@ -15,57 +15,82 @@ from ape.scheduling.schedulers.problem import Problem
 Pool = Sequence[int]  # the machines that one placement shares the work among
 
 
-def starting_placements(
-    problem: Problem, pools: Sequence[Pool], fallbacks: Mapping[int, int]
-) -> Iterator[list[int]]:
-    """Distinct placements, as a machine for each task. The likeliest to be good come first.
+class Starts:
+    """Placements for one problem, as a machine for each task, over each of `pools` in turn.
 
     A task that can't run where it is put goes to that machine's entry in `fallbacks` if it can,
     and otherwise to its quickest machine.
     """
-    seen, pools = set(), list(dict.fromkeys(map(tuple, pools)))
-    for wanted in _wanted_placements(problem, pools, fallbacks):
-        machines = [
-            m if times[m] < math.inf else _instead(times, fallbacks.get(m, m))
-            for m, times in zip(wanted, problem.times, strict=True)
+
+    def __init__(
+        self, problem: Problem, pools: Sequence[Pool], fallbacks: Mapping[int, int]
+    ) -> None:
+        self._problem, self._fallbacks = problem, fallbacks
+        self._pools = list(dict.fromkeys(map(tuple, pools)))
+        self._parents = [[parent for parent, _ in own] for own in problem.parents]
+        finders = chains.through_last_child, chains.through_first_child, chains.unbranched
+        self._covers = list(dict.fromkeys(tuple(find(self._parents)) for find in finders))
+        self._times = [  # by machine, then by task
+            [t[m] if t[m] < math.inf else t[self._instead(t, m)] for t in problem.times]
+            for m in range(problem.machine_count)
         ]
-        if (key := tuple(machines)) not in seen:
-            seen.add(key)
-            yield machines
 
+    def simple(self) -> Iterator[list[int]]:
+        """What a user would try first: round robin, and even splits of the graph's own order."""
+        size = self._problem.size
+        return self._distinct(
+            [pool[part % len(pool)] for part in parts]
+            for pool in self._pools
+            for parts in (*self._covers, range(size), *self._even_splits(len(pool)))
+        )
 
-def _wanted_placements(
-    problem: Problem, pools: Sequence[Pool], fallbacks: Mapping[int, int]
-) -> Iterator[list[int]]:
-    parents = [[parent for parent, _ in own] for own in problem.parents]
-    finders = chains.through_last_child, chains.through_first_child, chains.unbranched
-    covers = list(dict.fromkeys(tuple(find(parents)) for find in finders))
-    by_rank, size = heft.by_upward_rank(problem), problem.size
-    times = [  # by machine, then by task
-        [t[m] if t[m] < math.inf else t[_instead(t, fallbacks.get(m, m))] for t in problem.times]
-        for m in range(problem.machine_count)
-    ]
-    positions = _depth_first_positions(parents)
+    def varied(self) -> Iterator[list[int]]:
+        """Placements that weigh times and links too. The likeliest to be good come first."""
+        return self._distinct(itertools.chain(self._weighed(), self.simple()))
 
-    def by_chain(cover: Sequence[int], pool: Pool) -> Iterator[list[int]]:
-        yield _by_earliest_finish(problem, times, cover, by_rank, pool)
-        yield _in_even_parts(times, cover, pool)
-        yield [pool[chain % len(pool)] for chain in cover]
+    def _weighed(self) -> Iterator[list[int]]:
+        problem, times = self._problem, self._times
+        by_rank, (first, *others) = heft.by_upward_rank(problem), self._covers
 
-    for pool in pools:
-        yield from by_chain(covers[0], pool)
-        yield _in_even_parts(times, range(size), pool)
-        yield [pool[task * len(pool) // size] for task in range(size)]
-    for pool in pools:
-        for cover in reversed(covers[1:]):
-            yield from by_chain(cover, pool)
-        yield _in_even_parts(times, positions, pool)
-        yield [pool[task // math.ceil(size / len(pool))] for task in range(size)]
-        yield [pool[task % len(pool)] for task in range(size)]
+        def by_chain(cover: Sequence[int], pool: Pool) -> Iterator[list[int]]:
+            yield _by_earliest_finish(problem, times, cover, by_rank, pool)
+            yield _in_even_parts(times, cover, pool)
+            yield [pool[chain % len(pool)] for chain in cover]
 
+        for pool in self._pools:
+            yield from by_chain(first, pool)
+            yield _in_even_parts(times, range(problem.size), pool)
+        positions = _depth_first_positions(self._parents)
+        for pool in self._pools:
+            for cover in reversed(others):
+                yield from by_chain(cover, pool)
+            yield _in_even_parts(times, positions, pool)
 
-def _instead(times: Sequence[float], fallback: int) -> int:
-    return fallback if times[fallback] < math.inf else times.index(min(times))
+    def _even_splits(self, count: int) -> Iterator[list[int]]:
+        """Each task's part, by each usual way to round, and then by the first machine's times."""
+        size, tasks = self._problem.size, range(self._problem.size)
+        least, left_over = divmod(size, count)
+        yield [task * count // size for task in tasks]
+        yield [task // math.ceil(size / count) for task in tasks]
+        yield [min(task // max(least, 1), count - 1) for task in tasks]
+        yield [part for part in range(count) for _ in range(least + (part < left_over))]
+        *starts, total = itertools.accumulate(self._times[0], initial=0.0)
+        yield [min(int(start / (total or 1) * count), count - 1) for start in starts]
+
+    def _distinct(self, placements: Iterable[list[int]]) -> Iterator[list[int]]:
+        seen, times = set(), self._problem.times
+        restricted = [task for task, own in enumerate(times) if math.inf in own]
+        for machines in placements:
+            for task in restricted:
+                if times[task][machines[task]] == math.inf:
+                    machines[task] = self._instead(times[task], machines[task])
+            if (key := tuple(machines)) not in seen:
+                seen.add(key)
+                yield machines
+
+    def _instead(self, times: Sequence[float], machine: int) -> int:
+        fallback = self._fallbacks.get(machine, machine)
+        return fallback if times[fallback] < math.inf else times.index(min(times))
 
 
 def _by_earliest_finish(

@@ -4,6 +4,7 @@ Two more tasks, which are tied to the home machine, give out the inputs and take
 They are the first and the last.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from ape.costs.records import Cost
 from ape.errors import InputError
 from ape.graph.record import NodeRecord
 from ape.graph.routes import Ends
+from ape.scheduling.schedulers import orders
 from ape.scheduling.schedulers.candidates import Placement, Planner
 from ape.scheduling.schedulers.problem import Problem, Schedule
 
@@ -27,38 +29,37 @@ def approximation(planner: Planner, pins: Placement) -> Problem:
     padding = sum(link.seconds(0) for link in links.values()) / (sum(paces.values()) or 1)
 
     def time(cost: Cost) -> float:
-        replayed = cost.replayable and planner.modes[0]
-        return _device_seconds(cost) if replayed else max(_device_seconds(cost), cost.host_seconds)
+        seconds = cost.seconds if cost.replayed_seconds is None else cost.replayed_seconds
+        return seconds if cost.replayable and planner.modes[0] else max(seconds, cost.host_seconds)
+
+    @functools.cache
+    def times(signature: str) -> list[float]:
+        return [time(planner.profile.record.costs[m][signature]) for m in planner.machines]
 
     def size(_: NodeRecord | None, values: list[str]) -> float:
         return sum(planner.graph.nbytes(value) + padding for value in values)
 
-    return _problem(planner, pins, time, paces.__getitem__, size)
+    return _problem(planner, pins, lambda node: times(node.signature), paces.__getitem__, size)
 
 
 def relaxation(planner: Planner, pins: Placement) -> Problem:
     """A problem in which nothing takes longer than in the simulator, so its bound holds there."""
-    cost_model, graph = planner.cost_model, planner.graph
-    stay_on_hosts = {node.outputs[i] for node in graph.nodes for i in node.gpu_host_outputs}
+    graph, least = planner.graph, planner.estimator.least
     sizes = {value.nbytes for value in graph.values.values() if value.nbytes}
 
+    def times(node: NodeRecord) -> list[float]:
+        return [least.running(m, planner.modes[0])[node.name] for m in planner.machines]
+
     def pace(ends: Ends) -> float:
-        link = cost_model.links[ends]
+        return min((least.crossing(ends, nbytes) / nbytes for nbytes in sizes), default=0.0)
 
-        def seconds(nbytes: int) -> float:
-            if link.type == "mpi":
-                return link.seconds(nbytes)
-            price = cost_model.copy(ends, nbytes)
-            return price.wire + price.host * (link.type == "togpu")
-
-        return min((seconds(nbytes) / nbytes for nbytes in sizes), default=0.0)
-
-    def size(node: NodeRecord | None, values: list[str]) -> float:
+    def size(node: NodeRecord | None, values: list[str]) -> float | None:
+        # What a GPU node leaves on its host, such as a shape, is there before its kernels run.
+        awaited = [value for value in values if value not in planner.estimator.left_on_host]
         on_host = {node.inputs[i] for i in node.gpu_host_inputs} if node else set()
-        moved = (v for v in values if v not in on_host and v not in stay_on_hosts)
-        return max(map(graph.nbytes, moved), default=0)
+        return max((0 if v in on_host else graph.nbytes(v) for v in awaited), default=None)
 
-    return _problem(planner, pins, _device_seconds, pace, size)
+    return _problem(planner, pins, times, pace, size)
 
 
 def nodes_only(problem: Problem) -> Problem:
@@ -75,37 +76,36 @@ def read(planner: Planner, found: Schedule) -> tuple[Placement, list[str]]:
         for task in found.order
         if 0 < task <= len(nodes)
     }
-    return placement, list(placement)
+    parents = planner.graph.parents  # a relaxation may lack some of these edges
+    return placement, orders.nearest_to_listed({node: parents[node] for node in placement})
 
 
 def _problem(
     planner: Planner,
     pins: Placement,
-    time: Callable[[Cost], float],
+    times: Callable[[NodeRecord], list[float]],
     pace: Callable[[Ends], float],
-    size: Callable[[NodeRecord | None, list[str]], float],
+    size: Callable[[NodeRecord | None, list[str]], float | None],
 ) -> Problem:
-    """`size` is given a node, or None for the outputs, and what it takes from one parent."""
-    graph, machines, costs = planner.graph, planner.machines, planner.cost_model.costs
-    by_signature: dict[str, list[float]] = {}
+    """`size` is given a node (None for the outputs) and the values that it takes from one parent.
 
-    def times(node: NodeRecord) -> list[float]:
-        if node.signature not in by_signature:
-            by_signature[node.signature] = [time(costs[m][node.name]) for m in machines]
-        own = by_signature[node.signature]
+    It gives None to leave that edge out.
+    """
+    graph, machines, fed = planner.graph, planner.machines, set(planner.graph.fed)
+    tasks = {node: task for task, node in enumerate(planner.nodes, 1)}
+
+    def pinned(node: NodeRecord) -> list[float]:
         if pin := pins.get(node.name):
-            return [t if m == pin else math.inf for m, t in zip(machines, own, strict=True)]
-        return own
-
-    producers = dict.fromkeys(graph.fed, 0)
-    producers |= {v: task for task, node in enumerate(graph.nodes, 1) for v in node.outputs}
+            return [t if m == pin else math.inf for m, t in zip(machines, times(node), strict=True)]
+        return times(node)
 
     def parents(node: NodeRecord | None) -> list[tuple[int, float]]:
         taken: dict[int, list[str]] = {}
         for value in dict.fromkeys(node.inputs if node else graph.results):
-            if value in producers:
-                taken.setdefault(producers[value], []).append(value)
-        return [(parent, size(node, values)) for parent, values in taken.items()]
+            if (producer := graph.producers.get(value)) or value in fed:
+                taken.setdefault(tasks[producer.name] if producer else 0, []).append(value)
+        sizes = ((parent, size(node, values)) for parent, values in taken.items())
+        return [(parent, nbytes) for parent, nbytes in sizes if nbytes is not None]
 
     paces = {ends: pace(ends) for ends in planner.topology.network}
 
@@ -117,11 +117,7 @@ def _problem(
 
     at_home = [0.0 if machine == planner.topology.home else math.inf for machine in machines]
     return Problem(
-        [at_home, *map(times, graph.nodes), at_home],
+        [at_home, *map(pinned, graph.nodes), at_home],
         [[], *map(parents, graph.nodes), parents(None)],
         [[route_pace(source, destination) for source in machines] for destination in machines],
     )
-
-
-def _device_seconds(cost: Cost) -> float:
-    return cost.seconds if cost.replayed_seconds is None else cost.replayed_seconds

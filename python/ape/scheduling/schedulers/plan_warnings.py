@@ -1,0 +1,89 @@
+"""The reasons to doubt a plan's prediction. They come from the flags of the times that it uses."""
+
+from collections.abc import Iterator, Mapping
+
+from ape.costs.profile import Profile
+from ape.costs.records import Cost, Flag
+from ape.graph.routes import Ends
+from ape.scheduling.simulation.cost_model import CostModel
+from ape.scheduling.simulation.simulator import SimulationResult
+
+_UNRELIABLE_SHARE = 0.1  # of the time: if nodes with one of these flags take more, the plan warns
+_UNRELIABLE: dict[Flag, str] = {
+    "contended": "that were timed while other work competed for the machine",
+    "noisy": "whose measurements were noisy",
+}
+_MOST_NAMED = 3
+
+
+def plan_warnings(
+    profile: Profile,
+    cost_model: CostModel,
+    placement: Mapping[str, str],
+    simulation: SimulationResult,
+) -> Iterator[str]:
+    record = profile.record
+    links = sorted({(a.machine, b.machine) for a, b in simulation.transfers})
+    used = {profile.home, *placement.values(), *(machine for ends in links for machine in ends)}
+    for machine in sorted(set(placement.values()) - record.overheads.keys()):
+        yield f"The profile has no overheads for {machine}, so the prediction is too low."
+    if any(_has_older_overheads(profile, cost_model, machine) for machine in record.machines):
+        yield (
+            "The profile was made by an older ape, so it predicts GPU work less well until the "
+            "graph is profiled again."
+        )
+    costs = {node: cost_model.costs[machine][node] for node, machine in placement.items()}
+    for node, cost in costs.items():
+        if "mismatch" in cost.flags:
+            yield f"When it was profiled, {node} gave another result on {placement[node]}."
+    for flag, description in _UNRELIABLE.items():
+        nodes = _flagged(costs, flag)
+        if sum(costs[node].seconds for node in nodes) > _UNRELIABLE_SHARE * simulation.seconds:
+            worst = ", ".join(nodes[:_MOST_NAMED])
+            yield f"Much of the time is in nodes {description}, such as {worst}."
+    contended = {
+        "overheads": [
+            machine for machine in sorted(used) if _overheads_contended(cost_model, machine)
+        ],
+        "links": [" to ".join(ends) for ends in links if _link_contended(cost_model, ends)],
+    }
+    for what, names in contended.items():
+        if names:
+            yield (
+                f"Other work competed while {what} were timed ({_listed(names)}), so the "
+                "prediction may be too high; profile again on an idle machine."
+            )
+
+
+def _has_older_overheads(profile: Profile, cost_model: CostModel, machine: str) -> bool:
+    """Whether a GPU has the first release's upload curves, and no context in their place."""
+    return (
+        profile.machine(machine).type == "gpu"
+        and cost_model.overheads[machine].uploads is not None
+        and machine not in cost_model.contexts
+    )
+
+
+def _flagged(costs: Mapping[str, Cost], flag: Flag) -> list[str]:
+    """The nodes that have the flag, the slowest first."""
+    nodes = (node for node, cost in costs.items() if flag in cost.flags)
+    return sorted(nodes, key=lambda node: -costs[node].seconds)
+
+
+def _overheads_contended(cost_model: CostModel, machine: str) -> bool:
+    context = cost_model.contexts.get(machine)
+    return "contended" in cost_model.overheads[machine].flags + (context.flags if context else ())
+
+
+def _link_contended(cost_model: CostModel, ends: Ends) -> bool:
+    return any("contended" in point.flags for point in cost_model.links[ends].points)
+
+
+def _listed(names: list[str]) -> str:
+    """The first few names, and a count of the rest.
+
+    >>> _listed(["a", "b"]), _listed(["a", "b", "c", "d", "e"])
+    ('a, b', 'a, b, c and 2 more')
+    """
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
