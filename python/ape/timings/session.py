@@ -87,7 +87,9 @@ class ProfilingSession:
             waits = {}
             for host in cluster.cpus:
                 gpus = devices_of(cluster, host)
-                waits[host] = self.workers.of(host).begin(_look, host, gpus, frontend, self.runner)
+                waits[host] = self.workers.of(host).begin(
+                    _describe_in_worker, host, gpus, frontend, self.runner
+                )
             for host, wait in waits.items():
                 found |= wait()
                 if frontend:
@@ -102,10 +104,9 @@ class ProfilingSession:
         }
 
 
-def _look(
+def _describe_in_worker(
     host: str, gpus: dict[str, int], frontend: Frontend | None, runner: Runner
 ) -> dict[str, MachineRecord]:
-    """In a worker."""
     return describe_host(host, gpus, frontend.importer.versions(runner) if frontend else {})
 
 

@@ -70,7 +70,9 @@ def _rebuilt(node: Apply, args: Sequence[Variable]) -> Apply | None:
     except (TypeError, ValueError, IndexError, AssertionError, NotImplementedError):
         return None
     result = getattr(rebuilt.outputs[0].type, "dtype", None)
-    holds = all(is_dense(x) and np.can_cast(x.type.dtype, result, "same_kind") for x in changed)
+    holds = result is not None and all(
+        is_dense(x) and np.can_cast(x.type.dtype, result, "same_kind") for x in changed
+    )
     return rebuilt if holds or family(op) in _MAY_NARROW else None
 
 
