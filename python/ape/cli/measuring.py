@@ -1,8 +1,7 @@
 """Starting workers, loading a graph and profiling it, for the commands that do those."""
 
 import contextlib
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import ape
@@ -25,12 +24,15 @@ def graph_and_workers(
     cluster: "Cluster | None",
     timeout: float,
     home_only: bool = False,
+    settings: Mapping[str, str] | None = None,
 ) -> Iterator[tuple["Graph", "Workers"]]:
     """Load the graph file `source`, and keep the cluster's workers up for the block."""
-    from ape.frontends.loading import libraries_of
+    from ape.frontends.loading import GraphFile, libraries_of
     from ape.workers.session import needs_mpi, start_workers
 
-    load = partial(ape.load_graph, source, rewrite=not as_written)
+    def load() -> "Graph":
+        return GraphFile(source, rewrite=not as_written).build(settings or {})
+
     preload = (*libraries_of(source), *_SLOW_IMPORTS)
     # A lone worker starts while the graph loads. Ranks wait: they could not be given the
     # environment variables that a graph file sets.

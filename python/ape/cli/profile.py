@@ -20,6 +20,7 @@ from ape.cli.options import (
 )
 from ape.cli.output import JsonOption
 from ape.cli.saving import checked_output
+from ape.cli.settings import SetOption, given_settings
 from ape.cli.show import ByOption, DepthOption, Grouping, TopOption, chosen_grouping, print_profile
 from ape.errors import InputError
 
@@ -36,6 +37,7 @@ class CpuRunner(StrEnum):
 def profile(
     graph: Annotated[str, typer.Argument(help="A graph file, a .pt2, or an example: kalman.")],
     out: Annotated[Path | None, output_option("Save the profile.")] = None,
+    set_: SetOption = None,
     cluster: ClusterOption = None,
     workers: WorkersOption = None,
     fresh: FreshOption = False,
@@ -50,14 +52,15 @@ def profile(
     as_json: JsonOption = False,
 ) -> None:
     """Measure each node of a graph on every machine, and the links between them."""
-    by = chosen_grouping(by, depth)
+    by, settings = chosen_grouping(by, depth), given_settings(set_)
     if Path(graph).suffix.lower() == ".json":
         ape.Profile.load(graph)  # says so if it is missing, damaged or too new
         raise InputError(f"{graph} is a profile, not a graph file; `ape show` prints it")
     out = checked_output(out, {"graph file": Path(graph), "cluster file": cluster})
     with output.stdout_reserved():
         machines = chosen_cluster(cluster, workers)
-        with graph_and_workers(graph, as_written, machines, timeout) as (loaded, running):
+        started = graph_and_workers(graph, as_written, machines, timeout, settings=settings)
+        with started as (loaded, running):
             result = profile_with_progress(running, loaded, cpu.value, fresh)
     try:
         if out is not None:

@@ -27,6 +27,7 @@ from ape.cli.planning_options import (
     constraints,
 )
 from ape.cli.saving import checked_output
+from ape.cli.settings import SetOption, given_settings
 from ape.errors import InputError
 from ape.files import write_atomically
 
@@ -38,6 +39,7 @@ def run(
         Path | None,
         typer.Option("--plan", metavar="FILE", help="Without one, profile and schedule first."),
     ] = None,
+    set_: SetOption = None,
     cluster: ClusterOption = None,
     workers: WorkersOption = None,
     out: Annotated[Path | None, output_option("Save the run.")] = None,
@@ -61,7 +63,7 @@ def run(
     from ape.report.trace import trace_of
     from ape.runtime.running import cluster_for_run, measure_run
 
-    options = constraints(pin, memory, replay)
+    options, settings = constraints(pin, memory, replay), given_settings(set_)
     if plan_path and (pin or memory or fresh or replay is not None or method != Method.auto):
         raise InputError("--plan is run as it is, so it takes no options for making a plan")
     sources = {"graph file": Path(graph), "cluster file": cluster, "plan": plan_path}
@@ -71,7 +73,7 @@ def run(
         if plan_path:
             plan = ape.Plan.load(plan_path)
             machines, home_only = cluster_for_run(plan, machines)
-        with graph_and_workers(graph, as_written, machines, timeout, home_only) as (
+        with graph_and_workers(graph, as_written, machines, timeout, home_only, settings) as (
             loaded,
             running,
         ):

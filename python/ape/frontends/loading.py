@@ -1,8 +1,12 @@
 """Loading graph files: Python that defines a graph or a model, or a library's own format."""
 
+import contextlib
 import dataclasses
+import functools
+import inspect
 import linecache
 import traceback
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,34 +17,105 @@ from ape.errors import (
     MissingFileError,
     TooLargeError,
     summarise,
+    warn_unused,
 )
 from ape.files import PathLike, read_bytes, read_text
 from ape.foreign_formats import naming_foreign_formats
 from ape.frontends import registry, siblings
+from ape.frontends.settings import Parameters, recorded_all
 from ape.graph.graph import Graph
 
 _EXAMPLES = Path(__file__).parent.parent / "examples"
+_AS_WRITTEN = "--as-written (`rewrite=False`)"
 
 
 def example_names() -> list[str]:
     return sorted(path.stem for path in _EXAMPLES.glob("[!_]*.py"))
 
 
-def load_graph(source: PathLike, *, rewrite: bool = True) -> Graph:
+def load_graph(source: PathLike, *, rewrite: bool = True, **settings: Any) -> Graph:
     """The graph in a graph file or a `.pt2` file, or the example of that name.
 
     Loading either kind of file runs its author's code. `rewrite` is for PyTensor's graphs.
+    `settings` are passed to the file's function `graph`, with text converted to the type of the
+    parameter's annotation or default.
     """
-    path = _find(source)
-    # A model may import the modules beside its file as late as its `forward`.
-    with naming_foreign_formats(path, "graph"), siblings.importable(path.resolve().parent):
-        owner = registry.entry_for_suffix(path)
-        namespace = owner.READERS[path.suffix.lower()](path) if owner else _run(path)
+    return GraphFile(source, rewrite).build(settings)
+
+
+class GraphFile:
+    """A graph file that has been run once, and can give its graph for any settings."""
+
+    def __init__(self, source: PathLike, rewrite: bool = True) -> None:
+        self._source, self._path, self._rewrite = source, _find(source), rewrite
+        self._folder = self._path.resolve().parent
+        with naming_foreign_formats(self._path, "graph"), siblings.importable(self._folder):
+            owner = registry.entry_for_suffix(self._path)
+            read = owner.READERS[self._path.suffix.lower()] if owner else _run
+            self._namespace = read(self._path)
+
+    def arguments(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The typed value of every setting, defaults included. Nothing is built."""
+        with self._named_in_errors():
+            if function := self._function(settings):
+                return Parameters(function).arguments(settings)
+            if settings:
+                raise InputError(
+                    f"it takes no settings, and was given {', '.join(settings)}. To take them, a "
+                    "graph file defines a function such as `def graph(batch=1)` that gives a Graph"
+                )
+            return {}
+
+    def build(self, settings: Mapping[str, Any]) -> Graph:
+        arguments = self.arguments(settings)
+        # A model may import the modules beside its file as late as its `forward`.
+        with naming_foreign_formats(self._path, "graph"), siblings.importable(self._folder):
+            function = self._function(settings)
+            graph = self._call(function, arguments) if function else self._fixed_graph()
+        return dataclasses.replace(graph, name=self._path.stem, settings=recorded_all(arguments))
+
+    def _function(self, settings: Mapping[str, Any]) -> Callable[..., Any] | None:
+        """The file's function `graph`. In a file that is complete without it, it is a helper."""
+        function = self._namespace.get("graph")
+        if not (inspect.isroutine(function) or isinstance(function, functools.partial)):
+            return None
+        complete = any(set(entry.NAMES) <= self._namespace.keys() for entry in registry.ENTRIES)
+        return function if settings or not complete else None
+
+    def _call(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Graph:
+        takes_rewrite = Parameters(function).takes_rewrite
         try:
-            graph = registry.entry_for_namespace(namespace).graph_in(namespace, rewrite)
+            graph = function(**arguments, **({"rewrite": self._rewrite} if takes_rewrite else {}))
+        except ApeError:
+            with self._named_in_errors():
+                raise
+        except (Exception, SystemExit) as error:
+            raise _explain(error, self._path) from error
+        if not isinstance(graph, Graph):
+            kind = "None" if graph is None else f"a {type(graph).__name__}"
+            raise InputError(
+                f"{self._source}: its function `graph` gave {kind}, not a Graph; "
+                "return ape.from_torch(model, args) or ape.from_theano(...)"
+            )
+        if not (self._rewrite or takes_rewrite):
+            warn_unused(f"{_AS_WRITTEN}: the function `graph` has no parameter `rewrite`")
+        return graph
+
+    def _fixed_graph(self) -> Graph:
+        if isinstance(graph := self._namespace.get("graph"), Graph):
+            if graph.rewritten and not self._rewrite:
+                warn_unused(f"{_AS_WRITTEN}: the file's `graph` is already rewritten")
+            return graph
+        with self._named_in_errors():
+            entry = registry.entry_for_namespace(self._namespace)
+            return entry.graph_in(self._namespace, self._rewrite)
+
+    @contextlib.contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
         except ApeError as error:
-            raise type(error)(f"{source}: {error}") from error.__cause__
-    return dataclasses.replace(graph, name=path.stem)
+            raise type(error)(f"{self._source}: {error}") from error.__cause__
 
 
 def libraries_of(source: PathLike) -> tuple[str, ...]:

@@ -41,7 +41,8 @@ def entry_for_namespace(namespace: Namespace) -> Entry:
         return entry
     usages = "; or ".join(each.USAGE for each in reversed(ENTRIES))
     raise InputError(
-        f"it doesn't define {' or '.join(missing(entry))}. A graph file defines {usages}"
+        f"it doesn't define {' or '.join(missing(entry))}. A graph file defines {usages}; "
+        "or `graph`, a Graph or a function of settings that gives one"
     )
 
 

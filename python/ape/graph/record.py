@@ -6,6 +6,8 @@ from typing import Annotated
 
 import msgspec
 
+from ape.graph.settings import Setting
+
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
@@ -41,6 +43,7 @@ class GraphRecord(Record, frozen=True, kw_only=True, dict=True, gc=True):
     """
 
     name: str
+    settings: dict[str, Setting] = {}
     rewritten: bool
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]

@@ -18,6 +18,7 @@ def record_graph(
     given = {name: graph.frontend.arrays.layout(data) for name, data in program.samples.items()}
     return GraphRecord(
         name=graph.name,
+        settings=dict(graph.settings),
         rewritten=graph.rewritten,
         inputs=tuple(names[value] for value in graph.inputs),
         outputs=tuple(names[value] for value in graph.outputs),

@@ -5,6 +5,7 @@ import warnings
 from ape.errors import InputError
 from ape.graph.fingerprint import digests_differ, structure_digest
 from ape.graph.record import GraphRecord
+from ape.graph.settings import differing_settings, format_settings
 from ape.scheduling.plan import Execution, Plan
 from ape.units import format_shape
 
@@ -15,6 +16,24 @@ def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
     execution = plan.execution
     if execution is None:
         raise InputError("the plan was made from a cost table, so it is for no graph")
+    names = differing_settings(execution.settings, graph.settings)
+    if not names or execution.graph != graph.name:
+        _check_graph(execution, graph)
+        return execution
+    planned, given = (
+        format_settings({name: settings[name] for name in names})
+        for settings in (execution.settings, graph.settings)
+    )
+    difference = f"the plan was made with {planned}, and this graph has {given}"
+    try:
+        _check_graph(execution, graph)
+    except InputError:
+        raise InputError(f"{difference}; give the same settings, or {_CURE}") from None
+    warnings.warn(f"{difference}; it fits, but its prediction may not hold", stacklevel=1)
+    return execution
+
+
+def _check_graph(execution: Execution, graph: GraphRecord) -> None:
     if list(execution.inputs) == list(graph.inputs):
         for name, planned in execution.inputs.items():
             given = graph.values[name]
@@ -43,7 +62,6 @@ def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
             f"options or a math mode differs), so the plan's prediction may not hold; {_CURE}",
             stacklevel=1,
         )
-    return execution
 
 
 def _check_sequence(execution: Execution, graph: GraphRecord) -> None:

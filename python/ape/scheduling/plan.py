@@ -6,13 +6,14 @@ from collections import Counter
 from operator import itemgetter
 from typing import Annotated, Any, Literal, Self
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from ape.costs.formats import documents
 from ape.costs.records import MachineRecord
 from ape.errors import InputError
 from ape.files import PathLike, write_atomically
 from ape.graph.record import Count, Record, ValueRecord
+from ape.graph.settings import Setting
 from ape.scheduling.plan_checks import check_plan
 from ape.units import format_seconds
 
@@ -66,6 +67,7 @@ class Execution(Record, frozen=True, kw_only=True):
     limit: Literal["cpu", "gpu", "launches", "transfers"]  # what most of that goes to
     graph: str
     graph_fingerprint: str
+    settings: dict[str, Setting] = field(default_factory=dict)
     inputs: dict[str, ValueRecord]
     home: str
     machines: dict[str, PlannedMachine]

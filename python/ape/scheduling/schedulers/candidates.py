@@ -223,6 +223,7 @@ class Planner:
             limit=chosen.simulation.limit,
             graph=graph.name,
             graph_fingerprint=graph_fingerprint(graph),
+            settings=graph.settings,
             inputs={name: graph.values[name] for name in graph.inputs},
             home=self.profile.home,
             machines=machines,
