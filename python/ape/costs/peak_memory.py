@@ -1,32 +1,75 @@
 """The memory that a graph needs when all of it runs on one machine."""
 
-from ape.costs.profile import Profile
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from ape.costs.records import Cost
+from ape.graph.record import GraphRecord
+
+if TYPE_CHECKING:
+    from ape.costs.profile import Profile
 
 
-def peak_nbytes(profile: Profile, machine: str) -> int:
+class Peak(NamedTuple):
+    """The moment at which most memory is in use."""
+
+    held: dict[str, int]  # the bytes of each value that has memory of its own then
+    node: str | None  # which is running
+    workspace_nbytes: int  # that node's
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.held.values()) + self.workspace_nbytes
+
+
+def peak_nbytes(profile: "Profile", machine: str) -> int:
     """The most bytes in use at once, with the nodes in the profile's order.
 
-    Inputs, constants and state are held throughout. Any other value is held until its last use or
-    that of a view of it, and a node's workspace while the node runs. No time enters this figure,
-    so it repeats exactly. A plan needs more: the buffers of its transfers, and a library's own.
+    No time enters this figure, so it repeats exactly. A plan needs more: the buffers of its
+    transfers, and a library's own.
     """
     graph, costs = profile.record.graph, profile.record.costs[machine]
-    owners: dict[str, str] = {}  # the value whose memory each view uses
-    last_use: dict[str, int] = {}
-    for position, node in enumerate(graph.nodes):
+    return find_peak(graph, costs, memory_owners(graph, costs), graph.nbytes).nbytes
+
+
+def memory_owners(graph: GraphRecord, costs: Mapping[str, Cost]) -> dict[str, str]:
+    """For each view, the value whose memory it uses. `costs` are one machine's, by signature."""
+    owners: dict[str, str] = {}
+    for node in graph.nodes:
         if not costs[node.signature].copies:
             owners |= {view: owners.get(base, base) for view, base in node.views.items()}
+    return owners
+
+
+def find_peak(
+    graph: GraphRecord,
+    costs: Mapping[str, Cost],
+    owners: Mapping[str, str],
+    nbytes: Callable[[str], int],
+) -> Peak:
+    """Inputs, constants and state are held throughout. Any other value is held until its last use
+    or that of a view of it, and a node's workspace while the node runs."""
+    last_use: dict[str, int] = {}
+    for position, node in enumerate(graph.nodes):
         for value in (*node.inputs, *node.outputs):
             last_use[owners.get(value, value)] = position
-    for value in (*graph.leaves, *graph.results):
-        last_use.pop(owners.get(value, value), None)
-    freed = [0] * len(graph.nodes)
-    for value, position in last_use.items():
-        freed[position] += graph.nbytes(value)
+    last_use |= {owners.get(v, v): len(graph.nodes) for v in (*graph.leaves, *graph.results)}
 
-    peak = in_use = sum(map(graph.nbytes, graph.leaves))
-    for node, nbytes in zip(graph.nodes, freed, strict=True):
-        in_use += sum(graph.nbytes(value) for value in node.outputs if value not in owners)
-        peak = max(peak, in_use + costs[node.signature].workspace_nbytes)
-        in_use -= nbytes
-    return peak
+    freed = [0] * (len(graph.nodes) + 1)
+    in_use = most = 0
+    at = -1
+    for position, node in enumerate(graph.nodes):
+        for value in node.outputs:
+            if value not in owners:
+                in_use += nbytes(value)
+                freed[last_use[value]] += nbytes(value)
+        if (needed := in_use + costs[node.signature].workspace_nbytes) > most:
+            most, at = needed, position
+        in_use -= freed[position]
+
+    made = (value for node in graph.nodes[: at + 1] for value in node.outputs)
+    alive = (value for value in made if value not in owners and last_use[value] >= at)
+    held = {value: nbytes(value) for value in (*graph.leaves, *alive)}
+    if at < 0:
+        return Peak(held, None, 0)
+    return Peak(held, graph.nodes[at].name, costs[graph.nodes[at].signature].workspace_nbytes)

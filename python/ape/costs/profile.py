@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 from ape.costs import task_graph
+from ape.costs.estimating.estimate import Estimate, estimate
 from ape.costs.formats import documents, profile_file, saga
 from ape.costs.formats.profile_file import ProfileRecord
 from ape.costs.links import Link, by_ends, check_size
@@ -90,6 +91,14 @@ class Profile:
         self.machine(destination)
         route = self._routes.between(source, destination)
         return sum((self._links[ends].seconds(nbytes) for ends in route), 0.0)
+
+    def estimate(self, machine: str, replay: bool = False) -> Estimate:
+        """The time and peak memory of a call in the graph's own library, all on one machine.
+
+        The data are already there. With `replay`, a GPU runs the call as one CUDA graph.
+        """
+        self.machine(machine)
+        return estimate(self.record, machine, replay)
 
     @property
     def edges(self) -> dict[tuple[str, str], tuple[str, ...]]:

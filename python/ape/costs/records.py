@@ -14,7 +14,7 @@ from ape.limits import MAX_CALL_SECONDS
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_CALL_SECONDS)]
 Bound = Literal["launch", "memory", "compute"]
 Origin = Literal["measured", "interpolated", "projected", "given"]
-Flag = Literal["noisy", "contended", "mismatch", "out_of_memory"]
+Flag = Literal["noisy", "contended", "mismatch", "out_of_memory", "assumed"]
 
 # Older files and `apecore.Timing` have only the text of each warning. Nothing else reads that.
 _FLAGS_BY_WARNING: dict[str, Flag] = {
@@ -32,8 +32,8 @@ class Cost(Record, frozen=True, kw_only=True):
     A time with no samples was not measured, so its `origin` is "given" unless another is named.
 
     `warnings` are for people to read. `flags` say the same to code: the samples were "noisy",
-    other work "contended" for the machine, the GPU's result was a "mismatch" with the CPU's, or
-    the node ran "out_of_memory".
+    other work "contended" for the machine, the GPU's result was a "mismatch" with the CPU's, the
+    node ran "out_of_memory", or its work depends on values that were "assumed".
     """
 
     seconds: Seconds = math.inf
@@ -51,6 +51,7 @@ class Cost(Record, frozen=True, kw_only=True):
     bound_seconds: Seconds = 0.0  # the time that the node would take at that limit
     looped_seconds: Seconds | None = None  # the host's time alone, if also timed in sequence
     replayed_seconds: Seconds | None = None  # GPU time among other nodes in a CUDA graph
+    cold_seconds: Seconds | None = None  # GPU time with none of its data in the L2 cache
     gather_seconds: tuple[Seconds, ...] = ()  # CPU time to make each output contiguous
     workspace_nbytes: Count = 0  # GPU memory that the node needs while it runs, beside its results
     copies: bool = False  # outputs that may be views are copies on this machine

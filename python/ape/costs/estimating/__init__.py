@@ -1,0 +1,1 @@
+"""The time and memory of a whole graph on one machine, as its own library runs it."""

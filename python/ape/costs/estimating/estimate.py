@@ -1,0 +1,190 @@
+"""`Profile.estimate`: a whole call on one machine, put together from its nodes' costs."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
+
+from ape.costs.estimating import node_times, pipeline
+from ape.costs.estimating.memory import memory_use
+from ape.costs.estimating.node_times import NodeTime
+from ape.costs.formats.profile_file import ProfileRecord
+from ape.costs.overheads import Overheads
+from ape.costs.records import Bound, Cost, Origin, describe_origins
+from ape.errors import InputError
+from ape.graph.record import GraphRecord, NodeRecord
+
+# On a GPU: the host's "launches"; or kernels that are bound by "compute" or by memory "bandwidth";
+# or other "kernels", which are too short to meet either limit or have none that ape knows.
+Limit = Literal["cpu", "launches", "compute", "bandwidth", "kernels"]
+
+_LIMITS: dict[Bound | None, Limit] = {"compute": "compute", "memory": "bandwidth"}
+_NOTABLE_SHARE = 0.02  # of the time; a doubt about less than this gets no warning
+_NEARLY_FULL = 0.95
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModuleUse:
+    """One module's own part of an estimate, without its submodules'."""
+
+    nodes: int
+    seconds: float  # by which its nodes lengthen the call
+    resident_nbytes: int  # weights, constants and state
+    transient_nbytes: int  # inputs, activations and workspace that it holds at the peak
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """One call of a graph on one machine, with its data already there. `Profile.estimate` gives it.
+
+    If there is no time, `seconds` is infinite and `reason` says why. The memory is known even so.
+    """
+
+    machine: str
+    replay: bool  # as one CUDA graph
+    subject: str  # what this is an estimate of
+    seconds: float
+    interval: tuple[float, float]
+    limit: Limit | None  # what most of the time goes on
+    reason: str | None
+    peak_nbytes: int
+    capacity_nbytes: int | None  # the machine's memory, if the profile has it
+    fits: bool | None
+    origins: dict[Origin, int]  # how many nodes' times have each origin
+    warnings: tuple[str, ...]
+    modules: dict[str, ModuleUse] = field(repr=False)  # by path; "" is the top level
+
+
+def estimate(record: ProfileRecord, machine: str, replay: bool) -> Estimate:
+    graph, is_gpu = record.graph, record.machines[machine].type == "gpu"
+    if replay and not is_gpu:
+        raise InputError(f"`replay` is for a GPU's CUDA graphs, and {machine} is a CPU")
+    costs = [record.costs[machine][node.signature] for node in graph.nodes]
+    origins = [cost.origin for cost in costs if cost.reason is None]
+    warnings = list(filter(None, [describe_origins(origins)]))
+
+    seconds, interval, limit = math.inf, (math.inf, math.inf), None
+    steps = [math.inf] * len(costs)
+    if (reason := _obstacle(graph, costs, machine, is_gpu, replay)) is None:
+        times = (
+            node_times.on_gpu(record, machine, replay)
+            if is_gpu
+            else node_times.on_cpu(record, machine)
+        )
+        play = pipeline.replay_clock if replay else pipeline.eager_clock
+        overheads = record.overheads.get(machine, Overheads())
+        low, clock, high = ([0.0, *play(times, overheads, deviation)] for deviation in (-1, 0, 1))
+        seconds, interval = clock[-1], (low[-1], high[-1])
+        steps = [end - start for start, end in pairwise(clock)]
+        limit = _gpu_limit(times, costs, replay) if is_gpu else "cpu"
+        warnings += _doubts(times, costs, steps)
+
+    memory = memory_use(record, machine)
+    known = record.machines[machine].hardware.get("memory_nbytes")
+    capacity = known if isinstance(known, int) else None
+    warnings += _memory_warnings(graph, memory.nbytes, capacity)
+    too_large = any("out_of_memory" in cost.flags for cost in costs)
+    fits = None if capacity is None else memory.nbytes <= capacity
+
+    by_module: dict[str, list[float]] = {}
+    for node, step in zip(graph.nodes, steps, strict=True):
+        by_module.setdefault(node.module, []).append(step)
+    return Estimate(
+        machine=machine,
+        replay=replay,
+        subject=_subject(record, is_gpu),
+        seconds=seconds,
+        interval=interval,
+        limit=limit,
+        reason=reason,
+        peak_nbytes=memory.nbytes,
+        capacity_nbytes=capacity,
+        fits=False if too_large else fits,
+        origins=dict(Counter(origins)),
+        warnings=tuple(warnings),
+        modules={
+            path: ModuleUse(
+                nodes=len(by_module.get(path, ())),
+                seconds=math.inf if reason else sum(by_module.get(path, ()), 0.0),
+                resident_nbytes=memory.resident[path],
+                transient_nbytes=memory.transient[path],
+            )
+            for path in dict.fromkeys([*by_module, *memory.resident, *memory.transient])
+        },
+    )
+
+
+def _subject(record: ProfileRecord, is_gpu: bool) -> str:
+    """PyTorch's nodes are its own kernels. PyTensor's are what ape runs in their place."""
+    if "torch" in record.machines[record.home].versions:
+        return "the model in plain PyTorch"
+    if is_gpu:
+        return "the nodes one after another as ape's GPU kernels, not as JAX would compile them"
+    form = "NumPy calls" if record.cpu_runner == "numpy" else "separately compiled code"
+    return f"the nodes one after another as {form}, not as one compiled function"
+
+
+def _obstacle(
+    graph: GraphRecord, costs: Sequence[Cost], machine: str, is_gpu: bool, replay: bool
+) -> str | None:
+    """Why the call has no time, if it has none."""
+    untimed: list[tuple[NodeRecord, Cost]] = []
+    uncaptured: list[tuple[NodeRecord, Cost]] = []
+    for node, cost in zip(graph.nodes, costs, strict=True):
+        if cost.reason is None:
+            if replay and not cost.replayable:
+                uncaptured.append((node, cost))
+        elif not (is_gpu and node_times.is_python_arithmetic(graph, node)):
+            untimed.append((node, cost))
+    if untimed:
+        reason = f"ape has no time on {machine} for {_first_of(untimed)}: {untimed[0][1].reason}"
+        return reason.rstrip(".")
+    if uncaptured:
+        why = ": it waits for the GPU" if uncaptured[0][1].waits else ""
+        return f"a CUDA graph can't hold {_first_of(uncaptured)}{why}"
+    return None
+
+
+def _first_of(nodes: Sequence[tuple[NodeRecord, Cost]]) -> str:
+    first = nodes[0][0]
+    place = f" in {first.module}" if first.module else ""
+    return first.name + place + (f" (and {len(nodes) - 1:,} more)" if nodes[1:] else "")
+
+
+def _gpu_limit(times: Sequence[NodeTime], costs: Sequence[Cost], replay: bool) -> Limit:
+    busy: dict[Limit, float] = {"kernels": 0.0, "compute": 0.0, "bandwidth": 0.0}
+    for time, cost in zip(times, costs, strict=True):
+        busy[_LIMITS.get(cost.bound, "kernels")] += time.gpu_seconds
+    if not replay and sum(time.host_seconds for time in times) > sum(busy.values()):
+        return "launches"
+    return max(busy, key=busy.__getitem__)
+
+
+def _doubts(
+    times: Sequence[NodeTime], costs: Sequence[Cost], steps: Sequence[float]
+) -> Iterator[str]:
+    def share(applies: Sequence[bool]) -> float:
+        part = sum(step for step, doubtful in zip(steps, applies, strict=True) if doubtful)
+        return part and part / sum(steps)
+
+    if part := share(["assumed" in cost.flags for cost in costs]):
+        amount = f"{part:.0%}" if part >= 0.01 else "Under 1%"
+        yield f"{amount} of the time is in nodes whose work depends on values that were assumed."
+    if (part := share(["contended" in cost.flags for cost in costs])) >= _NOTABLE_SHARE:
+        yield f"{part:.0%} of the time was measured while other work used the machine."
+    if (part := share([time.hot_only for time in times])) >= _NOTABLE_SHARE:
+        yield f"{part:.0%} of the time is in nodes that read cold data, and were timed only hot."
+    if mismatched := sum("mismatch" in cost.flags for cost in costs):
+        yield f"The GPU's result differed from the CPU's in {mismatched:,} of the nodes."
+
+
+def _memory_warnings(graph: GraphRecord, nbytes: int, capacity: int | None) -> Iterator[str]:
+    if unknown := sum(value not in graph.values for value in graph.producers):
+        yield f"The peak memory leaves out {unknown:,} of the values, whose sizes are unknown."
+    if capacity is not None and _NEARLY_FULL * capacity < nbytes <= capacity:
+        yield (
+            "It only just fits, and may not: the peak leaves out the process's own memory "
+            "and the gaps between the allocator's blocks."
+        )

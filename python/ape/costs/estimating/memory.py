@@ -1,0 +1,40 @@
+"""The memory that a graph takes in its own library, and which modules hold it."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from ape.costs.formats.profile_file import ProfileRecord
+from ape.costs.overheads import Overheads
+from ape.costs.peak_memory import find_peak, memory_owners
+
+_GPU_BLOCK_NBYTES = 512  # allocators round sizes up to a multiple of this
+
+
+class MemoryUse(NamedTuple):
+    """Bytes at the peak, by module."""
+
+    resident: Counter[str]  # weights, constants and state
+    transient: Counter[str]  # inputs, activations and the running node's workspace
+    library_nbytes: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.resident.total() + self.transient.total() + self.library_nbytes
+
+
+def memory_use(record: ProfileRecord, machine: str) -> MemoryUse:
+    graph, costs = record.graph, record.costs[machine]
+    block = _GPU_BLOCK_NBYTES if record.machines[machine].type == "gpu" else 1
+    owners = memory_owners(graph, costs)
+    peak = find_peak(graph, costs, owners, lambda value: -(-graph.nbytes(value) // block) * block)
+
+    modules = {value: node.module for node in reversed(graph.nodes) for value in node.inputs}
+    modules |= dict.fromkeys(graph.inputs, "")
+    modules |= {value: node.module for value, node in graph.producers.items()}
+    stored = {*graph.leaves} - ({*graph.inputs} - {*graph.resident})
+    use = MemoryUse(Counter(), Counter(), record.overheads.get(machine, Overheads()).library_nbytes)
+    for value, nbytes in peak.held.items():
+        (use.resident if value in stored else use.transient)[modules.get(value, "")] += nbytes
+    if peak.node is not None:
+        use.transient[graph.by_name[peak.node].module] += peak.workspace_nbytes
+    return use

@@ -1,0 +1,100 @@
+"""What each node takes of a host and of a GPU within a whole call, and how far off that may be."""
+
+import math
+from typing import NamedTuple
+
+from ape.costs import uncertainty
+from ape.costs.estimating.cache_model import cold_shares
+from ape.costs.formats.profile_file import ProfileRecord
+from ape.costs.overheads import Overheads
+from ape.costs.peak_memory import memory_owners
+from ape.costs.records import Cost, Origin
+from ape.graph.record import GraphRecord, NodeRecord
+
+# Errors, as shares. Those that apply to a time add in quadrature.
+_OF_ORIGIN: dict[Origin, float] = {
+    "measured": 0.0,
+    "interpolated": 0.06,
+    "projected": 0.25,
+    "given": 0.25,
+}
+_OF_ASSUMPTION = 0.5  # the node's work depends on values that were made up
+_OF_LOOPED_LAUNCH = 0.35  # a launch that was timed only in a loop reads up to half too quick
+_OF_UNKNOWN_COLD = 0.25  # cold data, and only a time with a hot cache
+_OF_COLD_EXTRA = 0.5  # of the time between hot and cold, which goes by a model of the cache
+
+_PYTHON_NUMBERS = frozenset({"int", "float", "bool", "NoneType"})
+
+
+class NodeTime(NamedTuple):
+    host_seconds: float
+    host_error: float
+    gpu_seconds: float = 0.0  # with the gap that follows it
+    gpu_error: float = 0.0
+    waits: bool = False  # it starts once the GPU is idle, and holds both for `gpu_seconds`
+    hot_only: bool = False  # it reads cold data, and has no time for that
+
+
+def on_cpu(record: ProfileRecord, machine: str) -> list[NodeTime]:
+    def time_of(cost: Cost) -> NodeTime:
+        in_sequence = cost.looped_seconds is not None
+        least = uncertainty.ON_HOST if in_sequence else uncertainty.OUT_OF_CONTEXT
+        return NodeTime(cost.seconds, _widened(uncertainty.of_node(cost, least), cost))
+
+    return [time_of(record.costs[machine][node.signature]) for node in record.graph.nodes]
+
+
+def on_gpu(record: ProfileRecord, gpu: str, replay: bool) -> list[NodeTime]:
+    graph, costs, machine = record.graph, record.costs[gpu], record.machines[gpu]
+    overheads = record.overheads.get(gpu, Overheads())
+    l2_nbytes = machine.hardware.get("l2_nbytes", 0)
+    shares = cold_shares(
+        graph, memory_owners(graph, costs), l2_nbytes if isinstance(l2_nbytes, int) else 0
+    )
+    eager_gap = max(overheads.launch_gap_seconds - overheads.replay_gap_seconds, 0.0)
+    times = []
+    for node, cold_share in zip(graph.nodes, shares, strict=True):
+        cost = costs[node.signature]
+        if cost.reason is None:
+            time = _launched(cost, cold_share, overheads.replay_gap_seconds)
+            if time.gpu_seconds and not (replay or time.waits):
+                time = time._replace(gpu_seconds=time.gpu_seconds + eager_gap)
+        else:  # arithmetic on Python's numbers, which is too quick to matter if it has no time
+            on_host = record.costs[machine.host or record.home][node.signature]
+            time = NodeTime(0.0 if on_host.reason else on_host.seconds, uncertainty.OUT_OF_CONTEXT)
+        times.append(time)
+    return times
+
+
+def is_python_arithmetic(graph: GraphRecord, node: NodeRecord) -> bool:
+    """Whether the node has no arrays, so that the host runs it wherever the model is."""
+    values = [graph.values.get(name) for name in (*node.inputs, *node.outputs)]
+    return all(each and not each.shape and each.dtype in _PYTHON_NUMBERS for each in values)
+
+
+def _launched(cost: Cost, cold_share: float, gap_seconds: float) -> NodeTime:
+    least = _OF_LOOPED_LAUNCH if cost.looped_seconds is None else uncertainty.OUT_OF_CONTEXT
+    contended = "contended" in cost.flags
+    host_error = uncertainty.CONTENDED if contended else math.hypot(least, _OF_ORIGIN[cost.origin])
+    if cost.waits:
+        seconds = max(cost.seconds, cost.host_seconds)
+        return NodeTime(0.0, 0.0, seconds, _widened(host_error, cost), waits=True)
+    if not cost.seconds:  # a view
+        return NodeTime(cost.host_seconds, host_error)
+    error, hot_only = uncertainty.of_node(cost, uncertainty.ON_GPU), False
+    if cost.replayed_seconds is not None:
+        seconds = cost.replayed_seconds
+    elif cost.cold_seconds is None:
+        seconds, hot_only = cost.seconds + gap_seconds, cold_share > 0
+        error = math.hypot(error, cold_share * _OF_UNKNOWN_COLD)
+    else:
+        # A cold time below the hot one left its writes in the cache, for the next node to pay for.
+        extra = cold_share * max(cost.cold_seconds - cost.seconds, 0.0)
+        seconds = cost.seconds + extra + gap_seconds
+        error = math.hypot(error, _OF_COLD_EXTRA * extra / seconds)
+    return NodeTime(cost.host_seconds, host_error, seconds, _widened(error, cost), False, hot_only)
+
+
+def _widened(error: float, cost: Cost) -> float:
+    assumed = _OF_ASSUMPTION if "assumed" in cost.flags else 0.0
+    return math.hypot(error, _OF_ORIGIN[cost.origin], assumed)

@@ -1,0 +1,25 @@
+"""How far off a measured time may be, as a share of it. Plans' and estimates' intervals use these.
+
+The least errors cover what measuring can't show, such as a host whose speed changes between the
+profile and the run. Where the measurements themselves varied, the error grows with their spread.
+"""
+
+import math
+
+from ape.costs.records import Cost
+
+ON_GPU = 0.05
+ON_HOST = 0.085
+OUT_OF_CONTEXT = 0.17  # a host's time, where it runs among other code than it was timed with
+CONTENDED = 1.0  # other work took an unknown share of the machine
+
+
+def of_node(cost: Cost, least: float) -> float:
+    if "contended" in cost.flags:
+        return CONTENDED
+    return with_spread(least, cost.spread_seconds / cost.seconds) if cost.seconds else 0.0
+
+
+def with_spread(least: float, spread: float) -> float:
+    """`spread` is an interquartile range, as a share of the median. Half lies on either side."""
+    return math.hypot(least, min(spread / 2, CONTENDED))

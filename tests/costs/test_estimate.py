@@ -1,0 +1,178 @@
+"""Estimates from made-up costs, against times and sizes that are worked out by hand."""
+
+import math
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+import ape
+from ape.costs.overheads import Overheads
+from ape.costs.records import Cost
+from ape.graph.record import GraphRecord, NodeRecord, ValueRecord
+from tests.report.examples import made_up_profile
+
+US, MIB = 1e-6, 1 << 20
+TEMPLATE = made_up_profile(["n0"]).record
+
+
+def kernel(gpu_us, host_us=10, **fields):
+    usual = {"samples": 9, "replayable": True, "looped_seconds": host_us * US / 2}
+    return Cost(seconds=gpu_us * US, host_seconds=host_us * US, **usual | fields)
+
+
+def chain(*costs, weight=MIB, activation=MIB, overheads=None, **hardware):
+    """x → n0 → n1 → ..., where node N also reads the weight wN, and is in module layers.N."""
+    names = [f"n{n}" for n in range(len(costs))]
+    nodes = tuple(
+        NodeRecord(name, "Op", name, (before, f"w{n}"), (name,), module=f"layers.{n}")
+        for n, (before, name) in enumerate(zip(["x", *names], names, strict=False))
+    )
+    sizes = dict.fromkeys(["x", *names], activation) | {f"w{n}": weight for n in range(len(costs))}
+    graph = GraphRecord(
+        name="chain",
+        rewritten=False,
+        inputs=("x",),
+        outputs=(names[-1],),
+        resident=tuple(f"w{n}" for n in range(len(costs))),
+        values={name: ValueRecord("uint8", (size,), size) for name, size in sizes.items()},
+        nodes=nodes,
+    )
+    gpu = replace(TEMPLATE.machines["local-gpu"], hardware={"l2_nbytes": 50 * MIB} | hardware)
+    record = replace(
+        TEMPLATE,
+        graph=graph,
+        machines=TEMPLATE.machines | {"local-gpu": gpu},
+        costs={
+            "local": dict.fromkeys(names, Cost(seconds=1e-3, samples=9)),
+            "local-gpu": dict(zip(names, costs, strict=True)),
+        },
+        overheads={"local-gpu": overheads or Overheads()},
+    )
+    return ape.Profile(record)
+
+
+def micros(profile, replay=False):
+    return pytest.approx(profile.estimate("local-gpu", replay).seconds / US)
+
+
+def width(profile, replay=True):
+    low, high = profile.estimate("local-gpu", replay).interval
+    assert low < profile.estimate("local-gpu", replay).seconds < high
+    return high / low
+
+
+def test_a_cpu_runs_its_nodes_in_turn():
+    estimate = chain(kernel(1), kernel(1), kernel(1)).estimate("local")
+    assert (estimate.seconds, estimate.limit) == (pytest.approx(3e-3), "cpu")
+    assert "NumPy calls" in estimate.subject
+
+
+def test_short_kernels_wait_for_their_launches():
+    profile = chain(*[kernel(2)] * 5)
+    assert (micros(profile), micros(profile, replay=True)) == (5 * 10 + 2, 5 * 2)
+    assert profile.estimate("local-gpu").limit == "launches"
+    assert profile.estimate("local-gpu", replay=True).limit == "kernels"
+
+
+def test_long_kernels_hide_their_launches():
+    profile = chain(*[kernel(100, bound="compute")] * 4, kernel(150, bound="memory"))
+    assert micros(profile) == 10 + 550
+    assert profile.estimate("local-gpu").limit == "compute"
+
+
+def test_launches_run_ahead_only_of_kernels_that_come_earlier():
+    short, long = [kernel(1)] * 5, kernel(100)
+    assert (micros(chain(long, *short)), micros(chain(*short, long))) == (115, 160)
+
+
+def test_a_node_that_waits_drains_the_pipeline_and_cannot_be_captured():
+    waiting = kernel(20, 20, waits=True, replayable=False)
+    profile = chain(kernel(100), waiting, kernel(1), kernel(1))
+    assert micros(profile) == 110 + 20 + 21
+    replayed = profile.estimate("local-gpu", replay=True)
+    assert (replayed.seconds, replayed.interval) == (math.inf, (math.inf, math.inf))
+    assert replayed.reason == "a CUDA graph can't hold n1 in layers.1: it waits for the GPU"
+
+
+def test_a_node_with_no_time_gives_its_reason_and_leaves_the_memory_known():
+    estimate = chain(kernel(1), *[Cost(reason="it draws random numbers")] * 2).estimate("local-gpu")
+    assert (estimate.seconds, estimate.limit) == (math.inf, None)
+    assert "n1 in layers.1 (and 1 more): it draws random numbers" in estimate.reason
+    assert estimate.peak_nbytes == 6 * MIB
+
+
+def test_gaps_and_the_start_of_a_graph_are_added():
+    overheads = Overheads(
+        launch_gap_seconds=3 * US,
+        replay_gap_seconds=1 * US,
+        replay_seconds=4 * US,
+        replay_host_seconds=5 * US,
+    )
+    profile = chain(kernel(100), kernel(100, replayed_seconds=120 * US), overheads=overheads)
+    assert micros(profile, replay=True) == 5 + 4 + 101 + 120
+    assert micros(profile) == 10 + 103 + 122
+
+
+@pytest.mark.parametrize(
+    ("weight", "activation", "expected"),
+    [
+        (3 * MIB, MIB, 10 + 10),  # everything fits the cache
+        (30 * MIB, 10 * MIB, 18 + 16),  # cold weights, and a cold input but a warm activation
+        (MIB, 60 * MIB, 18 + 18),  # the activation is too large to stay
+    ],
+)
+def test_a_time_is_as_cold_as_the_bytes_that_the_node_reads(weight, activation, expected):
+    cost = kernel(10, cold_seconds=18 * US)
+    assert micros(chain(cost, cost, weight=weight, activation=activation), replay=True) == expected
+
+
+def test_doubts_widen_the_interval_and_are_said():
+    sound = chain(kernel(5))
+    assert width(sound, replay=False) > width(sound)
+    assert sound.estimate("local-gpu", replay=True).warnings == ()
+    for doubtful, words in (
+        (chain(kernel(5, flags=("contended",))), "other work"),
+        (chain(kernel(5, flags=("assumed",))), "assumed"),
+        (chain(kernel(5, origin="interpolated")), "1 interpolated"),
+        (chain(kernel(5), weight=99 * MIB), "only hot"),
+    ):
+        assert width(doubtful) > 1.05 * width(sound)
+        assert words in " ".join(doubtful.estimate("local-gpu", replay=True).warnings)
+
+
+def test_modules_add_up_to_the_whole():
+    costs = kernel(100), kernel(1, workspace_nbytes=7 * MIB), kernel(30)
+    estimate = chain(*costs, weight=1000, overheads=Overheads(library_nbytes=MIB)).estimate(
+        "local-gpu"
+    )
+    uses = estimate.modules
+    assert [uses[f"layers.{n}"].seconds / US for n in range(3)] == pytest.approx([110, 1, 30])
+    assert [uses[f"layers.{n}"].resident_nbytes for n in range(3)] == [1024] * 3
+    assert [use.transient_nbytes / MIB for use in uses.values()] == [1, 8, 0, 1]
+    assert estimate.peak_nbytes == 3 * 1024 + 11 * MIB
+
+
+@pytest.mark.parametrize(("capacity", "fits"), [(3 * MIB, True), (3 * MIB - 1, False)])
+def test_it_fits_if_the_peak_does(capacity, fits):
+    estimate = chain(kernel(1), memory_nbytes=capacity).estimate("local-gpu")
+    assert estimate.fits is fits
+    assert any("only just fits" in warning for warning in estimate.warnings) is fits
+    assert chain(kernel(1)).estimate("local-gpu").fits is None
+
+
+def test_wrong_arguments_are_named():
+    with pytest.raises(ape.ApeError, match="local-gpu"):
+        chain(kernel(1)).estimate("gpu")
+    with pytest.raises(ape.ApeError, match="local is a CPU"):
+        chain(kernel(1)).estimate("local", replay=True)
+
+
+def test_a_saved_profile_estimates_with_no_array_library(tmp_path):
+    chain(kernel(2, cold_seconds=3 * US), weight=99 * MIB).save(path := tmp_path / "p.json")
+    code = (
+        f"import sys, ape; print(ape.Profile.load({str(path)!r}).estimate('local-gpu').seconds);"
+        "assert not {'numpy', 'torch', 'apecore'} & sys.modules.keys()"
+    )
+    assert float(subprocess.check_output([sys.executable, "-c", code])) == pytest.approx(13 * US)
