@@ -56,6 +56,16 @@ def test_linear_algebra_on_integers_gives_fractions():
     assert_all_match(by_ape(graph, "cpu"), [np.linalg.inv(WHOLE), scipy.linalg.expm(WHOLE // 50)])
 
 
+def test_singular_values_of_small_integers_are_not_rounded_to_float16():
+    graph = graph_of(lambda x: pt.linalg.svd(x, compute_uv=False), WHOLE.astype("int16"))
+    np.testing.assert_allclose(by_ape(graph, "cpu")[0], scipy.linalg.svdvals(WHOLE), 1e-5)
+
+
+@pytest.mark.parametrize("build", [lambda x: pt.sqr(~x) | x, lambda x: (~x // (x | ~x)) | x])
+def test_fused_arithmetic_on_booleans_gives_booleans(build):
+    assert_all_match(by_ape(graph_of(build, MASK), "cpu"), [np.ones(4, bool)])
+
+
 def test_only_a_widened_graph_has_a_note():
     assert "casts the argument" in graph_of(pt.cumsum, MASK).notes[0]
     assert graph_of(pt.cumsum, WHOLE).notes == ()
@@ -72,6 +82,7 @@ def returning(value, declared):
         (returning(0.5, "int64"), MASK),
         (returning(300, "int8"), MASK),
         (returning(2, "bool"), MASK),
+        (returning(1e300, "float32"), MASK),
         (returning(1j, "float64"), MASK),
         (pt.cumprod, np.full(4, 1000, "int32")),
         (lambda x: x[:].set(x.cumsum()), MASK),

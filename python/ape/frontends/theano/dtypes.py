@@ -33,9 +33,12 @@ def dtype_needed(node: Apply) -> str | None:
         return None
     declared = np.dtype(node.outputs[0].type.dtype)
     if declared.kind not in "biu":
-        # PyTensor 3 subtracts the maximum as an integer, which may wrap or make its rewrites loop.
         is_whole = np.dtype(node.inputs[0].type.dtype).kind in "biu"
-        return declared.name if kind == "Softmax" and is_whole else None
+        if kind == "Softmax":
+            # PyTensor 3 subtracts an integer maximum, which may wrap or make its rewrites loop.
+            return declared.name if is_whole else None
+        # PyTensor 2 declares float16 for the SVD of int16, and computes float64.
+        return "float64" if is_whole and declared == np.float16 else None
     if kind != "CumOp":
         return "float64"
     # 32 bits seldom overflow, and widening them would double the bytes that a common op moves.
@@ -99,13 +102,14 @@ def as_declared(node: Apply) -> Callable[[Sequence[Data]], list[Data]]:
 
 
 def _without_loss(array: np.ndarray, dtype: np.dtype, op: Op) -> np.ndarray:
-    """`array` as `dtype`. Floats may be rounded, and no other value may change."""
+    """`array` as `dtype`. Floats may be rounded but not overflow, and no other value may change."""
     if array.dtype == dtype:
         return array
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):
         converted = (array if dtype.kind == "c" else array.real).astype(dtype)
     rounds = dtype.kind == "c" or (dtype.kind == "f" and not np.iscomplex(array).any())
-    if rounds or np.array_equal(converted, array):
+    overflows = rounds and np.isinf(converted).sum() > np.isinf(array).sum()
+    if (rounds and not overflows) or np.array_equal(converted, array):
         return converted
     raise InputError(
         f"{op} declares a result of {dtype}, which can't hold the {array.dtype} values that it "

@@ -123,11 +123,19 @@ def _instructions(graph: ScalarGraph) -> list[_Instruction]:
         dtype = graph.dtypes[step.results[0]]
         function = _function(step, dtypes, [graph.dtypes[slot] for slot in step.results])
         dying = tuple({s for s in step.args if last_reader[s] == index and s not in graph.outputs})
-        in_place = isinstance(function, np.ufunc) and set(dtypes) == {dtype}
+        in_place = set(dtypes) == {dtype} and _keeps_dtype(function, dtype)
         spare = next((slot for slot in dying if slot in own), None) if in_place else None
         results = tuple((slot, np.dtype(graph.dtypes[slot])) for slot in step.results)
         instructions.append(_Instruction(function, step.args, results, dying, spare))
     return instructions
+
+
+def _keeps_dtype(function: Callable[..., Data], dtype: str) -> bool:
+    """Whether it is a ufunc with a loop from `dtype` to `dtype`. A boolean's square is an int8."""
+    if not isinstance(function, np.ufunc):
+        return False
+    code = np.dtype(dtype).char
+    return f"{code * function.nin}->{code}" in function.types
 
 
 def _function(step: ScalarStep, dtypes: list[str], results: list[str]) -> Callable[..., Data]:
