@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from unittest import mock
 
+from ape.frontends.theano.deep_graphs import ready_for_depth
 from ape.frontends.theano.fusion import fuse_reductions
 from ape.frontends.theano.library import Library, Variable, library_of
 from ape.frontends.theano.repeatable import repeatably
@@ -36,7 +37,8 @@ def _rewrite(
     graph = library.function_graph(*copy_graph(inputs, outputs), clone=False)
     query = library.query(include=["fast_run"], exclude=[*_EXCLUDED, *without])
     rewriter = library.submodule("compile.mode").optdb.query(query)
-    rewriter(graph)
+    with ready_for_depth(graph, library):
+        rewriter(graph)
     return list(graph.inputs), list(graph.outputs)
 
 
