@@ -15,26 +15,26 @@ from ape.frontends.torch.explaining import quiet
 def copy_of_program(program: ExportedProgram, share_tensors: bool) -> ExportedProgram:
     tensors = [*program.state_dict.values(), *program.constants.values()] if share_tensors else []
     with quiet(), _Detaching():
-        twin = copy.deepcopy(program, {id(tensor): tensor for tensor in tensors})
+        clone = copy.deepcopy(program, {id(tensor): tensor for tensor in tensors})
     # Copying renames a node that is called `input`, but not in the signature.
-    nodes = zip(program.graph.nodes, twin.graph.nodes, strict=True)
+    nodes = zip(program.graph.nodes, clone.graph.nodes, strict=True)
     names = {old.name: new.name for old, new in nodes}
-    for old, new in zip(_specs(program), _specs(twin), strict=True):
+    for old, new in zip(_specs(program), _specs(clone), strict=True):
         new.arg.name = names.get(old.arg.name, old.arg.name)
         if old.kind is OutputKind.USER_INPUT_MUTATION:
             new.target = names[old.target]
-    return twin
+    return clone
 
 
 def copy_of_module(module: torch.nn.Module, device: str) -> torch.nn.Module:
     with _Detaching():
-        twin = copy.deepcopy(module)
-    slots = [(part, *named) for part in twin.modules() for named in part._buffers.items()]
-    twin.to(device)
+        clone = copy.deepcopy(module)
+    slots = [(part, *named) for part in clone.modules() for named in part._buffers.items()]
+    clone.to(device)
     moved: dict[int, torch.Tensor | None] = {}
     for part, name, buffer in slots:  # moving unties buffers
         part._buffers[name] = moved.setdefault(id(buffer), part._buffers[name])
-    return twin
+    return clone
 
 
 def _specs(program: ExportedProgram) -> list[Any]:

@@ -19,7 +19,7 @@ from ape.frontends.torch.tensors import is_plain, memory_of
 
 aten = torch.ops.aten
 
-_DECLARED_TWINS = {
+_WITH_DECLARED_VIEWS = {
     aten._unsafe_view.default: aten.view.default,
     aten.unsafe_chunk.default: aten.chunk.default,
     aten.unsafe_split.Tensor: aten.split.Tensor,
@@ -65,7 +65,7 @@ def _declare_views(module: fx.GraphModule) -> None:
         if portable.is_idle_dropout(node):
             node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
         elif node.op == "call_function":
-            node.target = _DECLARED_TWINS.get(node.target, node.target)
+            node.target = _WITH_DECLARED_VIEWS.get(node.target, node.target)
 
 
 def _convert_before_copying(module: fx.GraphModule) -> None:

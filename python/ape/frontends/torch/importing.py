@@ -18,7 +18,7 @@ from ape.frontends.torch.functionalising import functional
 from ape.frontends.torch.importer import TorchImporter
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
-from ape.frontends.torch.mutation import pure_twins
+from ape.frontends.torch.mutation import out_of_place_ops
 from ape.frontends.torch.recurrent import with_flat_weights
 from ape.frontends.torch.tensors import is_plain, memory_of, resolved
 from ape.frontends.torch.translating import Ref, Translator
@@ -32,14 +32,14 @@ _UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 def graph_of(export: Export) -> Graph:
-    twins = pure_twins(export.program.graph)
-    program = functional(export.program) if twins is None else export.program
+    replacements = out_of_place_ops(export.program.graph)
+    program = functional(export.program) if replacements is None else export.program
     in_spec, out_spec = program.call_spec
     names, mode = Namer(), MathMode.current()
     sources = _Sources(program, leaves_of(in_spec, export.args, export.kwargs), names)
     generator = sources.add("random_state", torch.get_rng_state())
     translator = Translator(names, generator, mode)
-    results = translator.translate(program.graph_module, sources.placeholders, twins or {})
+    results = translator.translate(program.graph_module, sources.placeholders, replacements or {})
 
     returned = list(zip(program.graph_signature.output_specs, results, strict=True))
     leaves = [result for spec, result in returned if spec.kind is OutputKind.USER_OUTPUT]

@@ -1,9 +1,10 @@
-"""Doing without in-place ops, since a value may be on several machines at once.
+"""Replacing in-place ops by out-of-place ones, since a value may be on several machines at once.
 
-PyTorch's own pass does it for any model, but it is slow, and it swaps some kernels for others. Most
-in-place ops overwrite something that is never read again, and only need their pure twins.
+PyTorch's functionalisation does that for any model, but it is slow, and it swaps some kernels for
+others. Most in-place ops overwrite what is never read again, and then `add_` can become `add`.
 """
 
+import math
 import operator
 
 import torch
@@ -13,11 +14,12 @@ from torch.fx import Graph, Node
 from ape.frontends.torch import schemas
 
 
-def pure_twins(graph: Graph) -> dict[Node, OpOverload] | None:
-    """The op to run in place of each in-place node, or None if that alone isn't enough."""
+def out_of_place_ops(graph: Graph) -> dict[Node, OpOverload] | None:
+    """The op to run for each in-place node, or None if the graph needs functionalisation."""
     order = {node: position for position, node in enumerate(graph.nodes)}
-    sharers: dict[Node, frozenset[Node]] = {}  # the nodes so far that may share each one's memory
-    twins = {}
+    bases: dict[Node, set[Node]] = {}  # the nodes that allocated the memory that each may view
+    last_reads: dict[Node, float] = {}  # of each base's memory, through any of its views so far
+    replacements = {}
     for node in graph.nodes:
         if isinstance(op := node.target, OpOverload):
             arguments = schemas.bind(op, node.args, node.kwargs)
@@ -25,25 +27,24 @@ def pure_twins(graph: Graph) -> dict[Node, OpOverload] | None:
                 target = node.args[0]
                 if overwritten != schemas.parameters_of(op)[:1] or not isinstance(target, Node):
                     return None
-                if any(_is_read_after(order[node], other, order) for other in sharers[target]):
+                if any(last_reads[base] > order[node] for base in bases[target]):
                     return None
-                if (twin := _twin(node, op)) is None:
+                if (replacement := _out_of_place(node, op)) is None:
                     return None
-                twins[node] = twin
+                replacements[node] = replacement
         elif isinstance(op, torch._ops.HigherOrderOperator) or _is_about_vmap(op):
             return None
-        group = frozenset([node]).union(*(sharers[source] for source in _viewed(node)))
-        sharers.update(dict.fromkeys(group, group))
-    return twins
+        bases[node] = {base for source in _viewed(node) for base in bases[source]} or {node}
+        # The caller can read an input, a parameter or a buffer at any later time.
+        reads = [math.inf] if node.op == "placeholder" else [order[user] for user in node.users]
+        for base in bases[node]:
+            last_reads[base] = max([last_reads.get(base, 0), *reads])
+    return replacements
 
 
 def _is_about_vmap(op: object) -> bool:
     """Such calls change the thread's state, and PyTorch's pass replaces them with batched ops."""
     return getattr(op, "__module__", None) == "torch._functorch.predispatch"
-
-
-def _is_read_after(position: int, node: Node, order: dict[Node, int]) -> bool:
-    return node.op == "placeholder" or any(order[user] > position for user in node.users)
 
 
 def _viewed(node: Node) -> list[Node]:
@@ -55,18 +56,18 @@ def _viewed(node: Node) -> list[Node]:
     ]
 
 
-def _twin(node: Node, op: OpOverload) -> OpOverload | None:
-    """`half.add_(single)` gives half precision, and `half.add(single)` doesn't."""
+def _out_of_place(node: Node, op: OpOverload) -> OpOverload | None:
+    """None if the result would differ, as `half.add(single)` does from `half.add_(single)`."""
     if op.namespace != "aten":  # elsewhere, `f` need not compute what `f_` does
         return None
     packet = getattr(torch.ops.aten, schemas.name_of(op).removesuffix("_"), None)
-    twin = getattr(packet, op._overloadname, None)
-    if twin in (None, op) or schemas.parameters_of(twin) != schemas.parameters_of(op):
+    pure = getattr(packet, op._overloadname, None)
+    if pure in (None, op) or schemas.parameters_of(pure) != schemas.parameters_of(op):
         return None
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda arg: arg.meta["val"])
     try:
-        result, expected = twin(*args, **kwargs), node.meta["val"]
+        result, expected = pure(*args, **kwargs), node.meta["val"]
     except RuntimeError:  # it can't be tried without real data
         return None
     alike = (result.dtype, repr(result.shape)) == (expected.dtype, repr(expected.shape))
-    return twin if alike else None
+    return pure if alike else None

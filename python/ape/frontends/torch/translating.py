@@ -52,7 +52,10 @@ class Translator:
         self._op_name = functools.cache(OpName.of)  # so that a custom op is pickled once
 
     def translate(
-        self, module: fx.GraphModule, inputs: Sequence[Any], twins: Mapping[fx.Node, OpOverload]
+        self,
+        module: fx.GraphModule,
+        inputs: Sequence[Any],
+        replacements: Mapping[fx.Node, OpOverload],
     ) -> list[Any]:
         """The module's outputs, given its inputs."""
         known = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
@@ -62,7 +65,9 @@ class Translator:
             elif node.op == "call_function":
                 args, kwargs = fx.map_arg((node.args, node.kwargs), known.__getitem__)
                 try:
-                    known[node] = self._call(node, twins.get(node, node.target), args, kwargs)
+                    known[node] = self._call(
+                        node, replacements.get(node, node.target), args, kwargs
+                    )
                 except InputError as error:
                     raise InputError(f"in {_module_of(node) or 'the model'}, {error}") from None
         return list(fx.map_arg(module.graph.output_node().args[0], known.__getitem__))
