@@ -29,8 +29,10 @@ def compiled_in_place(module):
         lambda: nn.Sequential(nn.Identity(), compiled(nn.Tanh())),
         lambda: nn.Sequential(nn.Identity(), compiled_in_place(nn.Tanh())),
         lambda: Function(compiled(lambda x: x.tanh())),
+        lambda: Function(lambda x: compiled(torch.tanh)(x)),
+        lambda: torch.export.export(compiled(nn.Tanh()), (X,)),
     ],
-    ids=["wrapped", "in place", "wrapped part", "part in place", "function"],
+    ids=["wrapped", "in place", "wrapped part", "part in place", "function", "late", "exported"],
 )
 def test_a_compiled_model_gives_its_uncompiled_ops_and_says_so(build):
     with pytest.warns(UserWarning, match="uncompiled"):
@@ -49,3 +51,9 @@ def test_the_note_is_saved_with_the_profile_and_shown_beneath_its_table(tmp_path
 
 def test_the_compile_inside_torch_cond_is_not_the_users():
     assert ape.from_torch(*models.build("regions")).notes == ()
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_torchscript_is_refused_by_name():
+    with pytest.raises(ape.ApeError, match="TorchScript can't be exported"):
+        ape.from_torch(torch.jit.script(nn.Tanh()), (X,))

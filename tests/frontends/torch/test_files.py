@@ -25,7 +25,7 @@ def test_a_saved_program_gives_the_graph_that_its_model_does(tmp_path, name):
 def test_a_damaged_program_is_explained(tmp_path):
     torch.save({}, tmp_path / "weights.pt2")
     (tmp_path / "short.pt2").write_bytes(b"PK")
-    with pytest.raises(ape.ApeError, match=r"can't load .*weights.pt2"):
+    with pytest.raises(ape.ApeError, match=r"weights.pt2 is a PyTorch checkpoint"):
         ape.load_graph(tmp_path / "weights.pt2")
     with pytest.raises(ape.ApeError, match=r"short.pt2 is cut short"):
         ape.load_graph(tmp_path / "short.pt2")

@@ -16,16 +16,12 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from ape.errors import InputError, WrongTypeError, summarise
+from ape.frontends.torch import compiled
 from ape.frontends.torch.calling import leaves_of
 from ape.frontends.torch.explaining import explained, quiet
 from ape.frontends.torch.math_mode import under_autocast
 from ape.frontends.torch.side_effects import contained
 from ape.frontends.torch.tensors import is_plain, strided_copy
-
-UNCOMPILED = (
-    "The model uses `torch.compile`, which export leaves out: ape times and runs the uncompiled "
-    "ops, and the compiled model may be much quicker. `apecore.measure` times it as a whole."
-)
 
 
 @dataclass(frozen=True)
@@ -61,13 +57,15 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
     args, kwargs = pytree.tree_map_only(torch.Tensor, _copy, (tuple(args), dict(kwargs or {})))
     if isinstance(model, ExportedProgram):
         _check_arguments(model, args, kwargs)
-        return Export(model, args, kwargs)
-    failure = f"PyTorch can't export {type(model).__name__}"
-    with explained(failure), torch.no_grad(), contained(model) as watcher:
-        program = torch.export.export(model, args, kwargs, strict=False)
-    if watcher.saw_compile:
-        warnings.warn(UNCOMPILED, stacklevel=3)
-    return Export(program, args, kwargs, model, watcher.saw_compile)
+        result = Export(model, args, kwargs, None, compiled.has_compiled_module(model))
+    else:
+        failure = f"PyTorch can't export {type(model).__name__}"
+        with explained(failure), torch.no_grad(), contained(model) as watcher:
+            program = torch.export.export(model, args, kwargs, strict=False)
+        result = Export(program, args, kwargs, model, watcher.saw_compile)
+    if result.was_compiled:
+        warnings.warn(compiled.NOTE, stacklevel=3)
+    return result
 
 
 def load(path: Path) -> ExportedProgram:

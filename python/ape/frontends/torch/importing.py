@@ -9,11 +9,12 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from ape.errors import InputError
 from ape.frontends.memory import check_inputs_fit
+from ape.frontends.torch import compiled
 from ape.frontends.torch.arrays import TorchArrays
 from ape.frontends.torch.baseline import baseline_of
 from ape.frontends.torch.calling import TorchCalling, leaves_of
 from ape.frontends.torch.comparing import epsilon_of
-from ape.frontends.torch.exporting import UNCOMPILED, Export
+from ape.frontends.torch.exporting import Export
 from ape.frontends.torch.functionalising import functional
 from ape.frontends.torch.importer import TorchImporter
 from ape.frontends.torch.jobs import TorchJob
@@ -75,7 +76,7 @@ def graph_of(export: Export) -> Graph:
         name="model" if export.module is None else type(export.module).__name__,
         calling=calling,
         baseline=baseline_of(export, calling, overwrites_inputs, random_state),
-        notes=(UNCOMPILED,) if export.was_compiled else (),
+        notes=(compiled.NOTE,) if export.was_compiled else (),
     )
 
 

@@ -4,8 +4,6 @@ Export swaps parameters and buffers for fakes. All else that the model touches i
 """
 
 import contextlib
-import inspect
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +14,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ape.errors import InputError
+from ape.frontends.torch import compiled
 from ape.frontends.torch.attributes import Change, Snapshot
 from ape.frontends.torch.tensors import bytes_of, is_plain
 
@@ -36,6 +35,7 @@ def contained(model: torch.nn.Module) -> Iterator["Watcher"]:
             model.register_forward_pre_hook(watcher.start, prepend=True),
             model.register_forward_hook(watcher.stop),
             watcher,
+            compiled.reporting_calls(watcher.note_compile),
         ):
             yield watcher
         if not torch.equal(torch.get_rng_state(), random_state):
@@ -61,7 +61,7 @@ class Watcher(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.numbers: list[str] = []  # the paths of those that `forward` changed
-        self.saw_compile = False  # some call was made under `torch.compile`, which export skips
+        self.saw_compile = False  # the model uses `torch.compile`
         self._depth = 0  # a model may call itself
         self._saved: dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
         self._read: set[int] = set()
@@ -92,6 +92,9 @@ class Watcher(TorchFunctionMode):  # type: ignore[misc]
                 _check_same_type(change)
         self.numbers = _changed_numbers(changes)
 
+    def note_compile(self) -> None:
+        self.saw_compile = True
+
     def restore(self) -> None:
         for _, span, saved in reversed(self._saved.values()):
             if not torch.equal(span, saved):
@@ -107,7 +110,7 @@ class Watcher(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if torch.compiler.is_dynamo_compiling() or not self._depth:
             return function(*args, **(kwargs or {}))
-        self.saw_compile = self.saw_compile or _is_under_compile()
+        self.saw_compile = self.saw_compile or compiled.is_under_compile()
         if function == torch.Tensor.data.__set__:
             raise InputError("export doesn't see an assignment to `.data`: use `copy_`")
         real = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if _is_real(leaf)]
@@ -133,16 +136,6 @@ def _check_same_type(change: Change) -> None:
             f"`forward` replaces `{change.path}`, which is {old}, with {new}, and state must keep "
             "its dtype and shape: register the buffer as it will be after a call"
         )
-
-
-def _is_under_compile() -> bool:
-    """Compiled modules and functions share one wrapper, which `torch.cond` and its kin use too."""
-    return any(
-        frame.f_code.co_name == "compile_wrapper"
-        and frame.f_globals["__name__"] == "torch._dynamo.eval_frame"
-        and "_higher_order_ops" not in (frame.f_back or frame).f_code.co_filename
-        for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
 
 
 def _is_real(leaf: object) -> bool:
