@@ -48,3 +48,11 @@ def test_a_subclass_that_only_renames_an_op_keeps_its_gpu_form():
     renamed = type("Ranks", (ArgSortOp,), {})(**node.op._props_dict())
     graph = ape.from_theano([x], renamed(*node.inputs), input_values={x: X}, rewrite=False)
     assert_all_match(by_ape(graph, "cpu-gpu"), [X.argsort(1)])
+
+
+@pytest.mark.parametrize("build", [pt.matmul, lambda x, s: pt.exp(s), lambda x, s: pt.sum(s)])
+def test_a_dense_op_on_a_sparse_matrix_is_named_as_the_cause(build):
+    x, s = pt.dmatrix("x"), ps.csr_matrix("s", dtype="float64")
+    graph = ape.from_theano([x, s], build(x, s), input_values={x: X, s: SPARSE}, rewrite=False)
+    with pytest.raises(ape.ApeError, match="is a dense op, and can't take a sparse matrix"):
+        by_ape(graph, "cpu")

@@ -81,6 +81,10 @@ def is_dense(variable: Variable) -> bool:
     return class_name(type(variable.type)) == "TensorType"
 
 
+def is_sparse(variable: Variable) -> bool:
+    return (class_name(type(variable.type)) or "").startswith("sparse.")
+
+
 def is_builtin(thing: object) -> bool:
     return is_builtin_class(type(thing))
 

@@ -8,13 +8,20 @@ import numpy as np
 from ape.errors import InputError
 from ape.frontends.theano import blas_calls, inner_graphs, numpy_elemwise
 from ape.frontends.theano.dtypes import as_declared
-from ape.frontends.theano.library import Apply, Variable, family, is_a, library_of
+from ape.frontends.theano.library import Apply, Variable, family, is_a, is_sparse, library_of
 from ape.frontends.theano.scalar_graphs import broadcaster
 from ape.frontends.theano.walking import applied
 from ape.graph.protocols import Call, Data
 
+_DENSE_ONLY = ("Blockwise", "CAReduce", "Dot", "Elemwise")
+
 
 def prepare(node: Apply) -> Call:
+    if family(node.op) in _DENSE_ONLY and any(map(is_sparse, node.inputs)):
+        raise InputError(
+            f"{node.op} is a dense op, and can't take a sparse matrix: use the `sparse` module's "
+            "op, such as `sparse.dot` for `@`, or call `.toarray()` first"
+        )
     with library_of(node).no_compiler():
         return _CALLS.get(family(node.op), _thunk)(node)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ape.frontends.theano.library import Apply, Op, family, inner_graph, is_a
+from ape.frontends.theano.library import Apply, Op, family, inner_graph, is_a, is_sparse
 from ape.frontends.theano.walking import list_of_nodes
 from ape.graph.protocols import ValueTrait
 
@@ -53,7 +53,7 @@ def value_traits(node: Apply) -> set[ValueTrait]:
 
 def _has_sparse_values(node: Apply) -> bool:
     """A sparse matrix's shape says nothing of how many entries it has."""
-    return any(hasattr(variable.type, "format") for variable in (*node.inputs, *node.outputs))
+    return any(map(is_sparse, (*node.inputs, *node.outputs)))
 
 
 def _nested_ops(op: Op) -> Iterator[Op]:
