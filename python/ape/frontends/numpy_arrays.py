@@ -159,7 +159,8 @@ def _converted(data: Any, dtype: np.dtype) -> Data:
     if not hasattr(data, "dtype") and given.dtype.kind in "iuf":
         with np.errstate(all="ignore"):
             narrowed = given.astype(dtype)
-        if dtype.kind == "f" or np.array_equal(narrowed, given):
+        rounds = dtype.kind == "f" and np.array_equal(np.isinf(narrowed), np.isinf(given))
+        if rounds or np.array_equal(narrowed, given):
             return narrowed
     return _widened(given, dtype)
 

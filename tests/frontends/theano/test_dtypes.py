@@ -104,3 +104,13 @@ def test_a_node_that_could_not_be_widened_has_no_gpu_form():
     [node] = [node for node in program_of(graph).nodes if node.name == "CumOp_1"]
     with pytest.raises(ape.ApeError, match="may not hold its results"):
         node.job.gpu_form()
+
+
+def test_an_input_that_would_overflow_its_dtype_is_refused():
+    x = pt.fvector("x")
+    with pytest.raises(ape.ApeError, match=r"value of x doesn't fit .*overflow"):
+        ape.from_theano([x], -x, input_values={x: [1e300]})
+    arrays = ape.from_theano([x], -x, input_values={x: [np.inf]}).frontend.arrays
+    assert arrays.conform([0.1, np.inf], np.zeros(2, "float32")).dtype == np.float32
+    with pytest.raises(ape.ApeError, match="can't safely become float32"):
+        arrays.conform([0.1, 1e300], np.zeros(2, "float32"))

@@ -138,3 +138,10 @@ def test_a_graph_is_not_made_under_autocast():
 def test_a_call_under_autocast_is_refused(arrays):
     with torch.autocast("cpu"), pytest.raises(ape.ApeError, match="inside the model's `forward`"):
         arrays.conform(BASE, BASE)
+
+
+def test_a_number_may_round_to_an_inputs_dtype_but_not_overflow_it(arrays):
+    sample = torch.zeros(2, dtype=torch.float16)
+    assert arrays.conform([0.1, float("inf")], sample).dtype is torch.float16
+    with pytest.raises(TypeError, match="can't safely become float16"):
+        arrays.conform([1, 100_000], sample)

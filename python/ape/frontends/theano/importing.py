@@ -12,7 +12,7 @@ from ape.frontends.theano.dtypes import widened
 from ape.frontends.theano.jobs import TheanoImporter
 from ape.frontends.theano.library import Variable, is_a, library_of
 from ape.frontends.theano.rewriting import rewritten
-from ape.frontends.theano.samples import ByInput, find_input, sample_inputs
+from ape.frontends.theano.samples import ByInput, find_inputs, sample_inputs
 from ape.frontends.theano.walking import copy_graph, leaves, list_of_nodes, node_of
 from ape.graph.dicts.dag import dag_of
 from ape.graph.graph import Graph
@@ -49,7 +49,7 @@ def from_theano(
     labels |= {v: namer.plain(v.name or f"shared_{i}") for i, v in enumerate(shared, 1)}
     samples |= {v: copy.deepcopy(v.get_value(borrow=True)) for v in shared}
     keys = [resident] if isinstance(resident, str) or is_a(resident, "Variable") else resident
-    staying = [*(find_input(key, inputs, "resident") for key in keys), *shared]
+    staying = [*find_inputs(keys, inputs, "resident"), *shared]
 
     given = [*inputs, *shared]
     sources, results = _prepared(given, [*outputs, *updates.values()], rewrite)

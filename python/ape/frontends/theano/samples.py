@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,14 +43,21 @@ def sample_inputs(
     return {variable: values[variable] for variable in labels}, frozenset(seeded)
 
 
-def find_input(key: Variable | str, inputs: Sequence[Variable], argument: str) -> Variable:
-    found = [v for v in inputs if (v.name == key if isinstance(key, str) else v is key)]
-    if len(found) > 1:
-        raise InputError(f"several inputs are named {key!r}; give `{argument}` the variables")
-    if not found:
-        known = ", ".join(map(str, inputs)) or "none"
-        raise InputError(f"`{argument}` has {key}, which is not an input (the inputs: {known})")
-    return found[0]
+def find_inputs(
+    keys: Iterable[Variable | str], inputs: Sequence[Variable], argument: str
+) -> Iterator[Variable]:
+    """The input that each key stands for. A key is a variable or a name."""
+    matches: dict[Variable | str | None, list[Variable]] = {v: [v] for v in inputs}
+    for variable in inputs:
+        matches.setdefault(variable.name, []).append(variable)
+    for key in keys:
+        found = matches.get(key, []) if isinstance(key, str) or is_a(key, "Variable") else []
+        if len(found) > 1:
+            raise InputError(f"several inputs are named {key!r}; give `{argument}` the variables")
+        if not found:
+            known = ", ".join(map(str, inputs)) or "none"
+            raise InputError(f"`{argument}` has {key}, which is not an input (the inputs: {known})")
+        yield found[0]
 
 
 def by_variable(
@@ -60,10 +67,10 @@ def by_variable(
         return {}
     if not isinstance(mapping, Mapping):
         raise InputError(f"`{argument}` must be a dict keyed by variable or by name")
-    known = set(inputs)
     found: dict[Variable, Any] = {}
-    for key, item in mapping.items():
-        variable = key if key in known else find_input(key, inputs, argument)
+    for variable, item in zip(
+        find_inputs(mapping, inputs, argument), mapping.values(), strict=True
+    ):
         if variable in found:
             raise InputError(f"`{argument}` has {variable} twice: by variable and by name")
         found[variable] = item
@@ -85,14 +92,15 @@ def _as_value(value: Any, variable: Variable, label: str) -> Data:
         if is_a(variable.type, "TensorType") and not is_a(variable.type, "SparseTensorType"):
             array = np.asarray(value)
             _checked(array.shape, variable, label)
-            value = array.astype(variable.dtype, copy=False)
+            with np.errstate(over="raise"):
+                value = array.astype(variable.dtype, copy=False)
             rounds = array.dtype.kind in "biuf" and value.dtype.kind in "fc"
             if value is not array and not rounds and not np.array_equal(value, array):
                 raise ValueError(f"{array.dtype} values would change")
         return variable.type.filter(value)
     except InputError:
         raise
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, ArithmeticError) as error:
         raise InputError(
             f"the value of {label} doesn't fit its type, {variable.type} ({summarise(error)})"
         ) from None

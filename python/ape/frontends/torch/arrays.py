@@ -114,7 +114,9 @@ def _as_tensor(data: Any, dtype: torch.dtype) -> torch.Tensor:
         raise WrongTypeError(f"it is not a tensor ({summarise(error)})") from None
     if not hasattr(data, "dtype") and not tensor.is_complex():
         narrowed = tensor.to(dtype)
-        if dtype.is_floating_point or torch.equal(narrowed.to(tensor.dtype), tensor):
+        restored = narrowed.to(torch.float64 if dtype.is_floating_point else tensor.dtype)
+        rounds = dtype.is_floating_point and torch.equal(restored.isfinite(), tensor.isfinite())
+        if rounds or torch.equal(restored, tensor):
             return narrowed
     return tensor
 
