@@ -64,6 +64,12 @@ def test_profile_schedule_and_run_one_after_another(tmp_path):
         assert (refused.exit_code, cause in refused.stderr) == (2, True)
 
 
+def test_a_node_that_exits_while_it_is_profiled_is_a_failure_and_not_bad_input(tmp_path):
+    (tmp_path / "exits.py").write_text(FICKLE.replace("cells[0][0] =", "raise SystemExit #"))
+    done = ape_("run", tmp_path / "exits.py")
+    assert (done.exit_code, "the worker exited with status 0" in done.stderr) == (1, True)
+
+
 def test_a_mismatch_is_a_failure(tmp_path):
     (tmp_path / "fickle.py").write_text(FICKLE)
     done = ape_("run", tmp_path / "fickle.py")

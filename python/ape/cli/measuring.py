@@ -48,3 +48,13 @@ def profile_with_progress(
     with output.progress_bars() as progress:
         session = ProfilingSession(workers, graph.frontend, runner, fresh=fresh, progress=progress)
         return ape.Profile(measure_profile(session, graph))
+
+
+def failures_in(result: "Profile") -> list[str]:
+    """The nodes and links whose measurement crashed or hung."""
+    costs = ((n, m, result.cost(n, m)) for m in result.machines for n in result.nodes)
+    links = result.links.items()
+    return [
+        *(f"{node} has no time on {machine}: {c.reason}" for node, machine, c in costs if c.failed),
+        *(f"{a} → {b} has no times: {link.reason}" for (a, b), link in links if link.reason),
+    ]

@@ -2,14 +2,14 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import ape
 from ape.cli import output
 from ape.cli.file_options import output_option
-from ape.cli.measuring import graph_and_workers, profile_with_progress
+from ape.cli.measuring import failures_in, graph_and_workers, profile_with_progress
 from ape.cli.options import (
     AsWrittenOption,
     ClusterOption,
@@ -22,9 +22,6 @@ from ape.cli.output import JsonOption
 from ape.cli.saving import checked_output
 from ape.cli.show import ByOption, DepthOption, Grouping, TopOption, chosen_grouping, print_profile
 from ape.errors import InputError
-
-if TYPE_CHECKING:
-    from ape.costs.profile import Profile
 
 
 class CpuRunner(StrEnum):
@@ -64,13 +61,4 @@ def profile(
             result.save(out)
     finally:
         print_profile(result, top, by, depth, as_json)
-    output.fail_with(_failures(result))
-
-
-def _failures(result: "Profile") -> list[str]:
-    costs = ((n, m, result.cost(n, m)) for m in result.machines for n in result.nodes)
-    links = result.links.items()
-    return [
-        *(f"{node} has no time on {machine}: {c.reason}" for node, machine, c in costs if c.failed),
-        *(f"{a} → {b} has no times: {link.reason}" for (a, b), link in links if link.reason),
-    ]
+    output.fail_with(failures_in(result))

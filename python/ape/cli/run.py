@@ -1,14 +1,14 @@
 """`ape run`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import ape
 from ape.cli import output
 from ape.cli.file_options import output_option
-from ape.cli.measuring import graph_and_workers, profile_with_progress
+from ape.cli.measuring import failures_in, graph_and_workers, profile_with_progress
 from ape.cli.options import (
     AsWrittenOption,
     ClusterOption,
@@ -27,8 +27,12 @@ from ape.cli.planning_options import (
     constraints,
 )
 from ape.cli.saving import checked_output
-from ape.errors import InputError
+from ape.errors import InputError, WorkerError
 from ape.files import write_atomically
+
+if TYPE_CHECKING:
+    from ape.costs.profile import Profile
+    from ape.scheduling.plan import Plan
 
 
 @output.once_for_the_job
@@ -79,7 +83,7 @@ def run(
                 profile = profile_with_progress(running, loaded, "numpy", fresh)
                 for note in profile.record.notes:
                     output.complain(note)
-                plan = ape.schedule(profile, method.value, **options)
+                plan = _plan_despite_failures(profile, method, options)
             _, record = measure_run(running, loaded, plan, baseline=baseline)
     try:
         if out:
@@ -92,3 +96,18 @@ def run(
         else:
             output.print_all(render_run(record))
     output.fail_with(record.mismatches)
+
+
+def _plan_despite_failures(profile: "Profile", method: Method, options: dict[str, Any]) -> "Plan":
+    """A plan that avoids what crashed or hung. If that leaves none, a measurement has failed."""
+    failures = failures_in(profile)
+    try:
+        plan = ape.schedule(profile, method.value, **options)
+    except InputError as error:
+        if failures:
+            raise WorkerError(str(error)) from None
+        raise
+    if failures:
+        others = f" ({len(failures) - 1:,} more failed)" if len(failures) > 1 else ""
+        output.complain(f"warning: {failures[0]}{others}")
+    return plan
