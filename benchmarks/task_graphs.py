@@ -138,6 +138,9 @@ def generated_case(seed, size, machine_count, has_gpus=None):
             for i, time in enumerate(own)
         } | ({"s0": Cost(reason="it has no GPU form")} if lacks_a_form else {})
 
+    def used(by_signature):
+        return {node.signature: by_signature[node.signature] for node in graph.nodes}
+
     record = ProfileRecord(
         format=FORMAT,
         version=VERSION,
@@ -150,7 +153,7 @@ def generated_case(seed, size, machine_count, has_gpus=None):
             name: MachineRecord(type="gpu" if host else "cpu", host=host, hardware={}, versions={})
             for name, host in hosts.items()
         },
-        costs={name: costs(host) for name, host in hosts.items()},
+        costs={name: used(costs(host)) for name, host in hosts.items()},
         links=tuple(_links(rng, hosts)),
         overheads={name: GPU_OVERHEADS if host else Overheads() for name, host in hosts.items()},
     )

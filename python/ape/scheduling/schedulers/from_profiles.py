@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ape.errors import InputError
 from ape.scheduling.plan import Plan
-from ape.scheduling.schedulers import exact, heft, textbook
+from ape.scheduling.schedulers import exact, heft, local_search, textbook
 from ape.scheduling.schedulers.candidates import Candidate, Placement, Planner
 from ape.scheduling.schedulers.problem import Problem
 from ape.scheduling.schedulers.search import Search
@@ -65,7 +65,7 @@ def _search_placements(planner: Planner, search: Search, problem: Problem, seed:
         yield from (placement for placement, _ in by_heft)
         yield from map(named, starts.varied())
 
-    was_crowded = bool(search.crowded)
+    was_crowded, best_single = bool(search.crowded), search.best
     search.consider_shortlist(shortlister, placements())
     if search.crowded:
         search.consider_filling()
@@ -74,7 +74,9 @@ def _search_placements(planner: Planner, search: Search, problem: Problem, seed:
     single = (planner.all_on(machine, search.eligible) for machine in planner.machines)
     simple = itertools.chain(single, map(named, starts.simple()), (each for each, _ in by_heft))
     search.consider_all(itertools.chain(by_heft, ((placement, None) for placement in simple)))
-    search.improve(shortlister, seed)
+    from_heft = (each for way in by_heft for each in planner.candidates(*way))
+    others = itertools.chain(filter(None, [best_single]), itertools.islice(from_heft, 1))
+    local_search.improve(planner, search, shortlister, others, seed)
 
 
 def _by_heft(planner: Planner, problem: Problem) -> Iterator[tuple[Placement, list[str]]]:

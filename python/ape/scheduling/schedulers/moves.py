@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ape.scheduling.schedulers.candidates import Eligible, Placement, Planner
 
+_SHARE_OF_PAIRS = 0.25
+
 
 class Moves:
     """One seed gives one series of moves. `movable` has the nodes with a choice of machines."""
@@ -20,6 +22,12 @@ class Moves:
         self._cumulative = list(itertools.accumulate(weight + floor for weight in weights))
 
     def neighbour(self, placement: Placement) -> Placement:
+        """The placement after one move or, less often, two: a full machine needs a swap."""
+        if self._random.random() < _SHARE_OF_PAIRS:
+            placement = self._move(placement)
+        return self._move(placement)
+
+    def _move(self, placement: Placement) -> Placement:
         """The placement with a region around one node moved to another machine."""
         [node] = self._random.choices(self.movable, cum_weights=self._cumulative)
         machine = self._random.choice([m for m in self._eligible[node] if m != placement[node]])

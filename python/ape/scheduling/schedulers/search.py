@@ -8,15 +8,12 @@ from itertools import product
 from ape.errors import InputError
 from ape.scheduling.schedulers.candidates import Candidate, Eligible, Placement, Planner
 from ape.scheduling.schedulers.estimate import Estimate
-from ape.scheduling.schedulers.moves import Moves, moved
+from ape.scheduling.schedulers.moves import moved
 from ape.scheduling.schedulers.shortlist import Shortlister
 
 # The bounds are on work and not on time, so that one seed gives one plan on any host.
-_MOST_STEPS = 80_000  # simulated for the shortlist, and a quarter as many for moves
-_MOST_MOVES = 200  # that are estimated, and again that are simulated
-_FEWEST_MOVES = 20  # on a graph too large for so many, moves gain next to nothing
-_ROUNDING = 1 + 1e-9  # an estimate adds the same times in another order
-_LEAST_GAIN = 0.01  # of a move; a smaller gain is within the measurements' error
+_MOST_STEPS = 80_000  # that are lowered for one shortlist
+_ROUNDING = 1 + 1e-9  # an estimate adds the same times as the simulator, in another order
 
 
 class Search:
@@ -27,11 +24,17 @@ class Search:
         self.best: Candidate | None = None
         self.crowded: dict[str, None] = {}  # the machines whose memory caps have been in the way
         self.last_error = ""  # why the last placement that couldn't be lowered couldn't
-        self._steps = 0  # lowered in this stage
+        self.steps = 0  # lowered in this stage
         self._tried: dict[Hashable, float] = {}  # the least gain that was asked of each candidate
 
+    def restarted(self, start: Candidate) -> "Search":
+        """A new search whose best so far is `start`."""
+        search = Search(self._planner, self.eligible)
+        search.best, search.crowded = start, self.crowded
+        return search
+
     @property
-    def _seconds_to_beat(self) -> float:
+    def seconds_to_beat(self) -> float:
         return self.best.simulation.seconds if self.best and not self.best.excess else math.inf
 
     def consider(self, placement: Placement, sequence: Sequence[str] | None = None) -> None:
@@ -46,22 +49,22 @@ class Search:
         for machine, known in sorted(
             planner.alternatives.items(), key=lambda item: item[1].seconds
         ):
-            if known.seconds < self._seconds_to_beat:
+            if known.seconds < self.seconds_to_beat:
                 self._try(planner.all_on(machine, self.eligible), known.sequence, known.replay)
         if self.best is None:
             self.consider(planner.all_on(planner.topology.home, self.eligible))
 
     def consider_shortlist(self, shortlister: Shortlister, placements: Iterable[Placement]) -> None:
         """The placements with the best estimates, until the budget for simulating is spent."""
-        self._steps = 0
-        for estimate in shortlister.ranked(placements, self._seconds_to_beat, bool(self.crowded)):
-            if self._steps < _MOST_STEPS or self._seconds_to_beat == math.inf:
-                self._try_unless_slower(estimate)
+        self.steps = 0
+        for estimate in shortlister.ranked(placements, self.seconds_to_beat, bool(self.crowded)):
+            if self.steps < _MOST_STEPS or self.seconds_to_beat == math.inf:
+                self.try_unless_slower(estimate)
 
     def consider_all(self, placements: Iterable[tuple[Placement, Sequence[str] | None]]) -> None:
         """As `consider` for each, with no budget: only what is sure to be slower is skipped."""
         planner, estimator, estimates = self._planner, self._planner.estimator, []
-        limit = self._seconds_to_beat * _ROUNDING
+        limit = self.seconds_to_beat * _ROUNDING
         for placement, sequence in placements:
             modes = [
                 replay
@@ -78,7 +81,7 @@ class Search:
             except InputError as error:
                 self.last_error = str(error)
         for estimate in sorted(filter(None, estimates)):
-            self._try_unless_slower(estimate)
+            self.try_unless_slower(estimate)
 
     def consider_filling(self) -> None:
         """Under memory caps: fill the crowded machines in turn, from either end of the graph."""
@@ -94,45 +97,6 @@ class Search:
                     rest = rest[count:]
                 self.consider(placement)
 
-    def improve(self, shortlister: Shortlister, seed: int) -> None:
-        """Move regions of the best placement: first by estimates, then by simulating each move."""
-        if shortlister.affordable < _FEWEST_MOVES:
-            return
-        moves = Moves(self._planner, self.eligible, seed)
-        if moves.movable and self.best and not self.crowded:  # estimates know nothing of memory
-            self._improve_by_estimates(self.best, moves, shortlister)
-        if moves.movable and self.best:
-            self._improve_by_simulating(self.best, moves)
-
-    def _improve_by_estimates(
-        self, best: Candidate, moves: Moves, shortlister: Shortlister
-    ) -> None:
-        start = estimate = shortlister.estimate(best.placement)
-        if estimate is None:
-            return
-        for _ in range(min(_MOST_MOVES, shortlister.affordable)):
-            changed = shortlister.estimate(moves.neighbour(estimate.placement), estimate.seconds)
-            estimate = min(estimate, changed or estimate)
-        if estimate is not start:
-            self._try(estimate.placement, estimate.sequence, estimate.replay, _LEAST_GAIN)
-
-    def _improve_by_simulating(self, start: Candidate, moves: Moves) -> None:
-        planner, best, tried = self._planner, start, set()
-        trials = min(_MOST_MOVES, _MOST_STEPS // 4 // start.step_count)
-        for _ in range(4 * trials):
-            placement = moves.neighbour(best.placement)
-            if (key := tuple(map(placement.get, planner.nodes))) in tried:
-                continue
-            tried.add(key)
-            order = planner.machine_by_machine(placement)
-            replay = best.replay if self.crowded else planner.modes[0]
-            self._try(placement, order, replay, _LEAST_GAIN)
-            best = self.best or best
-            if len(tried) == trials:
-                break
-        if best is not start:
-            self.consider(best.placement)
-
     def _most_that_fit(
         self, placement: Placement, nodes: Sequence[str], machine: str, replay: bool
     ) -> int:
@@ -141,17 +105,18 @@ class Search:
         def is_too_many(count: int) -> bool:
             changed = moved(placement, nodes[:count], machine, self.eligible)
             try:
-                return (
-                    machine in self._planner.candidate(changed, self._planner.nodes, replay).excess
-                )
+                candidate = self._planner.candidate(changed, self._planner.nodes, replay)
             except InputError:
                 return True
+            self.keep_if_better(candidate)
+            return machine in candidate.excess
 
         return bisect_left(range(1, len(nodes) + 1), True, key=is_too_many)
 
-    def _try_unless_slower(self, estimate: Estimate) -> None:
-        if estimate.seconds <= self._seconds_to_beat * _ROUNDING:
-            self._try(estimate.placement, estimate.sequence, estimate.replay)
+    def try_unless_slower(self, estimate: Estimate, least_gain: float = 0.0) -> None:
+        """Lower and simulate what was estimated, if it could be quicker than the best."""
+        if estimate.seconds <= self.seconds_to_beat * (1 - least_gain) * _ROUNDING:
+            self._try(estimate.placement, estimate.sequence, estimate.replay, least_gain)
 
     def _try(
         self, placement: Placement, sequence: Sequence[str], replay: bool, least_gain: float = 0.0
@@ -165,12 +130,12 @@ class Search:
         except InputError as error:
             self.last_error = str(error)
         else:
-            self._steps += candidate.step_count
-            self._keep_if_better(candidate, least_gain)
+            self.steps += candidate.step_count
+            self.keep_if_better(candidate, least_gain)
 
-    def _keep_if_better(self, candidate: Candidate, least_gain: float) -> None:
+    def keep_if_better(self, candidate: Candidate, least_gain: float = 0.0) -> None:
         """Time and memory are each slow to predict, so whichever is likelier to fail goes first."""
-        if not self.crowded and candidate.simulation.seconds >= self._seconds_to_beat:
+        if not self.crowded and candidate.simulation.seconds >= self.seconds_to_beat:
             return
         self.crowded |= dict.fromkeys(candidate.excess)
         if self.best is not None and candidate.total_excess > self.best.total_excess:
