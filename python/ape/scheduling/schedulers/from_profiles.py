@@ -72,7 +72,7 @@ def _search_placements(planner: Planner, search: Search, problem: Problem, seed:
         if not was_crowded:  # placements that didn't fit may have pushed out some that do
             search.consider_shortlist(shortlister, placements())
     single = (planner.all_on(machine, search.eligible) for machine in planner.machines)
-    simple = itertools.chain(single, map(named, starts.simple()), (each for each, _ in by_heft))
+    simple = itertools.chain(single, map(named, starts.simple()))
     search.consider_all(itertools.chain(by_heft, ((placement, None) for placement in simple)))
     from_heft = (each for way in by_heft for each in planner.candidates(*way))
     others = itertools.chain(filter(None, [best_single]), itertools.islice(from_heft, 1))

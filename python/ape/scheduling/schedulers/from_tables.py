@@ -18,7 +18,8 @@ def schedule(
     if method == "heft":
         found = heft.heft(problem)
     else:
-        found = annealing.improved(problem, _best_start(problem), seed)
+        order = heft.by_upward_rank(Problem.of_table(costs) if pins else problem)  # as in `place`
+        found = annealing.improved(problem, _best_start(problem, order), seed)
     if method == "exact":
         found, bound = exact.solve(problem, found, limit_seconds, seed)
     if found.makespan == math.inf:
@@ -46,9 +47,9 @@ def place(costs: CostTable, placement: Mapping[str, str], order: Sequence[str] |
     return _plan(costs, problem, found, "given", None)
 
 
-def _best_start(problem: Problem) -> Schedule:
-    """The best of the single machines, and of the starting placements in HEFT's order."""
-    machines, order = range(problem.machine_count), heft.by_upward_rank(problem)
+def _best_start(problem: Problem, order: Sequence[int]) -> Schedule:
+    """The best of the single machines, and of the starting placements in the given order."""
+    machines = range(problem.machine_count)
     best = min(map(problem.on_one_machine, machines), key=lambda schedule: schedule.makespan)
     for placement in Starts(problem, [machines], {}).varied():
         found = heft.earliest_finish(problem, order, [[machine] for machine in placement])

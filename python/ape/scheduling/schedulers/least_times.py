@@ -6,11 +6,20 @@ lies between zero and the probes' readings, so the lowest reading bounds it.
 
 import functools
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from ape.cluster.topology import Topology
 from ape.costs.context import StepKind
+from ape.costs.records import Cost
 from ape.graph.routes import Ends
 from ape.scheduling.simulation.cost_model import CostModel, MessagePrice
+
+
+class EagerTimes(NamedTuple):
+    on_gpu: float
+    until_start: float  # the host's, until the first kernel is queued
+    on_host: float
 
 
 class LeastTimes:
@@ -30,8 +39,18 @@ class LeastTimes:
         self._twins = {
             ends: alike.setdefault(link.points, ends) for ends, link in cost_model.links.items()
         }
-        self.running = functools.cache(self._running)
+        self.running, self.eager = functools.cache(self._running), functools.cache(self._eager)
+        self.upload, self.download = functools.cache(self._upload), functools.cache(self._download)
+        self.replaying = functools.cache(self._replaying)
         self._largest_saving = functools.cache(self._find_largest_saving)
+
+    def loads(self, placement: Mapping[str, str], replay: bool) -> dict[str, float]:
+        """The time that each machine spends on its nodes, in any order."""
+        loads = dict.fromkeys(self._topology.hosts, 0.0)
+        seconds = {machine: self.running(machine, replay) for machine in set(placement.values())}
+        for node, machine in placement.items():
+            loads[machine] += seconds[machine][node]
+        return loads
 
     def _running(self, machine: str, replay: bool) -> dict[str, float]:
         """By node, the time for which it holds a CPU, or a GPU's stream."""
@@ -39,51 +58,52 @@ class LeastTimes:
         if machine == self._topology.host_of(machine):
             savings = self._savings[machine, "node"]
             return {n: max(cost.seconds - savings.get(n, 0.0), 0.0) for n, cost in costs.items()}
-        eager = {node: self.eager(node, machine) for node in costs}
-        if not replay:
-            return eager
+        eager, replayed = self.eager(machine), self._cost_model.replayed
         return {  # a replayable node may still be launched eagerly
-            node: min(eager[node], self._cost_model.replayed(node, machine))
-            if cost.replayable
-            else eager[node]
-            for node, cost in costs.items()
+            node: min(seconds, replayed(node, machine))
+            if replay and costs[node].replayable
+            else seconds
+            for node, (seconds, _, _) in eager.items()
         }
 
-    def eager(self, node: str, gpu: str) -> float:
-        """The time for which a node that is launched by itself holds the GPU's stream."""
-        cost, overheads = self._cost_model.costs[gpu][node], self._cost_model.overheads[gpu]
-        if cost.waits:
-            return self.launching(node, gpu)
+    def _eager(self, gpu: str) -> dict[str, EagerTimes]:
+        """By node, its times if it is launched by itself."""
+        cost_model, savings = self._cost_model, self._savings[gpu, "launch"]
+        overheads = cost_model.overheads[gpu]
         gap = max(overheads.launch_gap_seconds - overheads.replay_gap_seconds, 0.0)
-        return cost.seconds and self._cost_model.replayed(node, gpu) + gap
+        unprobed = self._largest_saving(gpu, "replay")  # what a node that no probe launched takes
 
-    def launching(self, node: str, gpu: str) -> float:
-        """The host's time to launch a node by itself."""
-        cost = self._cost_model.costs[gpu][node]
-        seconds = max(cost.seconds, cost.host_seconds) if cost.waits else cost.host_seconds
-        # A node that no probe launched takes a replay's penalty.
-        saving = max(
-            self._savings[gpu, "launch"].get(node, 0.0), self._largest_saving(gpu, "replay")
-        )
-        return max(seconds - saving, 0.0)
+        def times(node: str, cost: Cost) -> EagerTimes:
+            on_host = max(cost.seconds, cost.host_seconds) if cost.waits else cost.host_seconds
+            on_host = max(on_host - max(savings.get(node, 0.0), unprobed), 0.0)
+            if cost.waits:
+                return EagerTimes(on_host, 0.0, on_host)
+            on_gpu = cost.seconds and cost_model.replayed(node, gpu) + gap
+            later_launches = max(cost.host_seconds - overheads.launch_seconds, 0.0)
+            return EagerTimes(on_gpu, max(on_host - later_launches, 0.0), on_host)
 
-    def replaying(self, gpu: str) -> float:
+        return {node: times(node, cost) for node, cost in cost_model.costs[gpu].items()}
+
+    def _replaying(self, gpu: str) -> float:
         """The host's time to launch a CUDA graph."""
         overheads = self._cost_model.overheads[gpu]
         seconds = overheads.replay_host_seconds + overheads.guard_seconds
         return max(seconds - self._largest_saving(gpu, "replay"), 0.0)
 
-    def upload(self, gpu: str, nbytes: int) -> tuple[float, float]:
-        """The host's time to start an upload, and the delay from then until the value arrives."""
+    def _upload(self, gpu: str, nbytes: int) -> tuple[float, float]:
+        """The host's time to start an upload, and the time of the copy itself."""
         price = self._cost_model.copy(self._twins[self._topology.host_of(gpu), gpu], nbytes)
+        wire = price.wire + self._cost_model.overheads[gpu].upload_seconds
         # A value that no probe moved takes the penalty of others of about its size.
-        return max(price.host - self._largest_saving(gpu, "upload"), 0.0), price.wire
+        return max(price.host - self._largest_saving(gpu, "upload"), 0.0), wire
 
-    def download(self, gpu: str, nbytes: int) -> float:
-        """The delay from a value being made on a GPU until its host has it."""
+    def _download(self, gpu: str, nbytes: int) -> tuple[float, float, float]:
+        """As `upload`, and the delay until the host sees that the copy has ended."""
         host = self._topology.host_of(gpu)
-        wire = self._cost_model.copy(self._twins[gpu, host], nbytes).wire
-        return wire + self._cost_model.latency(gpu, host)
+        price = self._cost_model.copy(self._twins[gpu, host], nbytes)
+        on_host = max(price.host - self._largest_saving(gpu, "download"), 0.0)
+        wire = price.wire + self._cost_model.overheads[gpu].download_seconds
+        return on_host, wire, self._cost_model.latency(gpu, host)
 
     def message(self, ends: Ends, nbytes: int) -> MessagePrice:
         """A message's penalties are never negative."""
@@ -95,7 +115,7 @@ class LeastTimes:
             case "togpu":
                 return sum(self.upload(ends[1], nbytes))
             case "fromgpu":
-                return self.download(ends[0], nbytes)
+                return sum(self.download(ends[0], nbytes)[1:])
         return self._cost_model.links[ends].seconds(nbytes)
 
     def _find_largest_saving(self, gpu: str, kind: StepKind) -> float:

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ape.scheduling.schedulers.estimate import Clocks, Estimate, Estimator
+from ape.scheduling.schedulers.estimate import Estimate, Estimator
 
 _LONGEST_WAIT = 0.5  # for a sender, as a share of the time of the node that is held back
 
@@ -24,7 +24,7 @@ class ListScheduler:
         replay: bool,
     ) -> None:
         graph, hosts = estimator.cost_model.graph, estimator.topology.hosts
-        self._clocks, self.sequence = Clocks(estimator, placement, replay), list[str]()
+        self._clocks, self.sequence = estimator.clocks(placement, replay), list[str]()
         self._children, self._hosts, self._placement = graph.children, hosts, placement
         self._replay = replay
         self._priorities, self._ranks = priorities, {node: i for i, node in enumerate(priorities)}

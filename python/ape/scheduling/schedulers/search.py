@@ -13,6 +13,7 @@ from ape.scheduling.schedulers.shortlist import Shortlister
 
 # The bounds are on work and not on time, so that one seed gives one plan on any host.
 _MOST_STEPS = 80_000  # that are lowered for one shortlist
+_WORTH_A_LARGE_SIMULATION = 0.03  # the gain that an estimate must promise, late in that budget
 _ROUNDING = 1 + 1e-9  # an estimate adds the same times as the simulator, in another order
 
 
@@ -58,7 +59,10 @@ class Search:
         """The placements with the best estimates, until the budget for simulating is spent."""
         self.steps = 0
         for estimate in shortlister.ranked(placements, self.seconds_to_beat, bool(self.crowded)):
-            if self.steps < _MOST_STEPS or self.seconds_to_beat == math.inf:
+            slack = 1.0 if self.steps < _MOST_STEPS / 4 else 1 + _WORTH_A_LARGE_SIMULATION
+            if self.seconds_to_beat == math.inf or (
+                self.steps < _MOST_STEPS and estimate.seconds * slack < self.seconds_to_beat
+            ):
                 self.try_unless_slower(estimate)
 
     def consider_all(self, placements: Iterable[tuple[Placement, Sequence[str] | None]]) -> None:
@@ -69,7 +73,7 @@ class Search:
             modes = [
                 replay
                 for replay in planner.modes_for(placement)
-                if max(estimator.loads(placement, replay).values()) <= limit
+                if max(estimator.least.loads(placement, replay).values()) <= limit
             ]
             if not modes:
                 continue

@@ -49,8 +49,8 @@ class Shortlister:
                 break
         limit = known_seconds if keeps_slow else least
         for ways, most in (
-            (self._other_orders, self.affordable),
-            (self._other_modes, self.affordable // 2),
+            (self._other_orders, max(self.affordable // 2, 2)),
+            (self._other_modes, max(self.affordable // 4, 1)),
         ):
             others = islice((way for each in sorted(found) for way in ways(each)), most)
             found += filter(None, [self._estimator.estimate(*way, limit) for way in others])
@@ -64,7 +64,7 @@ class Shortlister:
             estimate = scheduler.run(limit_seconds)
         except InputError:
             return None
-        self._launches += len(scheduler.sequence)
+        self._launches += len(scheduler.sequence) + len(placement) // 4  # for setting it up
         return estimate
 
     def _other_orders(self, estimate: Estimate) -> list[_Way]:

@@ -55,7 +55,7 @@ def relaxation(planner: Planner, pins: Placement) -> Problem:
 
     def size(node: NodeRecord | None, values: list[str]) -> float | None:
         # What a GPU node leaves on its host, such as a shape, is there before its kernels run.
-        awaited = [value for value in values if value not in planner.estimator.left_on_host]
+        awaited = [value for value in values if value not in planner.estimator.flow.left_on_host]
         on_host = {node.inputs[i] for i in node.gpu_host_inputs} if node else set()
         return max((0 if v in on_host else graph.nbytes(v) for v in awaited), default=None)
 
