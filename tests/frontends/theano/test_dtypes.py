@@ -56,6 +56,16 @@ def test_linear_algebra_on_integers_gives_fractions():
     assert_all_match(by_ape(graph, "cpu"), [np.linalg.inv(WHOLE), scipy.linalg.expm(WHOLE // 50)])
 
 
+def test_singular_values_of_small_integers_are_not_rounded_to_float16():
+    graph = graph_of(lambda x: pt.linalg.svd(x, compute_uv=False), WHOLE.astype("int16"))
+    np.testing.assert_allclose(by_ape(graph, "cpu")[0], scipy.linalg.svdvals(WHOLE), 1e-5)
+
+
+@pytest.mark.parametrize("build", [lambda x: pt.sqr(~x) | x, lambda x: (~x // (x | ~x)) | x])
+def test_fused_arithmetic_on_booleans_gives_booleans(build):
+    assert_all_match(by_ape(graph_of(build, MASK), "cpu"), [np.ones(4, bool)])
+
+
 def test_only_a_widened_graph_has_a_note():
     assert "casts the argument" in graph_of(pt.cumsum, MASK).notes[0]
     assert graph_of(pt.cumsum, WHOLE).notes == ()
@@ -72,6 +82,7 @@ def returning(value, declared):
         (returning(0.5, "int64"), MASK),
         (returning(300, "int8"), MASK),
         (returning(2, "bool"), MASK),
+        (returning(1e300, "float32"), MASK),
         (returning(1j, "float64"), MASK),
         (pt.cumprod, np.full(4, 1000, "int32")),
         (lambda x: x[:].set(x.cumsum()), MASK),
@@ -93,3 +104,13 @@ def test_a_node_that_could_not_be_widened_has_no_gpu_form():
     [node] = [node for node in program_of(graph).nodes if node.name == "CumOp_1"]
     with pytest.raises(ape.ApeError, match="may not hold its results"):
         node.job.gpu_form()
+
+
+def test_an_input_that_would_overflow_its_dtype_is_refused():
+    x = pt.fvector("x")
+    with pytest.raises(ape.ApeError, match=r"value of x doesn't fit .*overflow"):
+        ape.from_theano([x], -x, input_values={x: [1e300]})
+    arrays = ape.from_theano([x], -x, input_values={x: [np.inf]}).frontend.arrays
+    assert arrays.conform([0.1, np.inf], np.zeros(2, "float32")).dtype == np.float32
+    with pytest.raises(ape.ApeError, match="can't safely become float32"):
+        arrays.conform([0.1, 1e300], np.zeros(2, "float32"))
