@@ -54,9 +54,9 @@ def random_table(rng, size):
 
 
 def validate(table, plan):
-    stints = {s.node: (machine, s) for machine, own in plan.order.items() for s in own}
-    assert stints.keys() == set(table.nodes)
-    for machine, scheduled in stints.values():
+    by_node = {s.node: (machine, s) for machine, own in plan.order.items() for s in own}
+    assert by_node.keys() == set(table.nodes)
+    for machine, scheduled in by_node.values():
         assert scheduled.end - scheduled.start == pytest.approx(
             table.compute_time(scheduled.node, machine)
         )
@@ -64,7 +64,7 @@ def validate(table, plan):
         assert all(a.end <= b.start for a, b in itertools.pairwise(own))
     crossing = 0
     for (source, target), size in table.edges.items():
-        (there, made), (here, used) = stints[source], stints[target]
+        (there, made), (here, used) = by_node[source], by_node[target]
         assert made.end + table.transfer_time(size, there, here) <= used.start + 1e-9
         crossing += there != here
     assert len(plan.transfers) == crossing

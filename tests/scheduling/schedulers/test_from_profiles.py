@@ -32,8 +32,8 @@ def random_profile(seed, cluster=MIXED):
 
 def check_independently(profile, plan):
     """From the plan's public fields alone."""
-    stints = {scheduled.node: scheduled for own in plan.order.values() for scheduled in own}
-    assert sorted(stints) == sorted(profile.nodes)
+    by_node = {scheduled.node: scheduled for own in plan.order.values() for scheduled in own}
+    assert sorted(by_node) == sorted(profile.nodes)
     for machine, own in plan.order.items():
         assert all(a.end <= b.start + 1e-12 for a, b in itertools.pairwise(own))
         for scheduled in own:
@@ -41,7 +41,7 @@ def check_independently(profile, plan):
                 scheduled.end - scheduled.start
                 >= profile.compute_time(scheduled.node, machine) - 1e-12
             )
-    assert max(scheduled.end for scheduled in stints.values()) <= plan.makespan + 1e-12
+    assert max(scheduled.end for scheduled in by_node.values()) <= plan.makespan + 1e-12
     placement = plan.placement
     arrivals = {(t.value, t.destination): t.end for t in plan.transfers}
     for (parent, child), values in profile.edges.items():
@@ -49,9 +49,9 @@ def check_independently(profile, plan):
         on_host = {made.outputs[i] for i in made.gpu_host_outputs}
         on_host |= {profile.node(child).inputs[i] for i in profile.node(child).gpu_host_inputs}
         for value in set(values) - on_host:
-            assert stints[child].end >= stints[parent].end - 1e-12
+            assert by_node[child].end >= by_node[parent].end - 1e-12
             if here != placement[parent]:
-                assert stints[child].start >= arrivals[value, here] - 1e-12
+                assert by_node[child].start >= arrivals[value, here] - 1e-12
 
 
 @pytest.mark.parametrize("seed", range(6))
