@@ -1,4 +1,4 @@
-"""Whether two results, of NumPy's kind, differ by more than rounding."""
+"""Whether two NumPy arrays, or other results of PyTensor's ops, differ by more than rounding."""
 
 import pickle
 
@@ -21,8 +21,11 @@ def difference(actual: Data, expected: Data) -> str | None:
 
 
 def _inexact_difference(actual: np.ndarray, expected: np.ndarray) -> str | None:
-    """Sums cancel, so an element may err by a share of the largest one, not only of itself. That
-    alone would pass small errors everywhere, so the errors' norm is held to a share of theirs."""
+    """Compare floats in two ways: each element's error, and the norm of all the errors.
+
+    Sums cancel, so an element's tolerance is relative to the largest element. That alone would pass
+    a small error in every element, which the norm catches.
+    """
     tolerance, finite = float(np.finfo(expected.dtype).eps) ** 0.5, np.isfinite(expected)
     scale = float(np.abs(expected[finite]).max(initial=0))
     agree = np.isclose(actual, expected, tolerance, tolerance * scale, equal_nan=True)

@@ -44,7 +44,7 @@ def load_graph(source: PathLike, *, rewrite: bool = True) -> Graph:
 
 
 def libraries_of(source: PathLike) -> tuple[str, ...]:
-    """A guess at the slow imports that a graph needs, so that a worker can get ahead with them."""
+    """A guess at the slow imports that a graph needs, so that a worker can start them early."""
     path = _find(source)
     if owner := registry.entry_for_suffix(path):
         return (owner.LIBRARY,)

@@ -19,7 +19,7 @@ class Entry(Protocol):
     LIBRARY: str  # the library's top-level module
     INSTALL_HINT: str
     NAMES: tuple[str, ...]  # those that a graph file must define
-    USAGE: str  # all that a graph file defines, in words
+    USAGE: str  # what a graph file must define, for error messages
     READERS: dict[str, Callable[[Path], Namespace]]  # for the library's own files, by suffix
 
     def recognises(self, namespace: Namespace) -> bool:

@@ -41,7 +41,7 @@ def add_folders(added: Iterable[str]) -> None:
 
 
 def workers_can_import(module: str | None) -> bool:
-    """False for a script, a notebook, a graph file and the modules beside one."""
+    """Whether it is an ordinary module: not a script, a notebook, a graph file or a sibling."""
     return module in sys.modules and module != "__main__" and module not in _imported
 
 
@@ -64,12 +64,12 @@ def _note_if_sibling(name: str, folder: Path) -> None:
 
 
 def _package_folders(module: ModuleType) -> Iterable[str]:
-    """A folder with no `__init__.py` makes a package that has no file."""
+    """A package's folders. One with no `__init__.py` has no `__file__` to tell by."""
     return getattr(getattr(module, "__spec__", None), "submodule_search_locations", None) or ()
 
 
 def _forget_namesakes(folder: Path) -> None:
-    """Two graph files may each have a `model.py` beside them."""
+    """Unload other folders' modules whose names `folder` has too, such as `model.py`."""
     for name, origin in list(_imported.items()):
         if origin != folder and PathFinder.find_spec(name.partition(".")[0], [str(folder)]):
             del _imported[name]

@@ -101,7 +101,7 @@ def test_a_graph_that_has_been_evaluated_still_reaches_a_worker(rewrite):
     graph = ape.from_theano([x], gradient, None, {x: value}, rewrite=rewrite)
     assert by_ape(graph, "cpu")[0].tolist() == [[6, 0, 0]]
     program = pickle.loads(cloudpickle.dumps(program_of(graph)))
-    assert [task.name for task in program.nodes] == graph.nodes
+    assert [node.name for node in program.nodes] == graph.nodes
 
 
 def test_a_job_keeps_the_floatx_that_its_graph_was_made_with(monkeypatch):
@@ -150,11 +150,11 @@ def test_the_compiled_runner_gives_the_same_results_and_keeps_views():
     graph = ape.from_theano([x], pt.exp(x.T[::2] + 1).sum(0), {x: (3, 4)})
     program = program_of(graph)
     data = dict(program.samples)
-    for task in program.nodes:
-        args = [data[name] for name in task.args]
-        results = task.job.cpu_call("compiled")(*args)
-        assert all(np.shares_memory(results[i], args[j]) for i, j in task.job.aliases.items())
-        data.update(zip(task.outputs, results, strict=True))
+    for node in program.nodes:
+        args = [data[name] for name in node.args]
+        results = node.job.cpu_call("compiled")(*args)
+        assert all(np.shares_memory(results[i], args[j]) for i, j in node.job.aliases.items())
+        data.update(zip(node.outputs, results, strict=True))
     assert_all_match([data[graph.names[graph.outputs[0]]]], by_ape(graph, "cpu"))
 
 

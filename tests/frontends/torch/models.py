@@ -133,9 +133,9 @@ def evaluate(graph, inputs=(), state=(), carry=lambda data: data):
     """Every value by name, from the jobs' CPU calls. `carry` moves each result."""
     program = program_of(graph)
     data = {**program.samples, **dict(state), **dict(zip(graph.inputs, inputs, strict=False))}
-    for task in program.nodes:
-        outputs = task.job.cpu_call("numpy")(*(data[name] for name in task.args))
-        data.update(zip(task.outputs, map(carry, outputs), strict=True))
+    for node in program.nodes:
+        outputs = node.job.cpu_call("numpy")(*(data[name] for name in node.args))
+        data.update(zip(node.outputs, map(carry, outputs), strict=True))
     return data
 
 

@@ -40,13 +40,13 @@ def test_a_write_goes_through_a_view_that_no_schema_declares():
 def test_instance_norms_and_tied_buffers_are_state_and_the_model_keeps_its_own():
     tied, x = nn.BatchNorm1d(3), torch.randn(2, 3, 4) + 5
     model = nn.Sequential(nn.InstanceNorm1d(3, track_running_stats=True), tied, tied)
-    twin, graph = copy.deepcopy(model), ape.from_torch(model, (x,))
+    clone, graph = copy.deepcopy(model), ape.from_torch(model, (x,))
     data = evaluate(graph)
-    assert_close(model.state_dict(), twin.state_dict())
-    assert_close(result_of(graph, data), twin(x))
+    assert_close(model.state_dict(), clone.state_dict())
+    assert_close(result_of(graph, data), clone(x))
     state = {old: data[graph.names[new]] for old, new in graph.updates.items()}
     assert {"0.running_mean", "1.running_var", "1.num_batches_tracked"} <= set(state)
-    assert_close(state, {name: twin.state_dict()[name] for name in state})
+    assert_close(state, {name: clone.state_dict()[name] for name in state})
 
 
 def assigning(self, x):

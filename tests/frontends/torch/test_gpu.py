@@ -45,7 +45,7 @@ def test_each_node_is_timed_and_agrees_with_the_cpu(name):
     for node, each in evaluate_all(program_of(graph), "numpy").items():
         cost = GpuNodeTimer(0, 3, ContentionGuard())(each)
         assert cost.reason in (None, "it works on Python's numbers"), node
-        assert not [doubt for doubt in cost.warnings if "differs" in doubt], node
+        assert not [warning for warning in cost.warnings if "differs" in warning], node
         if node.startswith(("conv2d", "batch_norm", "linear", "scaled_dot", "arange")):
             assert (cost.method, cost.seconds > 0) == ("graph replay", True), (node, cost)
 
@@ -61,9 +61,9 @@ def test_a_model_on_the_gpu_stays_there_and_gives_a_graph_on_the_host():
 
 def test_an_op_without_a_gpu_kernel_says_so(arrays):
     whole = torch.ones(4, 4, dtype=torch.int64)
-    [task] = program_of(ape.from_torch(Function(torch.mm), (whole, whole))).nodes
+    [node] = program_of(ape.from_torch(Function(torch.mm), (whole, whole))).nodes
     with pytest.raises(NoGpuFormError, match="no GPU kernel"):
-        task.job.gpu_form().call(*[arrays.to_gpu(whole)] * 2)
+        node.job.gpu_form().call(*[arrays.to_gpu(whole)] * 2)
 
 
 def test_memory_that_a_replay_uses_is_not_handed_out_again(arrays):

@@ -19,7 +19,7 @@ def scrambled(data):
 
 
 def jobs_of(graph):
-    return {task.name: task.job for task in program_of(graph).nodes}
+    return {node.name: node.job for node in program_of(graph).nodes}
 
 
 @pytest.mark.parametrize("name", models.NAMES)
@@ -32,11 +32,11 @@ def test_jobs_compute_what_the_model_does_whatever_the_strides(name):
 
     data = evaluate(graph)
     arrived = pickle.loads(cloudpickle.dumps(program_of(graph), protocol=5))
-    for task, twin in zip(program_of(graph).nodes, arrived.nodes, strict=True):
-        assert task.job.signature == twin.job.signature
-        given = [data[name] for name in task.args]
+    for node, clone in zip(program_of(graph).nodes, arrived.nodes, strict=True):
+        assert node.job.signature == clone.job.signature
+        given = [data[name] for name in node.args]
         before = list(map(graph.frontend.arrays.digest, given))
-        outputs = twin.job.cpu_call("numpy")(*given)
+        outputs = clone.job.cpu_call("numpy")(*given)
         assert list(map(graph.frontend.arrays.digest, given)) == before
         blocks = {
             graph.frontend.arrays.storage(arg) for arg in given if isinstance(arg, torch.Tensor)
@@ -44,7 +44,7 @@ def test_jobs_compute_what_the_model_does_whatever_the_strides(name):
         for position, output in enumerate(outputs):
             assert not getattr(output, "requires_grad", False)
             assert (
-                graph.frontend.arrays.storage(output) not in blocks or position in task.job.aliases
+                graph.frontend.arrays.storage(output) not in blocks or position in node.job.aliases
             )
 
 
@@ -71,8 +71,8 @@ def test_a_program_that_pytorch_made_functional_gets_its_eager_kernels_back():
 
 def test_tied_parameters_are_one_resident_value():
     graph = ape.from_torch(*models.build("language"))
-    tasks = {task.name: task for task in program_of(graph).nodes}
-    assert tasks["embedding_1"].args[0] == tasks["linear_2"].args[1] == "words.weight"
+    nodes = {node.name: node for node in program_of(graph).nodes}
+    assert nodes["embedding_1"].args[0] == nodes["linear_2"].args[1] == "words.weight"
     assert set(graph.samples) - graph.resident == {"ids"}
     assert len(graph.resident) == 6
 

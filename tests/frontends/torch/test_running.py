@@ -48,11 +48,11 @@ def scattered(profile, seed, **options):
 
 
 def assert_runs_as_the_model_does(model, graph, plan, cluster=None):
-    twin, calls = copy.deepcopy(model), list(map(arguments, range(4)))
+    clone, calls = copy.deepcopy(model), list(map(arguments, range(4)))
     with ape.function(graph, plan, cluster) as f:
         results = [f(*args, **kwargs) for args, kwargs in calls]
     for result, (args, kwargs) in zip(results, calls, strict=True):
-        assert_matches(graph, result, twin(*args, **kwargs))
+        assert_matches(graph, result, clone(*args, **kwargs))
     assert model.calls == 0
 
 

@@ -16,8 +16,8 @@ from ape.frontends.theano.walking import list_of_nodes
 from ape.graph.graph import Baseline
 from ape.graph.protocols import Data
 
-_MOST_PYTHON_STEPS = 300_000  # about a second
-_STEPS_PER_CALL = 10  # running a node once costs as much as this many elements of a Python loop
+_MOST_ITERATIONS = 300_000  # about a second
+_ITERATIONS_PER_CALL = 10  # running a node once costs as much as this many in a Python loop
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ def baseline_of(graph: WrittenGraph, rewritten: bool) -> Baseline:
 def _prepare(graph: WrittenGraph, mode: object = None) -> Callable[[], Sequence[Data]]:
     module = library_of(graph.outputs[0]).module
     # The shared variables are copied, so that the user's random states don't advance.
-    twins = {v: module.shared(copy.deepcopy(graph.samples[v])) for v in graph.shared}
+    copies = {v: module.shared(copy.deepcopy(graph.samples[v])) for v in graph.shared}
     function = module.function(
         graph.inputs,
         graph.outputs,
         mode=mode,
-        givens=twins,
-        updates={twins[variable]: new for variable, new in graph.updates.items()},
+        givens=copies,
+        updates={copies[variable]: new for variable, new in graph.updates.items()},
         no_default_updates=True,
         on_unused_input="ignore",
     )
@@ -58,7 +58,7 @@ def _reference(graph: WrittenGraph, rewritten: bool) -> Sequence[Data] | None:
     """The outputs from the library's Python linker, with no rewrites."""
     library = library_of(graph.outputs[0])
     links = library.submodule("gof.link" if library.name == "theano" else "link.basic")
-    linker = links.WrapLinker([links.PerformLinker()], _StepLimit())
+    linker = links.WrapLinker([links.PerformLinker()], _IterationLimit())
     try:
         with library.change_flags(cxx="", mode="FAST_COMPILE"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -77,19 +77,19 @@ def _is_finite(data: Data) -> bool:
     )
 
 
-class _StepLimit:
+class _IterationLimit:
     """Runs each node for a `WrapLinker`, and raises before Python's loops would take too long.
 
     Results get their declared dtypes, so that the outputs can be compared with ape's.
     """
 
     def __init__(self) -> None:
-        self._steps = 0
+        self._iterations = 0
 
     def __call__(self, *context: Any) -> None:
         node, thunk = context[-2:]
-        self._steps += _python_steps(node, [cell[0] for cell in thunk.inputs])
-        if self._steps > _MOST_PYTHON_STEPS:
+        self._iterations += _python_iterations(node, [cell[0] for cell in thunk.inputs])
+        if self._iterations > _MOST_ITERATIONS:
             raise TimeoutError
         thunk()
         results = as_declared(node)([cell[0] for cell in thunk.outputs])
@@ -97,18 +97,18 @@ class _StepLimit:
             cell[0] = result
 
 
-def _python_steps(node: Apply, args: Sequence[Data]) -> int:
+def _python_iterations(node: Apply, args: Sequence[Data]) -> int:
     """An estimate of the iterations that the op's Python code makes outside NumPy."""
     kind, shapes = family(node.op), [getattr(arg, "shape", ()) for arg in args]
     if kind == "Elemwise":
         return _loop_count(node) * math.prod(np.broadcast_shapes(*shapes))
     if kind == "Blockwise" and not _has_gufunc(node.op):
         batches = (shape[: node.op.batch_ndim(node)] for shape in shapes)
-        return _STEPS_PER_CALL * math.prod(np.broadcast_shapes(*batches))
+        return _ITERATIONS_PER_CALL * math.prod(np.broadcast_shapes(*batches))
     if kind == "Scan" and (body := inner_graph(node.op)):
         # Scan fuses its body, and fused nodes loop in Python.
         widest = max(math.prod(shape[1:]) for shape in shapes)
-        return int(args[0]) * len(list_of_nodes(*body)) * (_STEPS_PER_CALL + widest)
+        return int(args[0]) * len(list_of_nodes(*body)) * (_ITERATIONS_PER_CALL + widest)
     return _loop_count(node) * max(map(math.prod, shapes), default=1)
 
 
@@ -123,7 +123,7 @@ def _loop_count(node: Apply) -> int:
         nodes = list_of_nodes(*body)
         if scalar_op is None:
             return sum(map(_loop_count, nodes))
-        return len(nodes) * _STEPS_PER_CALL
+        return len(nodes) * _ITERATIONS_PER_CALL
     if scalar_op is None:
         return 0
     spec = getattr(scalar_op, "nfunc_spec", None)

@@ -12,13 +12,13 @@ from scipy.linalg import blas
 
 from ape.graph.protocols import Call, Data
 
-_THREADED_FROM = 9_000  # multiplications; NumPy does fewer on one thread, and with less ado
+_THREADED_FROM = 9_000  # multiplications; NumPy does fewer on one thread, with less overhead
 _THREADED_FROM_IN_A_STACK = 1 << 18
 _ROUTINES = {np.dtype("float32"): "s", np.dtype("float64"): "d"}
 
 
 def product(fallback: Call) -> Call:
-    """`fallback` takes what is small, is not real floats, or is an error."""
+    """A matrix product by BLAS. Small, non-float or mismatched operands go to `fallback`."""
 
     def call(x: Data, y: Data) -> Sequence[Data]:
         if x.dtype == y.dtype and x.dtype in _ROUTINES and x.size + y.size > 1000:

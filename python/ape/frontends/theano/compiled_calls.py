@@ -13,7 +13,7 @@ from ape.graph.protocols import Call, Data
 
 
 def compiler(library: Library) -> str:
-    """What will compile the nodes. With no compiler, the library would quietly run Python."""
+    """The compiler's name and version. It raises if there is none, or Python would be timed."""
     if is_a(_mode(library).linker, "NumbaLinker"):
         return f"numba {importlib.metadata.version('numba')}"
     if not library.module.config.cxx:

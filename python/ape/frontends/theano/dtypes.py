@@ -46,9 +46,9 @@ def dtype_needed(node: Apply) -> str | None:
 
 
 def widened(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
-    """The outputs of a graph in which each such node's arguments are first cast to `dtype_needed`.
+    """The outputs of a graph in which each node's arguments are cast to its `dtype_needed`.
 
-    They are the same outputs if there is none, or if a later node can't take the wider values.
+    The outputs are unchanged if no node needs a cast, or if a later node can't take wider values.
     """
     new: dict[Variable, Variable] = {}
     for node in list_of_nodes(inputs, outputs):

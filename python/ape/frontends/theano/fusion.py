@@ -9,7 +9,7 @@ from ape.frontends.theano.walking import applied, list_of_nodes
 
 
 def fuse_reductions(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
-    """New outputs. Each fused pair is an `OpFromGraph`, so the graph is still an ordinary one."""
+    """The outputs of a copy of the graph, in which each such pair is one `OpFromGraph`."""
     nodes = list_of_nodes(inputs, outputs)
     uses = Counter([*(arg for node in nodes for arg in node.inputs), *outputs])
     new: dict[Variable, Variable] = {}

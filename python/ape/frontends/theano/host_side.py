@@ -16,8 +16,8 @@ _KEEP_SMALL = frozenset(
     ScalarFromTensor SpecifyShape Subtensor TensorFromScalar""".split()  # noqa: SIM905
 )
 
-# The variables may be the user's, so the answers aren't kept on them.
-_answers: weakref.WeakKeyDictionary[Variable, bool] = weakref.WeakKeyDictionary()
+# The variables may be the user's, so the results of `is_host_side` aren't stored on them.
+_cache: weakref.WeakKeyDictionary[Variable, bool] = weakref.WeakKeyDictionary()
 
 
 def is_host_side(variable: Variable) -> bool:
@@ -25,18 +25,18 @@ def is_host_side(variable: Variable) -> bool:
     pending = [variable]
     while pending:
         current = pending.pop()
-        if current in _answers:
+        if current in _cache:
             continue
-        answer = _evident(current)
+        answer = _without_arguments(current)
         args = current.owner.inputs if answer is None else []
-        if unknown := [arg for arg in args if arg not in _answers]:
+        if unknown := [arg for arg in args if arg not in _cache]:
             pending += [current, *unknown]
         else:
-            _answers[current] = all(map(_answers.get, args)) if answer is None else answer
-    return _answers[variable]
+            _cache[current] = all(map(_cache.get, args)) if answer is None else answer
+    return _cache[variable]
 
 
-def _evident(variable: Variable) -> bool | None:
+def _without_arguments(variable: Variable) -> bool | None:
     """The answer of `is_host_side`, or None if that depends on the node's arguments."""
     if not is_array(variable) or getattr(variable.tag, _MARK, False):
         return True
@@ -57,13 +57,13 @@ def is_host_scalar(variable: Variable) -> bool:
     return all(getattr(variable.type, "broadcastable", ())) and is_host_side(variable)
 
 
-def remember(originals: Sequence[Variable], stand_ins: Sequence[Variable]) -> None:
-    """Mark each stand-in as its original is, since it has no graph behind it to tell by.
+def inherit(originals: Sequence[Variable], copies: Sequence[Variable]) -> None:
+    """Make each copy host-side if its original is. A copy has no owner from which to tell.
 
-    Nothing that is computed from the stand-ins may have been asked about yet.
+    Call this before `is_host_side` on anything that is computed from the copies.
     """
-    for original, stand_in in zip(originals, stand_ins, strict=True):
-        setattr(stand_in.tag, _MARK, is_host_side(original))
+    for original, copy in zip(originals, copies, strict=True):
+        setattr(copy.tag, _MARK, is_host_side(original))
 
 
 def is_array(variable: Variable) -> bool:

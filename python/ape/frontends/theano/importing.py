@@ -40,7 +40,7 @@ def from_theano(
     from a shape ape can only make seeded data. `resident` inputs stay where they are used between
     calls, as constants and shared variables do. The variables given are not changed.
     """
-    inputs, outputs = checked_ends(inputs, outputs)
+    inputs, outputs = checked_variables(inputs, outputs)
     written, outputs = outputs, widened(inputs, outputs)
     shared, updates = _shared_state(inputs, outputs)
     namer = Namer()
@@ -49,24 +49,24 @@ def from_theano(
     labels |= {v: namer.plain(v.name or f"shared_{i}") for i, v in enumerate(shared, 1)}
     samples |= {v: copy.deepcopy(v.get_value(borrow=True)) for v in shared}
     keys = [resident] if isinstance(resident, str) or is_a(resident, "Variable") else resident
-    staying = [*find_inputs(keys, inputs, "resident"), *shared]
+    resident_variables = [*find_inputs(keys, inputs, "resident"), *shared]
 
     given = [*inputs, *shared]
-    sources, results = _prepared(given, [*outputs, *updates.values()], rewrite)
-    twin = dict(zip(given, sources, strict=True))
+    sources, results = _rewritten_if_asked(given, [*outputs, *updates.values()], rewrite)
+    copies = dict(zip(given, sources, strict=True))
     nodes = list_of_nodes(sources, results)
     constants = [v for v in leaves(nodes, results) if is_a(v, "Constant")]
     return Graph(
         dag=dag_of(map(node_of, nodes)),
         inputs=tuple(sources[: len(inputs)]),
         outputs=tuple(results[: len(outputs)]),
-        samples={twin[v]: samples[v] for v in given} | {v: v.data for v in constants},
-        labels={twin[v]: labels[v] for v in given}
+        samples={copies[v]: samples[v] for v in given} | {v: v.data for v in constants},
+        labels={copies[v]: labels[v] for v in given}
         | {v: namer.numbered("constant") for v in constants},
         frontend=Frontend(TheanoImporter.of(outputs[0]), NumpyArrays()),
-        resident=frozenset([*(twin[v] for v in staying), *constants]),
-        seeded=frozenset(twin[v] for v in seeded),
-        updates=dict(zip((twin[v] for v in updates), results[len(outputs) :], strict=True)),
+        resident=frozenset([*(copies[v] for v in resident_variables), *constants]),
+        seeded=frozenset(copies[v] for v in seeded),
+        updates=dict(zip((copies[v] for v in updates), results[len(outputs) :], strict=True)),
         rewritten=rewrite,
         baseline=baseline_of(WrittenGraph(inputs, outputs, shared, updates, samples), rewrite),
         notes=() if outputs == written else (_WIDENED,),
@@ -95,7 +95,7 @@ def from_pymc(model: Any, *, rewrite: bool = True) -> Graph:
     return dataclasses.replace(graph, name=model.name or "model")
 
 
-def checked_ends(
+def checked_variables(
     inputs: Any, outputs: Any, *, may_be_empty: bool = False
 ) -> tuple[list[Variable], list[Variable]]:
     """A graph's inputs and outputs as lists of variables. A lone variable is a list of one."""
@@ -131,7 +131,7 @@ def _variables(given: Any, argument: str) -> list[Variable]:
 def _shared_state(
     inputs: list[Variable], outputs: list[Variable]
 ) -> tuple[list[Variable], dict[Variable, Variable]]:
-    """The shared variables in use, and the next value of those that advance by themselves."""
+    """The shared variables in use, and the next value of each that has a `default_update`."""
     updates: dict[Variable, Variable] = {}
     while True:
         results = [*outputs, *updates.values()]
@@ -144,21 +144,21 @@ def _shared_state(
         for variable in free:
             if not is_a(variable, "SharedVariable"):
                 raise InputError(f"the outputs need {variable}, which is not in `inputs`")
-        advancing = {
+        updated = {
             variable: variable.default_update
             for variable in free
             if getattr(variable, "default_update", None) is not None
         }
-        if advancing.keys() <= updates.keys():
+        if updated.keys() <= updates.keys():
             return free, updates
-        updates |= advancing  # these may use shared variables of their own
+        updates |= updated  # these may use shared variables of their own
 
 
-def _prepared(
+def _rewritten_if_asked(
     sources: list[Variable], results: list[Variable], rewrite: bool
 ) -> tuple[list[Variable], list[Variable]]:
     if not rewrite:
-        # An input that some node computes must be cut loose from that node.
+        # An input that some node computes must be detached from that node.
         computed = any(variable.owner for variable in sources)
         return copy_graph(sources, results) if computed else (sources, results)
     try:

@@ -8,7 +8,7 @@ from typing import Any
 from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.library import Apply, Op, Variable, inner_graph, is_a, library_of
 from ape.frontends.theano.rewriting import rewritten
-from ape.frontends.theano.walking import applied, leaves, list_of_nodes, node_of, stand_in
+from ape.frontends.theano.walking import applied, detached, leaves, list_of_nodes, node_of
 from ape.graph.dicts.dag import DagNode, Value
 from ape.graph.protocols import Call, Data
 
@@ -19,20 +19,20 @@ def inlined(op: Op, prepare: Prepare) -> Call:
     """One call for the whole of an op's inner graph."""
     inputs, outputs = body_of(op)
     nodes = list_of_nodes(inputs, outputs)
-    steps = [node_of(node)._replace(fn=prepare(node)) for node in nodes]
+    calls = [node_of(node)._replace(fn=prepare(node)) for node in nodes]
     constants = {v: v.data for v in leaves(nodes, outputs) if is_a(v, "Constant")}
     # The op declares no views, so its results must share nothing with arguments or constants.
     results = list(outputs)
     for position, output in enumerate(outputs):
-        if _is_borrowed(output):
-            results[position] = stand_in(output)
-            steps.append(
+        if _views_a_leaf(output):
+            results[position] = detached(output)
+            calls.append(
                 DagNode(lambda data: [copy.deepcopy(data)], (output,), (results[position],))
             )
-    return straight_line(steps, constants, inputs, results)
+    return run_in_order(calls, constants, inputs, results)
 
 
-def _is_borrowed(variable: Variable) -> bool:
+def _views_a_leaf(variable: Variable) -> bool:
     while variable.owner is not None:
         bases = getattr(variable.owner.op, "view_map", {}).get(variable.index)
         if not bases:
@@ -41,29 +41,29 @@ def _is_borrowed(variable: Variable) -> bool:
     return True
 
 
-def straight_line(
-    steps: Sequence[DagNode],
+def run_in_order(
+    calls: Sequence[DagNode],
     constants: dict[Value, Data],
     inputs: Sequence[Value],
     outputs: Sequence[Value],
 ) -> Call:
-    """Each step's `fn` is a prepared call."""
+    """One call that makes all of `calls`: nodes whose `fn` is a prepared call."""
 
     def call(*args: Data) -> Sequence[Data]:
         data = constants | dict(zip(inputs, args, strict=True))
-        for step, reads, writes in steps:
-            data.update(zip(writes, step(*[data[variable] for variable in reads]), strict=True))
+        for prepared, reads, writes in calls:
+            data.update(zip(writes, prepared(*[data[variable] for variable in reads]), strict=True))
         return [data[variable] for variable in outputs]
 
     return call
 
 
-def scan_running(node: Apply, prepare: Prepare) -> Apply:
+def scan_with_prepared_body(node: Apply, prepare: Prepare) -> Apply:
     """The same Scan, with its own loop, around a body that is one prepared call."""
     op, library = node.op, library_of(node)
     if library.name == "theano":
         return node
-    inputs = [stand_in(variable) for variable in op.inner_inputs]
+    inputs = [detached(variable) for variable in op.inner_inputs]
     body = applied(_body_op()(inlined(op, prepare)), inputs, op.inner_outputs)
     linker = library.submodule("link.vm").VMLinker(use_cloop=False, c_thunks=False)
     mode = library.submodule("compile.mode").Mode(linker, None)
@@ -72,7 +72,7 @@ def scan_running(node: Apply, prepare: Prepare) -> Apply:
 
 
 def body_of(op: Op) -> tuple[list[Variable], list[Variable]]:
-    """Rewritten, as the library itself would before running it."""
+    """The inputs and outputs of an op's inner graph, rewritten as the library would."""
     inner = inner_graph(op)
     assert inner is not None
     if fused_parts(op):

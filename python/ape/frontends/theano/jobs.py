@@ -22,7 +22,7 @@ from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.gpu import custom, forms
 from ape.frontends.theano.library import Apply, family, library_named, library_of
 from ape.frontends.theano.pickling import make_picklable
-from ape.frontends.theano.walking import applied, stand_in
+from ape.frontends.theano.walking import applied, detached
 from ape.frontends.theano.work import work_of
 from ape.graph.dicts.dag import DagNode
 from ape.graph.protocols import Call, GpuForm, Layout, Runner, ValueTrait, Work
@@ -49,8 +49,8 @@ class TheanoImporter:
         return cls(library.name, library.module.config.floatX)
 
     def job(self, node: DagNode) -> "TheanoJob":
-        args = [stand_in(arg, named=False) for arg in node.args]
-        host_side.remember(node.args, args)
+        args = [detached(arg, named=False) for arg in node.args]
+        host_side.inherit(node.args, args)
         return TheanoJob(applied(node.fn, args, node.outputs), self.float_dtype)
 
     def versions(self, runner: Runner) -> dict[str, str]:
@@ -65,7 +65,7 @@ class TheanoImporter:
         return versions
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Users' GPU forms, and the folders of graph files, go wherever the importer does."""
+        """A process that unpickles the importer gains users' GPU forms and graph files' folders."""
         registered = list(custom.REGISTERED.items())
         return _unpickled, (self.library, self.float_dtype, registered, siblings.folders())
 

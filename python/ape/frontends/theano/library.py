@@ -29,7 +29,7 @@ class Library:
         return importlib.import_module(f"{self.name}.{name}")
 
     def no_compiler(self) -> AbstractContextManager[Any]:
-        """Several Python implementations quietly compile C unless `cxx` is empty."""
+        """A context with `cxx` empty. Otherwise some ops' Python code quietly compiles C."""
         return self.change_flags(cxx="")
 
 

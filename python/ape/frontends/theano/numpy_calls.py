@@ -58,14 +58,14 @@ def _thunk(node: Apply) -> Call:
 
 
 def destroyed_args(node: Apply) -> set[int]:
-    """An in-place op is given copies of these, since a call must leave its arguments unchanged."""
+    """The positions of the arguments that the op overwrites, and so must be given copies of."""
     if family(node.op) == "RandomFunction":  # Theano's copy of a state shares its bit generator
         return {0}
     return {i for positions in getattr(node.op, "destroy_map", {}).values() for i in positions}
 
 
 def _reduction(node: Apply) -> Call:
-    """The op's own code copies its input first, and loops in Python for some scalar ops."""
+    """Reduce with a ufunc. The op's own code copies its input, and may loop in Python."""
     op, dtype = node.op, node.outputs[0].type.dtype
     ufunc = numpy_elemwise.named_function(op.scalar_op)
     if not isinstance(ufunc, np.ufunc):
@@ -118,7 +118,7 @@ def _stack_of_products(node: Apply) -> Call:
 
 
 def _batched_product(node: Apply) -> Call:
-    """Unlike Blockwise, it never broadcasts."""
+    """The call for BatchedDot, which unlike Blockwise never broadcasts."""
     product, thunk = _product(node), _thunk(node)
     return lambda x, y: (product if x.ndim == y.ndim == 3 and len(x) == len(y) else thunk)(x, y)
 
@@ -141,7 +141,7 @@ def if_else(node: Apply) -> Call:
 
 
 def alloc_empty(node: Apply) -> Call:
-    """Leftover memory may hold NaN or denormals, which would change what later nodes cost."""
+    """Allocate zeros. Leftover memory may hold subnormals, which would slow later nodes."""
     dtype = node.outputs[0].type.dtype
     return lambda *shape: [np.zeros([int(length) for length in shape], dtype)]
 
@@ -155,5 +155,5 @@ _CALLS: dict[str | None, Callable[[Apply], Call]] = {
     "Elemwise": numpy_elemwise.prepare,
     "IfElse": if_else,
     "OpFromGraph": lambda node: inner_graphs.inlined(node.op, prepare),
-    "Scan": lambda node: _thunk(inner_graphs.scan_running(node, prepare)),
+    "Scan": lambda node: _thunk(inner_graphs.scan_with_prepared_body(node, prepare)),
 }

@@ -11,7 +11,7 @@ import scipy.special
 from ape.frontends.theano.library import Apply, family
 from ape.frontends.theano.scalar_graphs import (
     ScalarGraph,
-    ScalarStep,
+    ScalarNode,
     broadcaster,
     flatten_body,
     flatten_elemwise,
@@ -63,7 +63,7 @@ def prepare(node: Apply) -> Call:
     evaluate = _evaluator(graph)
     # Each output must be an array of its own, with the full shape.
     own = _temporaries(graph)
-    fresh = [slot in own and graph.outputs.count(slot) == 1 for slot in graph.outputs]
+    fresh = [register in own and graph.outputs.count(register) == 1 for register in graph.outputs]
 
     def call(*args: Data) -> Sequence[Data]:
         shape = shape_of(*args)
@@ -81,52 +81,52 @@ def prepare(node: Apply) -> Call:
 
 def _evaluator(graph: ScalarGraph) -> Callable[[tuple[int, ...], Sequence[Data]], list[Data]]:
     instructions = _instructions(graph)
-    blank = [graph.constants.get(slot) for slot in range(len(graph.dtypes))]
+    blank = [graph.constants.get(register) for register in range(len(graph.dtypes))]
 
     def evaluate(shape: tuple[int, ...], args: Sequence[Data]) -> list[Data]:
-        slots: list[Data] = [*args, *blank[len(args) :]]
+        registers: list[Data] = [*args, *blank[len(args) :]]
         for function, reads, writes, last_uses, spare in instructions:
-            operands = [slots[slot] for slot in reads]
-            if spare is not None and shape and slots[spare].shape == shape:
-                results = function(*operands, out=slots[spare])
+            operands = [registers[register] for register in reads]
+            if spare is not None and shape and registers[spare].shape == shape:
+                results = function(*operands, out=registers[spare])
             else:
                 results = function(*operands)
             if len(writes) == 1:
-                slots[writes[0][0]] = results.astype(writes[0][1], copy=False)
+                registers[writes[0][0]] = results.astype(writes[0][1], copy=False)
             else:
-                for (slot, dtype), result in zip(writes, results, strict=True):
-                    slots[slot] = result.astype(dtype, copy=False)
-            for slot in last_uses:
-                slots[slot] = None
-        return [slots[slot] for slot in graph.outputs]
+                for (register, dtype), result in zip(writes, results, strict=True):
+                    registers[register] = result.astype(dtype, copy=False)
+            for register in last_uses:
+                registers[register] = None
+        return [registers[register] for register in graph.outputs]
 
     return evaluate
 
 
 def _temporaries(graph: ScalarGraph) -> set[int]:
-    """The slots whose memory no other slot shares."""
-    own = {slot for step in graph.steps for slot in step.results}
-    for step in graph.steps:
-        name = scalar_name(step.op)
-        lone_operand = len(step.args) == 1 and name in ("Add", "Mul")
+    """The registers whose memory no other register shares."""
+    own = {register for scalar in graph.nodes for register in scalar.results}
+    for scalar in graph.nodes:
+        name = scalar_name(scalar.op)
+        lone_operand = len(scalar.args) == 1 and name in ("Add", "Mul")
         if name in _MAY_RETURN_AN_ARGUMENT or lone_operand:
-            own -= {*step.args, *step.results}
+            own -= {*scalar.args, *scalar.results}
     return own
 
 
 def _instructions(graph: ScalarGraph) -> list[_Instruction]:
-    last_reader = {slot: index for index, step in enumerate(graph.steps) for slot in step.args}
+    last_reader = {arg: index for index, scalar in enumerate(graph.nodes) for arg in scalar.args}
     own = _temporaries(graph)
     instructions = []
-    for index, step in enumerate(graph.steps):
-        dtypes = [graph.dtypes[slot] for slot in step.args]
-        dtype = graph.dtypes[step.results[0]]
-        function = _function(step, dtypes, [graph.dtypes[slot] for slot in step.results])
-        dying = tuple({s for s in step.args if last_reader[s] == index and s not in graph.outputs})
+    for index, scalar in enumerate(graph.nodes):
+        dtypes = [graph.dtypes[arg] for arg in scalar.args]
+        dtype = graph.dtypes[scalar.results[0]]
+        function = _function(scalar, dtypes, [graph.dtypes[each] for each in scalar.results])
+        dying = tuple({arg for arg in scalar.args if last_reader[arg] == index} - {*graph.outputs})
         in_place = set(dtypes) == {dtype} and _keeps_dtype(function, dtype)
-        spare = next((slot for slot in dying if slot in own), None) if in_place else None
-        results = tuple((slot, np.dtype(graph.dtypes[slot])) for slot in step.results)
-        instructions.append(_Instruction(function, step.args, results, dying, spare))
+        spare = next((arg for arg in dying if arg in own), None) if in_place else None
+        results = tuple((each, np.dtype(graph.dtypes[each])) for each in scalar.results)
+        instructions.append(_Instruction(function, scalar.args, results, dying, spare))
     return instructions
 
 
@@ -138,13 +138,13 @@ def _keeps_dtype(function: Callable[..., Data], dtype: str) -> bool:
     return f"{code * function.nin}->{code}" in function.types
 
 
-def _function(step: ScalarStep, dtypes: list[str], results: list[str]) -> Callable[..., Data]:
-    name = scalar_name(step.op)
-    if family(step.op) == "ScalarLoop":
-        return _loop(step.op)
-    function = _FUNCTIONS.get(name) or named_function(step.op)
+def _function(scalar: ScalarNode, dtypes: list[str], results: list[str]) -> Callable[..., Data]:
+    name = scalar_name(scalar.op)
+    if family(scalar.op) == "ScalarLoop":
+        return _loop(scalar.op)
+    function = _FUNCTIONS.get(name) or named_function(scalar.op)
     if function is None:
-        return np.vectorize(step.op.impl, otypes=results)
+        return np.vectorize(scalar.op.impl, otypes=results)
     if isinstance(function, np.ufunc) and function.nin != len(dtypes):
         function = _variadic(function)
     # NumPy's exp(int8) is float16, and its bool + bool + int8 adds the first two as booleans.
@@ -171,7 +171,7 @@ def _casting(function: Callable[..., Data], dtype: str) -> Callable[..., Data]:
 
 
 def _loop(op: Any) -> Callable[..., Data]:
-    """Every element steps together, and keeps its state once it has finished."""
+    """Run a ScalarLoop on all elements at once. A finished element keeps its state."""
     body = _evaluator(flatten_body(op))
     carried = len(op.outputs) - op.is_while
 

@@ -1,4 +1,4 @@
-"""Mending the library's ops that would not otherwise reach a worker."""
+"""Making the library's ops picklable, so that they can be sent to a worker."""
 
 import contextlib
 import copyreg
@@ -14,7 +14,7 @@ from ape.frontends.theano.walking import list_of_nodes
 
 
 def make_picklable(nodes: Iterable[Apply]) -> None:
-    """Ready the nodes' ops, and the ops inside those, for cloudpickle."""
+    """Prepare the nodes' ops, and the ops inside those, for cloudpickle."""
     pending = [node.op for node in nodes]
     while pending:
         op = pending.pop()
@@ -29,7 +29,7 @@ def make_picklable(nodes: Iterable[Apply]) -> None:
 
 
 def _reduce_wrapped_function(op: Op) -> Any:
-    """A `wrap_py` op pickles only as a module and a name, which a worker may not find."""
+    """Pickle a `wrap_py` op by name if a worker can import that, and otherwise by value."""
     with contextlib.suppress(pickle.PicklingError):
         load, (module, name) = op.__reduce__()
         if workers_can_import(module):

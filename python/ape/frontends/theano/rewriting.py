@@ -1,4 +1,4 @@
-"""The library's own rewrites, less those that tie a graph to one back end or to in-place work."""
+"""The library's own rewrites, except those for one back end and those that work in place."""
 
 import contextlib
 import functools
@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from unittest import mock
 
 from ape.frontends.theano.deep_graphs import ready_for_depth
+from ape.frontends.theano.deterministic import deterministically
 from ape.frontends.theano.fusion import fuse_reductions
 from ape.frontends.theano.library import Library, Variable, library_of
-from ape.frontends.theano.repeatable import repeatably
 from ape.frontends.theano.walking import copy_graph
 
 _EXCLUDED = ("inplace", "cxx_only", "BlasOpt")
@@ -24,7 +24,7 @@ def rewritten(
     with library.no_compiler(), _fusing_as_with_a_compiler(library), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if library.name == "pytensor" and library.module.__version__.startswith("2."):
-            inputs, outputs = repeatably(rewrite, inputs, outputs)
+            inputs, outputs = deterministically(rewrite, inputs, outputs)
         else:
             inputs, outputs = rewrite(inputs, outputs)
         return inputs, outputs if library.name == "theano" else fuse_reductions(inputs, outputs)

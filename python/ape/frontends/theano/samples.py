@@ -137,7 +137,7 @@ def _nbytes(variable: Variable, shape: Shape) -> int:
 
 
 def _seeded(seed: int, shape: Shape, dtype: np.dtype, shortest: int) -> np.ndarray:
-    """Floats suit logs, roots and probabilities; integers can index any input, and vary."""
+    """Random data. Floats are valid for logs, roots and probabilities, and integers as indices."""
     generator = np.random.default_rng(seed)
     if dtype.kind == "b":
         return np.asarray(generator.random(shape) < 0.5)

@@ -1,4 +1,4 @@
-"""An Elemwise's scalar op as a flat list of steps, which the CPU and the GPU both start from."""
+"""An Elemwise's scalar op as a flat list of nodes, for both the CPU and the GPU."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ _RENAMED_SINCE_THEANO = {
 
 
 @dataclass(frozen=True)
-class ScalarStep:
+class ScalarNode:
     op: Op
     args: tuple[int, ...]
     results: tuple[int, ...]
@@ -28,14 +28,14 @@ class ScalarStep:
 
 @dataclass
 class ScalarGraph:
-    """Values are numbered slots. The inputs come first."""
+    """Scalar nodes in order. Each value is a numbered register, and the inputs come first."""
 
     dtypes: list[str]
     constants: dict[int, np.generic] = field(default_factory=dict)
-    steps: list[ScalarStep] = field(default_factory=list)
+    nodes: list[ScalarNode] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
 
-    def add_slot(self, dtype: str) -> int:
+    def add_register(self, dtype: str) -> int:
         self.dtypes.append(dtype)
         return len(self.dtypes) - 1
 
@@ -66,22 +66,24 @@ def flatten_body(op: Op) -> ScalarGraph:
 def _add_op(graph: ScalarGraph, op: Op, args: list[int], dtypes: Sequence[str]) -> list[int]:
     if family(op) == "Composite":
         return _add_body(graph, op, args)
-    results = [graph.add_slot(dtype) for dtype in dtypes]
-    graph.steps.append(ScalarStep(op, tuple(args), tuple(results)))
+    results = [graph.add_register(dtype) for dtype in dtypes]
+    graph.nodes.append(ScalarNode(op, tuple(args), tuple(results)))
     return results
 
 
 def _add_body(graph: ScalarGraph, op: Op, args: list[int]) -> list[int]:
-    slots = dict(zip(op.inputs, args, strict=True))
+    registers = dict(zip(op.inputs, args, strict=True))
     nodes = list_of_nodes(op.inputs, op.outputs)
     for leaf in leaves(nodes, op.outputs):
         if is_a(leaf, "Constant"):
-            slots[leaf] = graph.add_slot(leaf.type.dtype)
-            graph.constants[slots[leaf]] = np.dtype(leaf.type.dtype).type(leaf.data)
+            registers[leaf] = graph.add_register(leaf.type.dtype)
+            graph.constants[registers[leaf]] = np.dtype(leaf.type.dtype).type(leaf.data)
     for node in nodes:
-        results = _add_op(graph, node.op, [slots[v] for v in node.inputs], _dtypes(node.outputs))
-        slots.update(zip(node.outputs, results, strict=True))
-    return [slots[variable] for variable in op.outputs]
+        results = _add_op(
+            graph, node.op, [registers[v] for v in node.inputs], _dtypes(node.outputs)
+        )
+        registers.update(zip(node.outputs, results, strict=True))
+    return [registers[variable] for variable in op.outputs]
 
 
 def _dtypes(variables: Sequence[Variable]) -> list[str]:
@@ -91,7 +93,7 @@ def _dtypes(variables: Sequence[Variable]) -> list[str]:
 def broadcaster(variables: Sequence[Variable], ndim: int) -> Callable[..., tuple[int, ...]]:
     """A function from the variables' data to the shape of their first `ndim` axes together.
 
-    NumPy segments any axis of length 1. PyTensor segments only those declared so.
+    NumPy broadcasts any axis of length 1. PyTensor broadcasts only those declared so.
     """
     full = [
         [i for i, variable in enumerate(variables) if not variable.type.broadcastable[axis]]

@@ -71,7 +71,7 @@ def _adds_code(cls: type) -> bool:
 
 
 def _parts(thing: Any) -> Iterable[Any] | None:
-    """None for an object of an unknown kind."""
+    """The parts that identify an object, or None if ape doesn't know its kind."""
     if isinstance(thing, tuple | list | set | frozenset):
         return thing
     if isinstance(thing, Mapping):

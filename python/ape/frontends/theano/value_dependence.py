@@ -38,7 +38,11 @@ _SLOW_AT_EXTREMES = _names(
 
 
 def value_dependent_args(node: Apply) -> list[int]:
-    """Integers and masks may always decide the work. So may floats, except in ops listed here."""
+    """The positions of the arguments whose contents may decide the work.
+
+    Integers and masks always may. So may floats, unless every op inside is in `_FIXED_OPS` or is a
+    scalar op that doesn't iterate.
+    """
     if _has_sparse_values(node) or not all(map(_takes_fixed_steps, _nested_ops(node.op))):
         return list(range(len(node.inputs)))
     dtypes = [getattr(arg.type, "dtype", "") for arg in node.inputs]

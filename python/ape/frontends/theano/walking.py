@@ -25,7 +25,7 @@ def list_of_nodes(inputs: Iterable[Variable], outputs: Sequence[Variable]) -> li
 
 
 def leaves(nodes: Sequence[Apply], outputs: Sequence[Variable]) -> list[Variable]:
-    """What the nodes and outputs use and no node makes, in order of first use."""
+    """The variables that are used and that no node makes, in order of first use."""
     made = {variable for node in nodes for variable in node.outputs}
     used = [*(arg for node in nodes for arg in node.inputs), *outputs]
     return [variable for variable in dict.fromkeys(used) if variable not in made]
@@ -35,7 +35,7 @@ def node_of(apply: Apply) -> DagNode:
     return DagNode(apply.op, tuple(apply.inputs), tuple(apply.outputs))
 
 
-def stand_in(variable: Variable, *, named: bool = True) -> Variable:
+def detached(variable: Variable, *, named: bool = True) -> Variable:
     """A new variable of the same type that belongs to no graph. A constant keeps its data."""
     name = variable.name if named else None
     if is_a(variable, "Constant"):
@@ -45,7 +45,7 @@ def stand_in(variable: Variable, *, named: bool = True) -> Variable:
 
 def applied(op: Op, args: Sequence[Variable], like: Sequence[Variable]) -> Apply:
     """A new node whose outputs have the types and names of `like`."""
-    return library_of(op).graph.Apply(op, list(args), [stand_in(output) for output in like])
+    return library_of(op).graph.Apply(op, list(args), [detached(output) for output in like])
 
 
 def copy_graph(
@@ -53,7 +53,7 @@ def copy_graph(
 ) -> tuple[list[Variable], list[Variable]]:
     """A copy that shares no variable with the original, so that rewrites can't touch that."""
     nodes = list_of_nodes(inputs, outputs)
-    copies = {variable: stand_in(variable) for variable in (*leaves(nodes, outputs), *inputs)}
+    copies = {variable: detached(variable) for variable in (*leaves(nodes, outputs), *inputs)}
     for node in nodes:
         op = node.op.clone() if is_a(node.op, "HasInnerGraph") else node.op
         copy = applied(op, [copies[arg] for arg in node.inputs], node.outputs)

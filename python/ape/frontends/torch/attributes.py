@@ -13,7 +13,7 @@ _MUTABLE = (dict, list, deque, set)
 
 class Change(NamedTuple):
     path: str  # as in `self.block.steps`
-    module: torch.nn.Module  # the nearest that holds it
+    module: torch.nn.Module  # the nearest module that holds the attribute
     old: Any  # None if there was none
     new: Any
     is_buffer: bool
@@ -28,7 +28,10 @@ class _Container(NamedTuple):
 
 
 class Snapshot:
-    """It follows modules, containers and records. Other objects may be shared, as a logger is."""
+    """The attributes of a model's submodules, containers and dataclasses, at one moment.
+
+    Other objects are not entered, since they may be shared, as a logger is.
+    """
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._containers: list[_Container] = []

@@ -9,7 +9,7 @@ from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from ape.frontends.torch.calling import TorchCalling
-from ape.frontends.torch.calls import drawing
+from ape.frontends.torch.calls import with_random_state
 from ape.frontends.torch.copying import copy_of_module, copy_of_program
 from ape.frontends.torch.exporting import Export
 from ape.frontends.torch.tensors import strided_copy
@@ -23,7 +23,7 @@ def baseline_of(
     overwrites_inputs: bool,
     random_state: torch.Tensor | None,
 ) -> Baseline:
-    """`random_state` is the graph's, if it draws. A GPU would draw other numbers."""
+    """The eager model, on a GPU if there is one. A graph with a `random_state` stays on the CPU."""
     on_gpu = torch.cuda.is_available() and random_state is None
     device, where = ("cuda", "GPU") if on_gpu else ("cpu", "CPU")
     prepare_on = partial(_prepare, export, calling, overwrites_inputs, random_state)
@@ -71,7 +71,7 @@ def _prepare(
 
     if export.was_compiled:
         call = torch.compiler.set_stance("force_eager")(call)
-    return call if random_state is None else lambda: drawing(call)(random_state)[:-1]
+    return call if random_state is None else lambda: with_random_state(call)(random_state)[:-1]
 
 
 def _mover(sample: Data, device: str, copy: bool) -> Callable[[], Data]:

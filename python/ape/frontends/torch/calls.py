@@ -9,7 +9,7 @@ import torch
 from torch._ops import OpOverload
 
 from ape.errors import InputError, NoGpuFormError, summarise
-from ape.frontends.torch.custom_ops import Provider
+from ape.frontends.torch.custom_ops import OpSources
 from ape.frontends.torch.tensors import resolved
 from ape.graph.protocols import Call, Data
 
@@ -26,12 +26,12 @@ class Placeholder:
 
 @dataclass(frozen=True, repr=False)
 class OpName:
-    """An op, in a form that pickles. A custom op gains its `provider` when it is pickled."""
+    """An op, in a form that pickles. A custom op gains its `sources` when it is pickled."""
 
     namespace: str
     name: str
     overload: str
-    provider: Provider | None = field(default=None, compare=False)
+    sources: OpSources | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, op: OpOverload) -> Self:
@@ -39,8 +39,8 @@ class OpName:
 
     def find(self) -> OpOverload:
         namespace = getattr(torch.ops, self.namespace)
-        if self.provider and not hasattr(namespace, self.name):
-            self.provider.register()
+        if self.sources and not hasattr(namespace, self.name):
+            self.sources.register()
         if not hasattr(namespace, self.name):
             raise InputError(
                 f"{self} is not registered here, and its definition could not be sent. "
@@ -49,8 +49,8 @@ class OpName:
         return getattr(getattr(namespace, self.name), self.overload)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        provider = None if self.namespace == "aten" else self.provider or Provider.of(self.find())
-        return OpName, (self.namespace, self.name, self.overload, provider)
+        sources = None if self.namespace == "aten" else self.sources or OpSources.of(self.find())
+        return OpName, (self.namespace, self.name, self.overload, sources)
 
     def __repr__(self) -> str:
         return f"{self.namespace}.{self.name}.{self.overload}".removesuffix(".default")
@@ -72,9 +72,9 @@ def substituted(template: Any, kind: type, replace: Callable[[Any], Any]) -> Any
 def bound(
     op: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], several: bool
 ) -> Call:
-    """`op`, with a job's arguments in the template's slots."""
+    """`op`, with a job's arguments in the template's placeholders."""
     arrange = _arranger(args)
-    keywords = _filler(kwargs) if _has_slot(kwargs) else None
+    keywords = _filler(kwargs) if _has_placeholder(kwargs) else None
 
     def call(*given: Data) -> Sequence[Data]:
         try:
@@ -90,7 +90,7 @@ def bound(
     return call
 
 
-def drawing(call: Call) -> Call:
+def with_random_state(call: Call) -> Call:
     """`call`, with the generator's state as one more argument and one more output."""
     generator = torch.default_generator
 
@@ -105,7 +105,7 @@ def drawing(call: Call) -> Call:
     return draw
 
 
-def restriding(call: Call, strides: tuple[int, ...]) -> Call:
+def with_strides(call: Call, strides: tuple[int, ...]) -> Call:
     """`call`, with its first argument at the start of a block of memory, with these strides."""
 
     def restride(first: torch.Tensor, *rest: Data) -> Sequence[Data]:
@@ -116,7 +116,7 @@ def restriding(call: Call, strides: tuple[int, ...]) -> Call:
     return restride
 
 
-def resolving(call: Call) -> Call:
+def with_resolved_outputs(call: Call) -> Call:
     """`call`, with outputs whose memory holds their values."""
 
     def resolve(*given: Data) -> Sequence[Data]:
@@ -127,10 +127,10 @@ def resolving(call: Call) -> Call:
 
 
 def _arranger(args: Sequence[Any]) -> Callable[[tuple[Data, ...]], Sequence[Any]]:
-    if any(_has_slot(arg) and not isinstance(arg, Placeholder) for arg in args):
+    if any(_has_placeholder(arg) and not isinstance(arg, Placeholder) for arg in args):
         return _filler(args)
     if len(args) < 2:  # for which `itemgetter` gives no tuple
-        return operator.itemgetter(slice(1)) if _has_slot(args) else lambda _: args
+        return operator.itemgetter(slice(1)) if _has_placeholder(args) else lambda _: args
     constants = tuple(args)
     pick = operator.itemgetter(
         *(
@@ -144,7 +144,7 @@ def _arranger(args: Sequence[Any]) -> Callable[[tuple[Data, ...]], Sequence[Any]
 def _filler(template: Any) -> Callable[[tuple[Data, ...]], Any]:
     if isinstance(template, Placeholder):
         return operator.itemgetter(template.position)
-    if not _has_slot(template):
+    if not _has_placeholder(template):
         return lambda _: template
     if isinstance(template, dict):
         named = {key: _filler(item) for key, item in template.items()}
@@ -153,7 +153,7 @@ def _filler(template: Any) -> Callable[[tuple[Data, ...]], Any]:
     return lambda given: [fill(given) for fill in fillers]
 
 
-def _has_slot(template: Any) -> bool:
-    slots: list[Placeholder] = []
-    substituted(template, Placeholder, slots.append)
-    return bool(slots)
+def _has_placeholder(template: Any) -> bool:
+    placeholders: list[Placeholder] = []
+    substituted(template, Placeholder, placeholders.append)
+    return bool(placeholders)

@@ -30,8 +30,11 @@ def difference(actual: Data, expected: Data, epsilon: float) -> str | None:
 def _inexact_difference(
     actual: torch.Tensor, expected: torch.Tensor, tolerance: float
 ) -> str | None:
-    """Sums cancel, so an element may err by a share of the largest one, not only of itself. That
-    alone would pass small errors everywhere, so the errors' norm is held to a share of theirs."""
+    """Compare floats in two ways: each element's error, and the norm of all the errors.
+
+    Sums cancel, so an element's tolerance is relative to the largest element. That alone would pass
+    a small error in every element, which the norm catches.
+    """
     if torch.equal(actual, expected):
         return None
     if not (actual.sum() + expected.sum()).isfinite():

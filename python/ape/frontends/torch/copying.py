@@ -29,10 +29,10 @@ def copy_of_program(program: ExportedProgram, share_tensors: bool) -> ExportedPr
 def copy_of_module(module: torch.nn.Module, device: str) -> torch.nn.Module:
     with _Detaching():
         clone = copy.deepcopy(module)
-    slots = [(part, *named) for part in clone.modules() for named in part._buffers.items()]
+    buffers = [(part, *named) for part in clone.modules() for named in part._buffers.items()]
     clone.to(device)
     moved: dict[int, torch.Tensor | None] = {}
-    for part, name, buffer in slots:  # moving unties buffers
+    for part, name, buffer in buffers:  # moving unties buffers
         part._buffers[name] = moved.setdefault(id(buffer), part._buffers[name])
     return clone
 
@@ -42,7 +42,7 @@ def _specs(program: ExportedProgram) -> list[Any]:
 
 
 class _Detaching(TorchFunctionMode):  # type: ignore[misc]
-    """A tensor with a history, such as `weight_norm`'s weight, refuses to be copied."""
+    """Lets `deepcopy` copy a tensor that has a `grad_fn`, such as `weight_norm`'s weight."""
 
     def __torch_function__(
         self,

@@ -21,8 +21,8 @@ from ape.frontends import siblings
 
 
 @dataclass(frozen=True)
-class Provider:
-    """The ways in which another process may come by an op."""
+class OpSources:
+    """All the sources from which another process may register a custom op."""
 
     libraries: tuple[str, ...]  # from `torch.ops.load_library`
     modules: tuple[str, ...]
@@ -45,7 +45,7 @@ class Provider:
         )
 
     def register(self) -> None:
-        """Try every way. The caller reports an op that is still missing."""
+        """Try every source. The caller reports an op that is still missing."""
         sys.path += [folder for folder in self.folders if folder not in sys.path]
         for module in self.modules:
             with contextlib.suppress(ImportError):
@@ -63,7 +63,7 @@ def _module_of(definition: CustomOpDef) -> str | None:
 
 
 def _modules_registering(op: OpOverload) -> tuple[str, ...]:
-    """PyTorch records the file and line of each registration, and of a fake kernel's."""
+    """The modules that register the op, found by the file names that PyTorch records."""
     definition = OPDEFS.get(op._schema.name)
     if definition:
         names = [_module_of(definition)]
@@ -78,7 +78,7 @@ def _modules_registering(op: OpOverload) -> tuple[str, ...]:
 
 
 def _pickled(definition: CustomOpDef) -> bytes | None:
-    """None if a kernel uses something that can't be pickled, such as a loaded library."""
+    """The op's schema and kernels, or None if a kernel can't be pickled."""
     kernels = {
         device: inspect.getclosurevars(inspect.unwrap(wrapper)).nonlocals["fn"]
         for device, wrapper in definition._backend_fns.items()

@@ -39,14 +39,14 @@ def explained(failure: str) -> Iterator[None]:
         with quiet():
             yield
     except InputError as error:
-        raise InputError(f"{error}{_place(error)}") from None
+        raise InputError(f"{error}{_source_line(error)}") from None
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
         hint = next(hint for pattern, hint in _HINTS.items() if re.search(pattern, text))
-        raise InputError(f"{failure}: {summarise(error)}{_place(error)}\n{hint}") from error
+        raise InputError(f"{failure}: {summarise(error)}{_source_line(error)}\n{hint}") from error
 
 
-def _place(error: Exception) -> str:
+def _source_line(error: Exception) -> str:
     """The last line of the model's own code that ran."""
     frames = [
         frame
@@ -58,7 +58,7 @@ def _place(error: Exception) -> str:
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """A failed export prints all that it had traced, which would bury the reason."""
+    """Drop what is printed if the block fails: export dumps its trace, burying the reason."""
     with contextlib.redirect_stderr(io.StringIO()) as printed, warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".*(LeafSpec|buffer is not writable|_flat_weights)")
         yield

@@ -20,7 +20,7 @@ from ape.frontends.torch import compiled
 from ape.frontends.torch.calling import leaves_of
 from ape.frontends.torch.explaining import explained, quiet
 from ape.frontends.torch.math_mode import under_autocast
-from ape.frontends.torch.side_effects import contained
+from ape.frontends.torch.side_effects import undoing_side_effects
 from ape.frontends.torch.tensors import is_plain, strided_copy
 
 
@@ -60,9 +60,9 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
         result = Export(model, args, kwargs, None, compiled.has_compiled_module(model))
     else:
         failure = f"PyTorch can't export {type(model).__name__}"
-        with explained(failure), torch.no_grad(), contained(model) as watcher:
+        with explained(failure), torch.no_grad(), undoing_side_effects(model) as monitor:
             program = torch.export.export(model, args, kwargs, strict=False)
-        result = Export(program, args, kwargs, model, watcher.saw_compile)
+        result = Export(program, args, kwargs, model, monitor.saw_compile)
     if result.was_compiled:
         warnings.warn(compiled.NOTE, stacklevel=3)
     return result

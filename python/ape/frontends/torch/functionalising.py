@@ -1,7 +1,7 @@
-"""PyTorch's pass that removes writes, and what it must be told first.
+"""Running PyTorch's functionalisation, the pass that removes in-place ops, without its faults.
 
-It trusts schemas, so it loses a write that an op doesn't declare, or that goes through a view that
-an op doesn't declare.
+The pass trusts schemas, so it loses a write that an op doesn't declare, or that goes through a
+view that an op doesn't declare.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -41,7 +41,7 @@ def functional(program: ExportedProgram) -> ExportedProgram:
 
 
 def _merge_tied(program: ExportedProgram) -> None:
-    """The pass fails if a tensor that is written has two names."""
+    """Give each tied tensor one placeholder. The pass fails if a written tensor has two."""
     signature, first = program.graph_signature, dict[object, fx.Node]()
     state = {**program.state_dict, **program.constants}
     updated = {spec.target for spec in signature.output_specs}
@@ -62,15 +62,17 @@ def _merge_tied(program: ExportedProgram) -> None:
 
 def _declare_views(module: fx.GraphModule) -> None:
     for node in module.graph.nodes:
-        if portable.is_idle_dropout(node):
+        if portable.is_inactive_dropout(node):
             node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
         elif node.op == "call_function":
             node.target = _WITH_DECLARED_VIEWS.get(node.target, node.target)
 
 
 def _convert_before_copying(module: fx.GraphModule) -> None:
-    """The pass replaces `buffer.copy_(source)` by `source`, even if that must first be cast or
-    broadcast. So such a source is copied twice, and the first copy survives."""
+    """Give each `copy_` a source of its target's dtype and shape.
+
+    The pass replaces `buffer.copy_(source)` by `source`, which would lose a cast or a broadcast.
+    """
     for node in list(module.graph.find_nodes(op="call_function", target=aten.copy_.default)):
         target, source = (getattr(arg, "meta", {}).get("val") for arg in node.args[:2])
         if not isinstance(source, torch.Tensor) or _type_of(source) != _type_of(target):
@@ -94,7 +96,7 @@ def _ops_in(modules: Sequence[fx.GraphModule]) -> Iterator[tuple[OpOverload, sch
 def _decompositions(
     calls: Sequence[tuple[OpOverload, schemas.Arguments]],
 ) -> dict[OpOverload, Callable[..., Any]]:
-    """The parts of such an op declare what it doesn't."""
+    """Decompose the ops whose schemas hide a view or a write, since their parts declare it."""
     writers = {op for op, arguments in calls if schemas.overwritten_parameters(op, arguments)}
     viewers = {op for op, arguments in calls if writers and _may_hide_a_view(op, arguments)}
     hiding = viewers | (writers & {aten.instance_norm.default})

@@ -62,7 +62,7 @@ class PrivateMemory:
 
 @contextlib.contextmanager
 def _copying(data: Data) -> Iterator[None]:
-    """When it ends the copy has arrived, so that any stream can read it."""
+    """A context for an upload. It ends by waiting, so that any stream can read the copy."""
     if not isinstance(data, torch.Tensor):
         raise NoGpuFormError(f"a {type(data).__name__} can't be moved to a GPU")
     if not torch.cuda.is_available():

@@ -28,10 +28,10 @@ class TorchImporter:
         return {"torch": release} | {name: str(value) for name, value in others.items() if value}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The math mode goes wherever the importer does."""
-        return _arriving, (self.mode,)
+        """A process that unpickles the importer adopts its math mode."""
+        return _unpickled, (self.mode,)
 
 
-def _arriving(mode: MathMode) -> TorchImporter:
+def _unpickled(mode: MathMode) -> TorchImporter:
     mode.adopt()
     return TorchImporter(mode)

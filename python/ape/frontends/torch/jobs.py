@@ -85,7 +85,7 @@ class TorchJob:
 
     def cpu_call(self, runner: Runner) -> Call:
         call = self._call_on("cpu")
-        return calls.drawing(call) if self.random else call
+        return calls.with_random_state(call) if self.random else call
 
     def gpu_form(self) -> GpuForm:
         if self.random:
@@ -107,9 +107,13 @@ class TorchJob:
         args, kwargs = calls.substituted(template, torch.device, lambda _: torch.device(device))
         call = calls.bound(op, args, kwargs, self.several)
         if self.strides:
-            call = calls.restriding(call, self.strides)
+            call = calls.with_strides(call, self.strides)
         is_complex = any(dtype and dtype.is_complex for dtype in self.output_dtypes)
-        return calls.resolving(call) if is_complex or self.label in _SETTING_FLAGS else call
+        return (
+            calls.with_resolved_outputs(call)
+            if is_complex or self.label in _SETTING_FLAGS
+            else call
+        )
 
     def __repr__(self) -> str:
         return self.description

@@ -32,7 +32,7 @@ def out_of_place_ops(graph: Graph) -> dict[Node, OpOverload] | None:
                 if (replacement := _out_of_place(node, op)) is None:
                     return None
                 replacements[node] = replacement
-        elif isinstance(op, torch._ops.HigherOrderOperator) or _is_about_vmap(op):
+        elif isinstance(op, torch._ops.HigherOrderOperator) or _is_vmap_bookkeeping(op):
             return None
         bases[node] = {base for source in _viewed(node) for base in bases[source]} or {node}
         # The caller can read an input, a parameter or a buffer at any later time.
@@ -42,8 +42,8 @@ def out_of_place_ops(graph: Graph) -> dict[Node, OpOverload] | None:
     return replacements
 
 
-def _is_about_vmap(op: object) -> bool:
-    """Such calls change the thread's state, and PyTorch's pass replaces them with batched ops."""
+def _is_vmap_bookkeeping(op: object) -> bool:
+    """Whether the call sets up `vmap`. Functionalisation replaces such calls by batched ops."""
     return getattr(op, "__module__", None) == "torch._functorch.predispatch"
 
 
@@ -57,17 +57,17 @@ def _viewed(node: Node) -> list[Node]:
 
 
 def _out_of_place(node: Node, op: OpOverload) -> OpOverload | None:
-    """None if the result would differ, as `half.add(single)` does from `half.add_(single)`."""
+    """`add` for `add_`, or None if its result would differ, as `half.add(single)` does."""
     if op.namespace != "aten":  # elsewhere, `f` need not compute what `f_` does
         return None
     packet = getattr(torch.ops.aten, schemas.name_of(op).removesuffix("_"), None)
-    pure = getattr(packet, op._overloadname, None)
-    if pure in (None, op) or schemas.parameters_of(pure) != schemas.parameters_of(op):
+    found = getattr(packet, op._overloadname, None)
+    if found in (None, op) or schemas.parameters_of(found) != schemas.parameters_of(op):
         return None
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda arg: arg.meta["val"])
     try:
-        result, expected = pure(*args, **kwargs), node.meta["val"]
+        result, expected = found(*args, **kwargs), node.meta["val"]
     except RuntimeError:  # it can't be tried without real data
         return None
     alike = (result.dtype, repr(result.shape)) == (expected.dtype, repr(expected.shape))
-    return pure if alike else None
+    return found if alike else None

@@ -1,4 +1,4 @@
-"""Making a traced op right wherever it runs.
+"""Making a traced op correct on any device, and for any strides.
 
 A trace holds for one device and one set of strides. But a GPU's kernels may lay their results out
 in other ways than a CPU's, and a transfer closes a view's gaps.
@@ -36,7 +36,7 @@ _REINTERPRETING = {aten.view.dtype, aten.view_as_complex.default}
 _ASYNCHRONOUS = ("non_blocking", "pin_memory")  # a job never moves data between devices
 
 
-def is_idle_dropout(node: torch.fx.Node) -> bool:
+def is_inactive_dropout(node: torch.fx.Node) -> bool:
     op = node.target
     if op is aten.clone.default:  # which is what PyTorch's passes make of one
         return "dropout" in str(node.meta.get("torch_fn"))
@@ -48,7 +48,7 @@ def is_idle_dropout(node: torch.fx.Node) -> bool:
 
 
 def is_identity(node: torch.fx.Node) -> bool:
-    return node.target in _IDENTITIES or is_idle_dropout(node)
+    return node.target in _IDENTITIES or is_inactive_dropout(node)
 
 
 def portable(op: OpOverload, arguments: Arguments) -> tuple[OpOverload, Arguments]:
@@ -64,7 +64,7 @@ def portable(op: OpOverload, arguments: Arguments) -> tuple[OpOverload, Argument
 
 
 def eager_batch_norm(arguments: Arguments) -> tuple[OpOverload, Arguments]:
-    """For `_native_batch_norm_legit_no_training`, which never uses cuDNN."""
+    """The call to make for `_native_batch_norm_legit_no_training`, which never uses cuDNN."""
     return portable(aten.batch_norm.default, arguments | {"training": False})
 
 
@@ -84,8 +84,11 @@ def strides_needed(node: torch.fx.Node) -> tuple[int, ...] | None:
     return tuple(traced.stride())
 
 
-def strides_for_drawing(node: torch.fx.Node) -> tuple[int, ...] | None:
-    """Draws fill memory in order, and a transfer may reorder a view that has gaps or repeats."""
+def strides_for_random_op(node: torch.fx.Node) -> tuple[int, ...] | None:
+    """The strides that a random op's first argument must have, if that matters.
+
+    Random numbers fill memory in order, and a transfer may reorder a view that has gaps or repeats.
+    """
     first = node.args[0] if node.args else None
     traced = first.meta.get("val") if isinstance(first, torch.fx.Node) else None
     if not isinstance(traced, torch.Tensor) or "attention" in str(node.target):

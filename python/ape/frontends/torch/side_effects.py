@@ -1,6 +1,6 @@
-"""What `forward` does, while it is traced, that the trace doesn't record.
+"""Finding and undoing the side effects of `forward` that export doesn't record.
 
-Export swaps parameters and buffers for fakes. All else that the model touches is the user's own.
+Export swaps parameters and buffers for fake tensors, but `forward` can really change anything else.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from ape.frontends.torch import compiled
 from ape.frontends.torch.attributes import Change, Snapshot
 from ape.frontends.torch.tensors import bytes_of, is_plain
 
-# A cache that is replaced by one of these of itself holds what it did.
+# `self.cache = self.cache.to(...)` and the like keep the values, so they are not state.
 _CONVERSIONS = {
     *("to", "type", "type_as", "cpu", "cuda", "contiguous", "detach"),
     *("bfloat16", "bool", "double", "float", "half", "int", "long"),
@@ -26,24 +26,24 @@ _CONVERSIONS = {
 
 
 @contextlib.contextmanager
-def contained(model: torch.nn.Module) -> Iterator["Watcher"]:
+def undoing_side_effects(model: torch.nn.Module) -> Iterator["CallMonitor"]:
     """A context for exporting `model`, which restores the model and reports state that is lost."""
-    snapshot, random_state, watcher = Snapshot(model), torch.get_rng_state(), Watcher()
+    snapshot, random_state, monitor = Snapshot(model), torch.get_rng_state(), CallMonitor()
     try:
         # Export hides most changes before it returns, so they must be seen from within.
         with (
-            model.register_forward_pre_hook(watcher.start, prepend=True),
-            model.register_forward_hook(watcher.stop),
-            watcher,
-            compiled.reporting_calls(watcher.note_compile),
+            model.register_forward_pre_hook(monitor.start, prepend=True),
+            model.register_forward_hook(monitor.stop),
+            monitor,
+            compiled.reporting_calls(monitor.note_compile),
         ):
-            yield watcher
+            yield monitor
         if not torch.equal(torch.get_rng_state(), random_state):
             raise InputError(
                 "`forward` seeds the random generator, which export doesn't see: "
                 "seed it before making the graph"
             )
-        for path in watcher.numbers:
+        for path in monitor.numbers:
             warnings.warn(
                 f"`forward` changes `{path}`, and the graph doesn't: every call is as the first. "
                 "If results depend on it, keep it in a buffer",
@@ -51,16 +51,16 @@ def contained(model: torch.nn.Module) -> Iterator["Watcher"]:
             )
     finally:
         snapshot.restore()
-        watcher.restore()
+        monitor.restore()
         torch.set_rng_state(random_state)
 
 
-class Watcher(TorchFunctionMode):  # type: ignore[misc]
+class CallMonitor(TorchFunctionMode):  # type: ignore[misc]
     """Sees each call that `forward` makes to PyTorch."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.numbers: list[str] = []  # the paths of those that `forward` changed
+        self.numbers: list[str] = []  # the paths of the numeric attributes that `forward` changed
         self.saw_compile = False  # the model uses `torch.compile`
         self._depth = 0  # a model may call itself
         self._saved: dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
@@ -129,7 +129,7 @@ class Watcher(TorchFunctionMode):  # type: ignore[misc]
 
 
 def _check_same_type(change: Change) -> None:
-    """Export turns the replacement of a buffer into `copy_`, which would cast or broadcast."""
+    """Refuse a buffer's new dtype or shape, which export would cast or broadcast to the old."""
     old, new = (f"{each.dtype} {tuple(each.shape)}" for each in (change.old, change.new))
     if old != new:
         raise InputError(
@@ -139,7 +139,7 @@ def _check_same_type(change: Change) -> None:
 
 
 def _is_real(leaf: object) -> bool:
-    """`vmap` and its kin wrap fakes in what looks like an ordinary tensor."""
+    """Whether it is a tensor with data. `vmap` wraps a fake tensor in what looks like one."""
     return type(leaf) in (torch.Tensor, torch.nn.Parameter) and not (
         torch._C._functorch.is_functorch_wrapped_tensor(leaf) or torch._is_functional_tensor(leaf)
     )
@@ -164,7 +164,7 @@ def _changed_numbers(changes: Sequence[Change]) -> list[str]:
 
 
 def _is_length_of_cache(number: Change, changes: Sequence[Change]) -> bool:
-    """A step of one is more likely a counter's."""
+    """Whether the number became a new tensor's length. One that rose by 1 is likely a counter."""
     caches = [c.new for c in changes if c.module is number.module and torch.is_tensor(c.new)]
     lengths = [length for cache in caches for length in cache.shape if type(length) is int]
     return type(number.new) is int and number.new in lengths and number.new - 1 != number.old

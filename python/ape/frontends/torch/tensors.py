@@ -24,19 +24,19 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether a pointer, a shape and strides describe it."""
+    """Whether the tensor is dense and has data: a pointer, a shape and strides describe it."""
     exotic = tensor.is_meta or tensor.is_quantized or tensor.is_nested
     return type(tensor.detach()) is torch.Tensor and tensor.layout is torch.strided and not exotic
 
 
 def memory_of(tensor: torch.Tensor) -> object:
-    """Equal for tensors that are tied."""
+    """A key that is equal for tied tensors: those with the same memory and layout."""
     layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
     return tensor.device, tensor.data_ptr(), layout
 
 
 def resolved(tensor: torch.Tensor) -> torch.Tensor:
-    """PyTorch may conjugate, negate or zero a tensor with a flag, which its memory doesn't show."""
+    """A tensor whose memory holds its values. PyTorch may conjugate, negate or zero by a flag."""
     if tensor.requires_grad:
         tensor = tensor.detach()
     if tensor._is_zerotensor():
@@ -45,7 +45,7 @@ def resolved(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def strided_copy(tensor: torch.Tensor, device: torch.device | str) -> torch.Tensor:
-    """`clone` and `to` close gaps and spell out repeats, and a model can tell the difference."""
+    """A copy with the same strides. `clone` and `to` change those of slices and broadcasts."""
     shape, strides = tensor.shape, tensor.stride()
     offset = _SLICE_OFFSET if tensor.storage_offset() else 0
     block = torch.empty(offset + _span_length(tensor), dtype=tensor.dtype, device=device)
@@ -75,7 +75,9 @@ def from_array(array: np.ndarray | apecore.DeviceArray, dtype: torch.dtype) -> t
     if not isinstance(array, apecore.DeviceArray):
         tensor = torch.from_numpy(array if array.flags.writeable else array.copy("K"))
     elif array.nbytes:
-        tensor = torch.as_tensor(_Lent(array), device=torch.device("cuda", array.device))
+        tensor = torch.as_tensor(
+            _StreamlessInterface(array), device=torch.device("cuda", array.device)
+        )
     else:
         return torch.empty(array.shape, dtype=dtype, device=torch.device("cuda", array.device))
     return tensor if tensor.dtype is dtype else tensor.view(dtype)
@@ -87,7 +89,7 @@ def span_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    """The memory of its span, whatever its dtype and flags."""
+    """The bytes of the tensor's span, whatever its dtype and flags."""
     start, nbytes = (n * tensor.itemsize for n in (tensor.storage_offset(), _span_length(tensor)))
     raw = torch.empty(0, dtype=torch.uint8, device=tensor.device)
     return raw.set_(tensor.untyped_storage(), start, (nbytes,)) if nbytes else raw
@@ -99,7 +101,7 @@ def _span_length(tensor: torch.Tensor) -> int:
 
 
 class Packed:
-    """A host tensor's own pickle copies all of its storage, and into the stream."""
+    """Pickles only a host tensor's span, out of band. PyTorch's pickle copies the whole storage."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor = resolved(tensor)
@@ -120,8 +122,8 @@ def _unpacked(
     return aligned.view(getattr(torch, dtype)).as_strided(shape, strides)
 
 
-class _Lent:
-    """A device array's own interface names a stream, which PyTorch would wait for."""
+class _StreamlessInterface:
+    """A device array's CUDA array interface without its stream, which PyTorch would wait for."""
 
     def __init__(self, array: apecore.DeviceArray) -> None:
         self._array = array

@@ -1,4 +1,4 @@
-"""From the nodes of an FX graph to the jobs of a DAG."""
+"""Translating the nodes of an FX graph into the nodes of a DAG."""
 
 import functools
 import operator
@@ -21,7 +21,7 @@ from ape.graph.naming import Namer
 
 aten = torch.ops.aten
 
-_ABOUT_THE_TRACE = {
+_TRACE_ONLY = {
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
@@ -84,7 +84,7 @@ class Translator:
         return self._add(node, op, args, kwargs, node.meta.get("val"))  # arithmetic on sizes
 
     def _op(self, node: fx.Node, op: OpOverload, arguments: schemas.Arguments) -> Any:
-        if op in _ABOUT_THE_TRACE:
+        if op in _TRACE_ONLY:
             return None
         if portable.is_identity(node):
             return next(iter(arguments.values()))
@@ -137,11 +137,11 @@ class Translator:
         """`traced` is the result as export saw it, and `viewed` the argument that it may view."""
         reads: list[Ref] = []
 
-        def slot(ref: Ref) -> Placeholder:
+        def placeholder(ref: Ref) -> Placeholder:
             reads.append(ref)
             return Placeholder(len(reads) - 1)
 
-        template = substituted((tuple(args), dict(kwargs)), Ref, slot)
+        template = substituted((tuple(args), dict(kwargs)), Ref, placeholder)
         several = isinstance(traced, list | tuple)
         results = [self._fresh(node, each) for each in (traced if several else [traced])]
         aliases = _aliases(results, viewed, reads, converts=node.target not in _SAME_BITS)
@@ -157,7 +157,7 @@ class Translator:
             output_dtypes=tuple(ref.dtype for ref in writes),
             several=several,
             random=random,
-            strides=(portable.strides_for_drawing if random else portable.strides_needed)(node),
+            strides=(portable.strides_for_random_op if random else portable.strides_needed)(node),
             aliases=aliases,
             module=_module_of(node),
             mode=self._mode,

@@ -35,7 +35,7 @@ class Evaluator:
         self._data = dict(program.samples)
         self._layouts = {name: self._arrays.layout(data) for name, data in self._data.items()}
         self._uses = Counter(name for node in program.nodes for name in node.args)
-        self._seeded = set(program.seeded)  # and all that is computed from those
+        self._seeded = set(program.seeded)  # made-up inputs, and all that is computed from them
         self._user_op_indices = user_op_indices(program.nodes)
 
     def evaluate(self, node: ProgramNode) -> EvaluatedNode:
@@ -49,7 +49,7 @@ class Evaluator:
             self._seeded.update(node.outputs)
             if key.nan_outputs and not any(map(self._arrays.has_nan, args)):
                 problem = "gave NaN, which would make its time untypical"
-                raise InputError(f"{self._place(node)} {problem}. {self._seeded_hint(node)}")
+                raise InputError(f"{self._describe(node)} {problem}. {self._seeded_hint(node)}")
         self._uses.subtract(node.args)
         for name in {*node.args, *node.outputs}:
             if not self._uses[name]:
@@ -61,17 +61,17 @@ class Evaluator:
             call = node.job.cpu_call(self._runner)
             return call, call(*args)
         except MemoryError as error:
-            raise TooLargeError(f"{self._place(node)} ran out of memory: {error}") from None
+            raise TooLargeError(f"{self._describe(node)} ran out of memory: {error}") from None
         except ApeError as error:
-            raise InputError(f"{self._place(node)} failed: {error}") from None
+            raise InputError(f"{self._describe(node)} failed: {error}") from None
         except Exception as error:
             hint = "Check the graph's inputs"
             if not self._seeded.isdisjoint(node.args):
                 hint = f"{self._seeded_hint(node)}, or check the shapes"
             cause = summarise(error).rstrip(".")
-            raise InputError(f"{self._place(node)} failed: {cause}. {hint}") from None
+            raise InputError(f"{self._describe(node)} failed: {cause}. {hint}") from None
 
-    def _place(self, node: ProgramNode) -> str:
+    def _describe(self, node: ProgramNode) -> str:
         shapes = ", ".join(format_shape(self._layouts[name].shape) for name in node.args)
         return f"node {node.name} ({node.job.description}, on shapes {shapes})"
 
@@ -94,7 +94,7 @@ def evaluate_all(program: Program, runner: Runner) -> dict[str, EvaluatedNode]:
 def _with_values(
     key: OpKey, args: Sequence[Data], outputs: Sequence[Data], arrays: ArrayBackend
 ) -> OpKey:
-    """The key, with what only the node's data can tell."""
+    """The op key, with the fields that need real data filled in."""
     # x @ x.T reads half the memory of x @ y.T, and BLAS has a quicker routine for it.
     buffers: dict[int, int] = {}
     firsts = [buffers.setdefault(arrays.storage(arg), i) for i, arg in enumerate(args)]

@@ -80,7 +80,7 @@ def looped_times(
 
 
 def _keep(table: CacheTable[Cost], key: OpKey, signature: str, cost: Cost) -> None:
-    """Cache a cost that will hold in another run. A lack of a GPU form will; a crash may not."""
+    """Cache a cost that will hold in another run. A missing GPU form will; a crash may not."""
     if key.user_op_index is None and not cost.failed and "out_of_memory" not in cost.flags:
         table.keep(signature, cost)
 
@@ -93,7 +93,7 @@ def _timer(session: ProfilingSession, name: str, min_samples: int) -> NodeTimer:
 
 
 def _content_digest(arrays: ArrayBackend, data: Data) -> str:
-    """A broadcast sample may be far larger than memory, so its repeats are left out."""
+    """A hash of a sample, without a broadcast's repeats, which may not fit in memory."""
     layout = arrays.layout(data)
     if layout.strides and layout.distinct_nbytes < layout.nbytes:
         data = data[tuple(slice(None if stride else 1) for stride in layout.strides)]

@@ -85,7 +85,7 @@ def bound_gpu_call(evaluated: EvaluatedNode) -> tuple[Callable[[], object], tupl
 
 def _cost(checked: Checked[apecore.Timing]) -> Cost:
     timing = checked.result
-    # A view launches nothing to be noisy. Another process matters only if it is busy.
+    # A view launches no kernel, so its noise is meaningless. `checked` reports a busy GPU itself.
     own = () if timing.method == NO_WORK else (w for w in timing.warnings if w != SHARED_GPU)
     return Cost(
         seconds=float(timing.seconds),
@@ -138,7 +138,7 @@ def _gpu_args(form: GpuForm, evaluated: EvaluatedNode) -> list[Data]:
 
 
 def _mismatches(form: GpuForm, evaluated: EvaluatedNode, outputs: list[Data]) -> tuple[str, ...]:
-    """The time of a wrong answer is worth nothing, so every GPU result is compared."""
+    """A warning for each GPU result that differs from the CPU's."""
     arrays, warnings = evaluated.arrays, []
     for position, (output, expected) in enumerate(zip(outputs, evaluated.outputs, strict=True)):
         actual = output if position in form.host_outputs else arrays.to_host(output)

@@ -25,7 +25,7 @@ _PREDICTABLE_SHARE = 1 / 8  # of neighbours on either side of zero
 
 
 def value_class(array: np.ndarray, dtype: str, traits: Collection[ValueTrait]) -> str:
-    """What is remarkable about the values, or "" if nothing is. `dtype` is their `Layout`'s.
+    """The features of the values that change a time, in words, or "". `dtype` is the `Layout`'s.
 
     Subnormals always count, since they slow even an addition.
 
@@ -70,7 +70,7 @@ def _magnitude(values: np.ndarray) -> Iterator[str]:
 
 
 def _order(values: np.ndarray) -> Iterator[str]:
-    """A processor predicts a branch on such values, and can't on shuffled ones."""
+    """Whether the values are sorted or seldom change sign, which makes branches predictable."""
     if len(values) < FEWEST_ELEMENTS:
         return
     earlier, later = values[:-1], values[1:]

@@ -13,7 +13,7 @@ from ape.frontends.theano.fusion import fused_parts
 from ape.frontends.theano.gpu.arithmetic import fused_reduction
 from ape.frontends.theano.gpu.forms import check_movable, form_of, from_position, gpu_form, kind_of
 from ape.frontends.theano.gpu.linalg import TAKE_STACKS
-from ape.frontends.theano.inner_graphs import body_of, straight_line
+from ape.frontends.theano.inner_graphs import body_of, run_in_order
 from ape.frontends.theano.library import Apply, Variable, is_a
 from ape.frontends.theano.numpy_calls import core_node
 from ape.frontends.theano.rewriting import rewritten
@@ -88,7 +88,7 @@ def _op_from_graph(node: Apply) -> GpuForm:
     if parts := fused_parts(node.op):
         return fused_reduction(node, *parts)
     inputs, outputs = body_of(node.op)
-    host_side.remember(node.inputs, inputs)
+    host_side.inherit(node.inputs, inputs)
     on_host = frozenset(i for i, arg in enumerate(inputs) if host_side.is_host_side(arg))
     return GpuForm(inner_call(inputs, outputs, on_host), on_host)
 
@@ -122,7 +122,7 @@ def inner_call(
         wanted_on_host=[outputs[i] for i in host_outputs],
     )
     constants = {v: v.data for v in leaves(nodes, outputs) if is_a(v, "Constant")}
-    steps = [
+    calls = [
         node._replace(fn=_resident(constants[node.args[0]]))
         if node.fn is _upload and node.args[0] in constants
         else node
@@ -130,7 +130,7 @@ def inner_call(
     ]
     takes = [v if i in host_args else _Twin(v) for i, v in enumerate(inputs)]
     gives = [v if i in host_outputs else _Twin(v) for i, v in enumerate(outputs)]
-    return straight_line(steps, constants, takes, gives)
+    return run_in_order(calls, constants, takes, gives)
 
 
 @dataclass(frozen=True)

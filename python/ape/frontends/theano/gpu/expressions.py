@@ -4,7 +4,7 @@ from ape.errors import NoGpuFormError
 from ape.frontends.theano.scalar_graphs import ScalarGraph, scalar_name
 from apecore.api.kernels import DTYPES, OPERATIONS, Expression, Instruction, constant
 
-# Other ops have apecore's name, but for its lower case.
+# apecore's name for any other op is PyTensor's in lower case.
 _OPERATION = {
     "TrueDiv": "divide",
     "IntDiv": "floor_divide",
@@ -18,22 +18,24 @@ _OPERATION = {
 def expression_of(graph: ScalarGraph, input_count: int) -> Expression:
     for dtype in graph.dtypes:
         check_dtype(dtype)
-    steps = [constant(value) for value in graph.constants.values()]
-    number = {slot: index for index, slot in enumerate([*range(input_count), *graph.constants])}
-    for step in graph.steps:
-        name = scalar_name(step.op) or ""
+    instructions = [constant(value) for value in graph.constants.values()]
+    number = {
+        register: index for index, register in enumerate([*range(input_count), *graph.constants])
+    }
+    for scalar in graph.nodes:
+        name = scalar_name(scalar.op) or ""
         operation = _OPERATION.get(name, name.lower())
         if operation not in OPERATIONS:
             raise NoGpuFormError(
-                f"ape has no GPU kernel for the scalar op {type(step.op).__name__}"
+                f"ape has no GPU kernel for the scalar op {type(scalar.op).__name__}"
             )
-        [result] = step.results
-        number[result] = input_count + len(steps)
-        steps.append(
-            Instruction(operation, tuple(number[s] for s in step.args), graph.dtypes[result])
+        [result] = scalar.results
+        number[result] = input_count + len(instructions)
+        instructions.append(
+            Instruction(operation, tuple(number[s] for s in scalar.args), graph.dtypes[result])
         )
-    outputs = tuple(number[slot] for slot in graph.outputs)
-    return Expression(tuple(graph.dtypes[:input_count]), tuple(steps), outputs)
+    outputs = tuple(number[register] for register in graph.outputs)
+    return Expression(tuple(graph.dtypes[:input_count]), tuple(instructions), outputs)
 
 
 def check_dtype(dtype: str) -> None:

@@ -24,8 +24,8 @@ def _scan(node: Apply) -> GpuForm:
     return GpuForm(loop, loop.host_args)
 
 
-class _Tape:
-    """A recurrent value's history. If shorter than the loop, it is written round and round."""
+class _History:
+    """A recurrent value's history. If it is shorter than the loop, it is a ring buffer."""
 
     def __init__(self, array: Data, length: int, depth: int) -> None:
         self.array, self._length, self._depth = array, length, depth
@@ -48,8 +48,8 @@ class _Tape:
 
 
 class _Loop:
-    """The arguments are: the number of steps, sequences, tapes' beginnings, states that keep no
-    history, the lengths of the tapes that are only written, and what is the same in every step."""
+    """A Scan's GPU call. Its arguments are in Scan's order: the number of steps, sequences, initial
+    histories, untraced states, the lengths of the non-recurrent outputs, and non-sequences."""
 
     def __init__(self, node: Apply) -> None:
         op, info = node.op, node.op.info
@@ -65,7 +65,7 @@ class _Loop:
         fixed = node.inputs[first_fixed:]
         inputs, outputs = body_of(op)
         varying = len(inputs) - len(fixed)
-        host_side.remember(fixed, inputs[varying:])
+        host_side.inherit(fixed, inputs[varying:])
         on_host = [i for i, arg in enumerate(fixed) if host_side.is_host_side(arg)]
         condition = [len(outputs) - 1] if info.as_while else []
         self._body = inner_call(inputs, outputs, [varying + i for i in on_host], condition)
@@ -78,40 +78,40 @@ class _Loop:
         sequences = _take(rest, info.n_seqs)
         if steps < 0 or any(len(sequence) < steps for sequence in sequences):
             raise ValueError(f"a Scan can't take {steps} steps over its sequences")
-        beginnings = zip(self._reads, rest, strict=False)
-        tapes = [_Tape(copy_of(x, "C"), len(x), -min(taps)) for taps, x in beginnings]
+        initial = zip(self._reads, rest, strict=False)
+        histories = [_History(copy_of(x, "C"), len(x), -min(taps)) for taps, x in initial]
         states = _take(rest, self._states)
-        tapes += [_Tape(None, int(length), 0) for length in _take(rest, info.n_nit_sot)]
+        histories += [_History(None, int(length), 0) for length in _take(rest, info.n_nit_sot)]
         fixed, taken = list(rest), 0
         while taken < steps:
             past = [
-                tape.at(taken, tap)
-                for tape, taps in zip(tapes, self._reads, strict=False)
+                history.at(taken, tap)
+                for history, taps in zip(histories, self._reads, strict=False)
                 for tap in taps
             ]
             results = self._body(*(x[taken] for x in sequences), *past, *states, *fixed)
-            # A result may be a view of a tape that is about to be written.
-            memories = {id(tape.array._memory) for tape in tapes if tape.array is not None}
+            # A result may be a view of a history that is about to be written.
+            memories = {id(each.array._memory) for each in histories if each.array is not None}
             fresh = (
                 copy_of(x, "C") if id(getattr(x, "_memory", x)) in memories else x for x in results
             )
             values = iter(list(fresh))
-            for tape, taps in zip(tapes, self._writes, strict=True):
+            for history, taps in zip(histories, self._writes, strict=True):
                 for tap in taps:
-                    tape.record(taken, tap, next(values))
+                    history.record(taken, tap, next(values))
             states, taken = _take(values, self._states), taken + 1
             if info.as_while and next(values):
                 break
-        return [*self._histories(tapes, taken, steps), *states]
+        return [*self._results(histories, taken, steps), *states]
 
-    def _histories(self, tapes: list[_Tape], taken: int, allowed: int) -> Iterator[Data]:
-        for position, (tape, output) in enumerate(zip(tapes, self._outputs, strict=False)):
-            if tape.array is None:
+    def _results(self, histories: list[_History], taken: int, allowed: int) -> Iterator[Data]:
+        for position, (history, output) in enumerate(zip(histories, self._outputs, strict=False)):
+            if history.array is None:
                 yield zeros((0,) * output.type.ndim, output.type.numpy_dtype)
             elif position < self._info.n_mit_mot or not taken:
-                yield tape.array
+                yield history.array
             else:
-                yield tape.in_order(taken, allowed)
+                yield history.in_order(taken, allowed)
 
 
 def _take(items: Iterator[Data], count: int) -> list[Data]:

@@ -83,11 +83,11 @@ def _shape(node: Apply) -> GpuForm:
 @form_of("Alloc")
 def _alloc(node: Apply) -> GpuForm:
     """Fill"""
-    segments = node.inputs[0].type.broadcastable
+    last_axis_first = node.inputs[0].type.broadcastable[::-1]
 
     def call(value: Data, *lengths: Data) -> Sequence[Data]:
         shape = tuple(map(int, lengths))
-        for may, have, want in zip(segments[::-1], value.shape[::-1], shape[::-1], strict=False):
+        for may, have, want in zip(last_axis_first, value.shape[::-1], shape[::-1], strict=False):
             if have != want and not may:
                 raise ValueError(f"shape {value.shape} can't be broadcast to {shape}")
         return [kernels.full(shape, value)]

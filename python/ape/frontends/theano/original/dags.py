@@ -1,12 +1,12 @@
-"""Between graphs of variables and DAGs."""
+"""Converting graphs of PyTensor or Theano variables to DAGs of dictionaries, and back."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ape.errors import InputError, summarise
-from ape.frontends.theano.importing import checked_ends
+from ape.frontends.theano.importing import checked_variables
 from ape.frontends.theano.library import Variable, is_a, library_of
-from ape.frontends.theano.walking import applied, list_of_nodes, node_of, stand_in
+from ape.frontends.theano.walking import applied, detached, list_of_nodes, node_of
 from ape.graph.dicts.dag import (
     Dag,
     DagNode,
@@ -33,10 +33,10 @@ def theano_graph_to_dag(
     i: Sequence[Variable], o: Sequence[Variable]
 ) -> tuple[Dag, Variables, Variables]:
     """`(dag, inputs, outputs)`. The DAG's values and ops are the graph's own."""
-    inputs, outputs = checked_ends(i, o, may_be_empty=True)
+    inputs, outputs = checked_variables(i, o, may_be_empty=True)
     given = set(inputs)
     nodes = [
-        node._replace(outputs=tuple(stand_in(v) if v in given else v for v in node.outputs))
+        node._replace(outputs=tuple(detached(v) if v in given else v for v in node.outputs))
         for node in map(node_of, list_of_nodes(inputs, outputs))
     ]
     return dag_of(nodes), tuple(inputs), tuple(outputs)
@@ -68,8 +68,8 @@ def dag_to_theano_graph(
         used = [*ordered_inputs(written), *ordered_inputs(jobs), *outputs]
         free = [v for v in used if v not in made and (ith_output or is_a(v, "Variable"))]
         inputs = [value for value in dict.fromkeys(free) if not has_own_value(value)]
-    # A value that came from a larger graph must be cut loose from it.
-    built = {v: stand_in(v) if getattr(v, "owner", None) else v for v in inputs}
+    # A value that came from a larger graph must be detached from it.
+    built = {v: detached(v) if getattr(v, "owner", None) else v for v in inputs}
 
     def variable(value: Value) -> Variable:
         if value not in built and not has_own_value(value):
@@ -92,7 +92,7 @@ def has_own_value(value: Value) -> bool:
 
 
 def expanded(dag: Dag) -> Dag:
-    """Each job as the nodes that its `fn` makes: `pt.mean`, or a broadcast add, makes several."""
+    """Replace each job by the nodes that its `fn` makes. `pt.mean`, for one, makes several."""
     result: Dag = {}
     for key, node in nodes_by_key(dag).items():
         job = dag[key]
@@ -110,15 +110,15 @@ def _is_one_node(node: DagNode) -> bool:
 def _expansion(node: DagNode) -> Iterator[DagNode]:
     if not all(is_a(value, "Variable") for value in node.outputs):
         raise InputError(f"the job for {node.key!r} needs PyTensor variables for its values")
-    # With stand-ins, a helper can't simplify by looking at how its arguments were made.
+    # Given detached copies, a helper can't simplify by looking at how its arguments were made.
     originals = {
-        (arg if is_a(arg, "Constant") else stand_in(arg)): arg
+        (arg if is_a(arg, "Constant") else detached(arg)): arg
         for arg in dict.fromkeys(node.args)
         if is_a(arg, "Variable")
     }
-    stand_ins = {arg: new for new, arg in originals.items()}
+    copies = {arg: new for new, arg in originals.items()}
     try:
-        called = node.fn(*(stand_ins.get(arg, arg) for arg in node.args))
+        called = node.fn(*(copies.get(arg, arg) for arg in node.args))
     except Exception as error:
         raise InputError(f"the job for {node.key} can't be built: {summarise(error)}") from error
     results = list(called) if isinstance(called, list | tuple) else [called]

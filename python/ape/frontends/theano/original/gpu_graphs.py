@@ -1,4 +1,7 @@
-"""`graph.gpu`'s rewrite for DAGs of PyTensor or Theano variables."""
+"""The original APE's functions that move a DAG of PyTensor or Theano variables to a GPU.
+
+A variable's *twin* is the variable for the same value in GPU memory.
+"""
 
 import weakref
 from collections.abc import Sequence
@@ -27,7 +30,7 @@ _TWINS: weakref.WeakKeyDictionary[Variable, dict["_Gpu", Variable]] = weakref.We
 
 @dataclass(frozen=True)
 class _Gpu:
-    """`name` sets a second GPU's twins apart from the first's."""
+    """The GPU that `on_gpu` rewrites for. `name` keeps a second GPU's twins from the first's."""
 
     device: int | None = None
     name: str | None = None

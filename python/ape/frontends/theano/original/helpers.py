@@ -5,7 +5,7 @@ from typing import Any
 
 from ape.errors import InputError, summarise, wrong_type
 from ape.frontends.theano import walking
-from ape.frontends.theano.importing import checked_ends, from_theano
+from ape.frontends.theano.importing import checked_variables, from_theano
 from ape.frontends.theano.library import Apply, Variable, is_a, library_of
 from ape.frontends.theano.samples import ByInput
 from ape.graph.graph import program_of
@@ -14,12 +14,12 @@ from ape.graph.naming import Namer
 
 def list_of_nodes(i: Sequence[Variable], o: Sequence[Variable]) -> list[Apply]:
     """The graph's nodes, each after those that it needs."""
-    return walking.list_of_nodes(*checked_ends(i, o, may_be_empty=True))
+    return walking.list_of_nodes(*checked_variables(i, o, may_be_empty=True))
 
 
 def graph_iter(apply_nodes: Iterable[Apply]) -> Iterator[Any]:
     """A `FunctionGraph` for each node, with a copy of that node alone."""
-    return map(_alone, _each_a("Apply", apply_nodes, "`apply_nodes`"))
+    return map(_one_node_graph, _checked_list("Apply", apply_nodes, "`apply_nodes`"))
 
 
 def shape_of_variables(
@@ -30,25 +30,28 @@ def shape_of_variables(
     input_values: ByInput | None = None,
 ) -> dict[Variable, tuple[int, ...]]:
     """Every variable's shape. The graph is evaluated, because shapes may depend on values."""
-    i, o = checked_ends(i, o)
+    i, o = checked_variables(i, o)
     graph = from_theano(i, o, input_shapes, input_values, rewrite=False)
     program = program_of(graph)
     data = dict(program.samples)
-    for task in program.nodes:
+    for node in program.nodes:
         try:
-            results = task.job.cpu_call("numpy")(*(data[name] for name in task.args))
+            results = node.job.cpu_call("numpy")(*(data[name] for name in node.args))
         except Exception as error:
-            cure = "; if the inputs' contents matter, give `input_values`" if graph.seeded else ""
-            raise InputError(f"node {task.name} failed: {summarise(error)}{cure}") from error
-        data.update(zip(task.outputs, results, strict=True))
+            hint = "; if the inputs' contents matter, give `input_values`" if graph.seeded else ""
+            raise InputError(f"node {node.name} failed: {summarise(error)}{hint}") from error
+        data.update(zip(node.outputs, results, strict=True))
     # `from_theano` may have copied the graph, so the user's variables are matched by position.
     pairs = zip(_variables(i, o), _variables(graph.inputs, graph.outputs), strict=True)
-    return {ours: graph.frontend.arrays.layout(data[graph.names[its]]).shape for ours, its in pairs}
+    return {
+        original: graph.frontend.arrays.layout(data[graph.names[copy]]).shape
+        for original, copy in pairs
+    }
 
 
 def give_variables_names(variables: Iterable[Variable]) -> list[Variable]:
-    """Give each variable a name of its own, in place. The first to have a name keeps it."""
-    variables = _each_a("Variable", variables, "`variables`")
+    """Give each variable a name of copy own, in place. The first to have a name keeps it."""
+    variables = _checked_list("Variable", variables, "`variables`")
     namer, seen = Namer(v.name for v in variables if v.name), set()
     for variable in dict.fromkeys(variables):
         if not variable.name:
@@ -68,8 +71,8 @@ def clean_variable(v: Variable) -> Variable:
     return v
 
 
-def _each_a(class_name: str, given: object, argument: str) -> list[Any]:
-    # A tensor variable is iterable too, through its rows.
+def _checked_list(class_name: str, given: object, argument: str) -> list[Any]:
+    # A tensor variable is iterable too, through copy rows.
     if isinstance(given, str) or is_a(given, "Variable") or not isinstance(given, Iterable):
         raise wrong_type(argument, "a list", given)
     items = list(given)
@@ -79,7 +82,7 @@ def _each_a(class_name: str, given: object, argument: str) -> list[Any]:
     return items
 
 
-def _alone(node: Apply) -> Any:
+def _one_node_graph(node: Apply) -> Any:
     inputs = [arg for arg in dict.fromkeys(node.inputs) if not is_a(arg, "Constant")]
     return library_of(node).function_graph(*walking.copy_graph(inputs, node.outputs), clone=False)
 

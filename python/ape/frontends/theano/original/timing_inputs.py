@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ape.errors import InputError, unknown
-from ape.frontends.theano.importing import checked_ends
+from ape.frontends.theano.importing import checked_variables
 from ape.frontends.theano.library import Apply, Variable, is_a
 from ape.frontends.theano.samples import as_shape, sample_inputs
 from ape.frontends.theano.walking import list_of_nodes
@@ -17,7 +17,7 @@ from ape.graph.protocols import Data
 
 def named_nodes(inputs: Any, outputs: Any, graph: Graph) -> dict[Apply, str]:
     """Each of the user's nodes, with its name in the graph that was made of them, as written."""
-    nodes = list_of_nodes(*checked_ends(inputs, outputs))
+    nodes = list_of_nodes(*checked_variables(inputs, outputs))
     return dict(zip(nodes, graph.nodes, strict=False))  # updates of shared state come last
 
 
@@ -43,6 +43,6 @@ def nbytes_of(variable: Variable, shapes: Mapping[Any, Sequence[int]]) -> int:
 
 
 def _entries(variables: Any, mapping: Mapping[Any, Any]) -> dict[Variable, Any]:
-    """By the variable itself if that is a key, or else by its name, which is how it prints."""
+    """Each variable's entry in `mapping`, whose keys are variables or their printed names."""
     keys = {variable: variable if variable in mapping else str(variable) for variable in variables}
     return {variable: mapping[key] for variable, key in keys.items() if key in mapping}

@@ -15,37 +15,40 @@ import cloudpickle
 
 from ape.frontends.theano.library import Variable, library_named
 from ape.frontends.theano.pickling import make_picklable
-from ape.frontends.theano.walking import applied, leaves, list_of_nodes, stand_in
+from ape.frontends.theano.walking import applied, detached, leaves, list_of_nodes
 
-Ends = tuple[list[Variable], list[Variable]]
+_Graph = tuple[list[Variable], list[Variable]]  # inputs and outputs
 
 _PATCHING = threading.RLock()
 
 
-def repeatably(
-    rewrite: Callable[[Sequence[Variable], Sequence[Variable]], Ends],
+def deterministically(
+    rewrite: Callable[[Sequence[Variable], Sequence[Variable]], _Graph],
     inputs: Sequence[Variable],
     outputs: Sequence[Variable],
-) -> Ends:
-    """Ops hold sets of their inner variables, so none may cross from one hashing to the other."""
+) -> _Graph:
+    """Apply `rewrite` to a pickled copy of the graph, with deterministic hashes.
+
+    The result is pickled too: ops hold sets of variables, which break when the hashes change back.
+    """
     private_copy = _unpickled(_pickled(inputs, outputs))
-    with _PATCHING, _hashing_by_age():
+    with _PATCHING, _hashing_by_creation_order():
         result = _pickled(*rewrite(*private_copy))
     return _unpickled(result)
 
 
 @contextlib.contextmanager
-def _hashing_by_age() -> Iterator[None]:
-    ages: dict[int, tuple[int, object]] = {}  # holding each object keeps its address its own
+def _hashing_by_creation_order() -> Iterator[None]:
+    order: dict[int, tuple[int, object]] = {}  # holding each object keeps its id from being reused
     thread = threading.get_ident()
 
-    def by_age(self: object) -> int:
-        return ages[id(self)][0] if id(self) in ages else object.__hash__(self)
+    def by_order(self: object) -> int:
+        return order[id(self)][0] if id(self) in order else object.__hash__(self)
 
     def counting(initialise: Callable[..., None]) -> Callable[..., None]:
         def counted(self: object, *args: Any, **kwargs: Any) -> None:
             if threading.get_ident() == thread:
-                ages.setdefault(id(self), (len(ages), self))
+                order.setdefault(id(self), (len(order), self))
             initialise(self, *args, **kwargs)
 
         return counted
@@ -53,29 +56,29 @@ def _hashing_by_age() -> Iterator[None]:
     graph = library_named("pytensor").graph
     with contextlib.ExitStack() as patches:
         for cls in (graph.Variable, graph.Apply):
-            patches.enter_context(mock.patch.object(cls, "__hash__", by_age))
+            patches.enter_context(mock.patch.object(cls, "__hash__", by_order))
             patches.enter_context(mock.patch.object(cls, "__init__", counting(cls.__init__)))
         yield
 
 
 def _pickled(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> bytes:
-    """As a flat list, because pickle recurses along a chain of variables."""
+    """Pickle the graph as a flat list, because pickle recurses along a chain of variables."""
     nodes = list_of_nodes(inputs, outputs)
     make_picklable(nodes)
     made = [variable for node in nodes for variable in node.outputs]
-    free = {variable: stand_in(variable) for variable in (*leaves(nodes, outputs), *made, *inputs)}
+    copies = {v: detached(v) for v in (*leaves(nodes, outputs), *made, *inputs)}
 
-    def freed(variables: Sequence[Variable]) -> list[Variable]:
-        return [free[variable] for variable in variables]
+    def copied(variables: Sequence[Variable]) -> list[Variable]:
+        return [copies[variable] for variable in variables]
 
-    steps = [(node.op, freed(node.inputs), freed(node.outputs)) for node in nodes]
-    return cloudpickle.dumps((freed(inputs), steps, freed(outputs)))  # type: ignore[no-any-return]
+    flat = [(node.op, copied(node.inputs), copied(node.outputs)) for node in nodes]
+    return cloudpickle.dumps((copied(inputs), flat, copied(outputs)))  # type: ignore[no-any-return]
 
 
-def _unpickled(data: bytes) -> Ends:
-    inputs, steps, outputs = pickle.loads(data)
+def _unpickled(data: bytes) -> _Graph:
+    inputs, flat, outputs = pickle.loads(data)
     bound = {variable: variable for variable in inputs}
-    for op, args, results in steps:
+    for op, args, results in flat:
         node = applied(op, [bound.get(arg, arg) for arg in args], results)
         for result, variable in zip(results, node.outputs, strict=True):
             bound.setdefault(result, variable)
