@@ -119,7 +119,7 @@ class GraphFile:
 
 
 def libraries_of(source: PathLike) -> tuple[str, ...]:
-    """A guess at the slow imports that a graph needs, so that a worker can get ahead with them."""
+    """A guess at the slow imports that a graph needs, so that a worker can start them early."""
     path = _find(source)
     if owner := registry.entry_for_suffix(path):
         return (owner.LIBRARY,)
