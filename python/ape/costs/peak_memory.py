@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from ape.costs.records import Cost
-from ape.graph.record import GraphRecord
+from ape.graph.record import GraphRecord, NativeRecord
 
 if TYPE_CHECKING:
     from ape.costs.profile import Profile
+
+_AS_A_GRAPH = NativeRecord()  # nothing is overwritten, or kept past its last use
 
 
 class Peak(NamedTuple):
@@ -29,30 +31,43 @@ def peak_nbytes(profile: "Profile", machine: str) -> int:
     transfers, and a library's own.
     """
     graph, costs = profile.record.graph, profile.record.costs[machine]
-    return find_peak(graph, costs, memory_owners(graph, costs), graph.nbytes).nbytes
+    return find_peak(graph, costs, graph.nbytes).nbytes
 
 
-def memory_owners(graph: GraphRecord, costs: Mapping[str, Cost]) -> dict[str, str]:
-    """For each view, the value whose memory it uses. `costs` are one machine's, by signature."""
+def memory_owners(
+    graph: GraphRecord, costs: Mapping[str, Cost], native: NativeRecord = _AS_A_GRAPH
+) -> dict[str, str]:
+    """For each output that allocates nothing, the value whose memory it uses.
+
+    `costs` are one machine's, by signature.
+    """
     owners: dict[str, str] = {}
     for node in graph.nodes:
         if not costs[node.signature].copies:
             owners |= {view: owners.get(base, base) for view, base in node.views.items()}
+        for value in node.outputs:
+            if base := native.in_place.get(value):
+                owners[value] = owners.get(base, base)
     return owners
 
 
 def find_peak(
     graph: GraphRecord,
     costs: Mapping[str, Cost],
-    owners: Mapping[str, str],
     nbytes: Callable[[str], int],
+    native: NativeRecord = _AS_A_GRAPH,
 ) -> Peak:
     """Inputs, constants and state are held throughout. Any other value is held until its last use
-    or that of a view of it, and a node's workspace while the node runs."""
+    or that of a view of it, or as long as `native` says; and a workspace while its node runs."""
+    owners = memory_owners(graph, costs, native)
     last_use: dict[str, int] = {}
     for position, node in enumerate(graph.nodes):
         for value in (*node.inputs, *node.outputs):
             last_use[owners.get(value, value)] = position
+    positions = {name: position for position, name in enumerate(graph.by_name)}
+    for value, name in native.kept_until.items():
+        owner = owners.get(value, value)
+        last_use[owner] = max(last_use[owner], positions[name])
     last_use |= {owners.get(v, v): len(graph.nodes) for v in (*graph.leaves, *graph.results)}
 
     freed = [0] * (len(graph.nodes) + 1)

@@ -85,6 +85,14 @@ def describe_origins(origins: Iterable[Origin]) -> str | None:
     return f"Not every node time was measured: of {counts.total()}, {' and '.join(others)}."
 
 
+class NativeTimes(Record, frozen=True, kw_only=True):
+    """How a host's time in the graph's own library differs from that in the nodes' costs."""
+
+    python_seconds: dict[str, Seconds]  # by node: more, for the model's own Python before it
+    runtime_seconds: Seconds  # less for every node, for the way that ape calls an op
+    depends_on_tracing: bool = False  # the model takes other branches when it runs eagerly
+
+
 class MachineRecord(Record, frozen=True, kw_only=True):
     """A machine's hardware and software, as its worker reported them."""
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ape.errors import WrongTypeError
 from ape.graph.dicts.dag import Dag, DagNode, Key, Value, sorted_nodes
 from ape.graph.naming import Namer
+from ape.graph.native import NativeRun
 from ape.graph.program import Program, ProgramNode
 from ape.graph.protocols import Data, Frontend, Job
 from ape.graph.settings import Setting
@@ -60,6 +61,7 @@ class Graph:
     name: str = "graph"
     calling: Calling = field(default_factory=Calling)
     baseline: Baseline | None = None
+    native: NativeRun | None = None
     notes: tuple[str, ...] = ()  # how the graph differs from what the user gave; profiles keep them
     settings: Mapping[str, Setting] = field(default_factory=dict)  # that its file was given
 

@@ -35,6 +35,15 @@ class NodeRecord(Record, frozen=True):
     module: str = ""  # the part of the user's model that it comes from
 
 
+class NativeRecord(Record, frozen=True, kw_only=True):
+    """How the model differs from its graph, when its own library runs it."""
+
+    kept_until: dict[str, str] = {}  # values that outlive their last use, and the last node then
+    in_place: dict[str, str] = {}  # outputs that overwrite an input, and that input
+    unused_nbytes: tuple[Count, ...] = ()  # of each weight or buffer that no node reads
+    omitted_nbytes: Count = 0  # of the results that the model computes, and nothing needs
+
+
 class GraphRecord(Record, frozen=True, kw_only=True, dict=True, gc=True):
     """A graph's structure and sizes, with `nodes` in topological order.
 
@@ -54,6 +63,7 @@ class GraphRecord(Record, frozen=True, kw_only=True, dict=True, gc=True):
     nodes: tuple[NodeRecord, ...]
     counts_digest: str = ""  # of the small integer constants: sizes, bounds, numbers of steps
     jobs_digest: str = ""  # of what each node computes, in more detail than its `op` says
+    native: NativeRecord | None = None
 
     @cached_property
     def by_name(self) -> dict[str, NodeRecord]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from ape.graph.graph import Graph, program_of
 from ape.graph.program import ProgramNode
 from ape.graph.protocols import Layout
-from ape.graph.record import GraphRecord, NodeRecord, ValueRecord
+from ape.graph.record import GraphRecord, NativeRecord, NodeRecord, ValueRecord
 
 
 def record_graph(
@@ -30,6 +30,23 @@ def record_graph(
             for name, layout in {**given, **(layouts or {})}.items()
         },
         nodes=tuple(_node_record(node, signature(node.name)) for node in program.nodes),
+        native=_native_record(graph),
+    )
+
+
+def _native_record(graph: Graph) -> NativeRecord | None:
+    if (native := graph.native) is None:
+        return None
+    names, nodes = graph.names, {key: name for name, key in graph.keys.items()}
+    last_use = {
+        v: node.name for node in program_of(graph).nodes for v in (*node.args, *node.outputs)
+    }
+    kept = ((names[value], nodes[key]) for value, key in native.kept_until.items())
+    return NativeRecord(
+        kept_until={value: node for value, node in kept if node != last_use[value]},
+        in_place={names[new]: names[old] for new, old in native.in_place.items()},
+        unused_nbytes=tuple(native.unused_nbytes),
+        omitted_nbytes=native.omitted_nbytes,
     )
 
 

@@ -20,6 +20,7 @@ from ape.graph.protocols import Runner
 from ape.timings.context.measuring import measure_contexts
 from ape.timings.context.sequence import time_in_sequence
 from ape.timings.links.measuring import measure_links
+from ape.timings.native import measure_native_times
 from ape.timings.nodes.measuring import evaluation_key, looped_times
 from ape.timings.nodes.node_worker import Begun
 from ape.timings.overheads.measuring import measure_overheads
@@ -79,6 +80,7 @@ def measure_profile(
 ) -> ProfileRecord:
     cluster = session.cluster
     builder = measure_graph(session, graph, [group[0] for group in cluster.groups], min_samples)
+    native_times = measure_native_times(graph)
     links = measure_links(session, builder.largest_nbytes())
     overheads = measure_overheads(session, graph.frontend)
     record = ProfileRecord(
@@ -94,6 +96,7 @@ def measure_profile(
         op_keys=builder.op_keys,
         links=links,
         overheads=overheads,
+        native_times=native_times,
     )
     contexts = measure_contexts(session, program_of(graph), builder.graph_key(), Profile(record))
     return replace(record, contexts=contexts, notes=(*graph.notes, *session.notes()))

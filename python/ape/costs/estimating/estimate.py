@@ -15,6 +15,7 @@ from ape.costs.overheads import Overheads
 from ape.costs.records import Bound, Cost, Origin, describe_origins
 from ape.errors import InputError
 from ape.graph.record import GraphRecord, NodeRecord
+from ape.units import format_bytes
 
 # On a GPU: the host's "launches"; or kernels that are bound by "compute" or by memory "bandwidth";
 # or other "kernels", which are too short to meet either limit or have none that ape knows.
@@ -22,6 +23,7 @@ Limit = Literal["cpu", "launches", "compute", "bandwidth", "kernels"]
 
 _LIMITS: dict[Bound | None, Limit] = {"compute": "compute", "memory": "bandwidth"}
 _NOTABLE_SHARE = 0.02  # of the time; a doubt about less than this gets no warning
+_OF_OTHER_OPS = 0.1  # of the time, which a model may save by branches that a trace can't take
 _NEARLY_FULL = 0.95
 
 
@@ -68,15 +70,12 @@ def estimate(record: ProfileRecord, machine: str, replay: bool) -> Estimate:
     seconds, interval, limit = math.inf, (math.inf, math.inf), None
     steps = [math.inf] * len(costs)
     if (reason := _obstacle(graph, costs, machine, is_gpu, replay)) is None:
-        times = (
-            node_times.on_gpu(record, machine, replay)
-            if is_gpu
-            else node_times.on_cpu(record, machine)
-        )
+        times = node_times.times_on(record, machine, replay)
         play = pipeline.replay_clock if replay else pipeline.eager_clock
         overheads = record.overheads.get(machine, Overheads())
         low, clock, high = ([0.0, *play(times, overheads, deviation)] for deviation in (-1, 0, 1))
-        seconds, interval = clock[-1], (low[-1], high[-1])
+        doubt = 1 + _OF_OTHER_OPS * _may_run_other_ops(record, replay)
+        seconds, interval = clock[-1], (low[-1] / doubt, high[-1])
         steps = [end - start for start, end in pairwise(clock)]
         limit = _gpu_limit(times, costs, replay) if is_gpu else "cpu"
         warnings += _doubts(times, costs, steps)
@@ -84,6 +83,7 @@ def estimate(record: ProfileRecord, machine: str, replay: bool) -> Estimate:
     memory = memory_use(record, machine)
     known = record.machines[machine].hardware.get("memory_nbytes")
     capacity = known if isinstance(known, int) else None
+    warnings += _native_warnings(record, limit, replay)
     warnings += _memory_warnings(graph, memory.nbytes, capacity)
     too_large = any("out_of_memory" in cost.flags for cost in costs)
     fits = None if capacity is None else memory.nbytes <= capacity
@@ -117,8 +117,7 @@ def estimate(record: ProfileRecord, machine: str, replay: bool) -> Estimate:
 
 
 def _subject(record: ProfileRecord, is_gpu: bool) -> str:
-    """PyTorch's nodes are its own kernels. PyTensor's are what ape runs in their place."""
-    if "torch" in record.machines[record.home].versions:
+    if node_times.runs_native_kernels(record):
         return "the model in plain PyTorch"
     if is_gpu:
         return "the nodes one after another as ape's GPU kernels, not as JAX would compile them"
@@ -178,6 +177,37 @@ def _doubts(
         yield f"{part:.0%} of the time is in nodes that read cold data, and were timed only hot."
     if mismatched := sum("mismatch" in cost.flags for cost in costs):
         yield f"The GPU's result differed from the CPU's in {mismatched:,} of the nodes."
+
+
+def _may_run_other_ops(record: ProfileRecord, replay: bool) -> bool:
+    """The branches that avoid reading values for a trace also do so for a CUDA graph."""
+    return not replay and record.native_times is not None and record.native_times.depends_on_tracing
+
+
+def _native_warnings(record: ProfileRecord, limit: Limit | None, replay: bool) -> Iterator[str]:
+    if not node_times.runs_native_kernels(record):
+        return
+    if (native := record.graph.native) is None:
+        yield (
+            "ape didn't see `forward` run, so the peak memory frees each tensor at its last use. "
+            "Python keeps some for longer."
+        )
+    elif native.omitted_nbytes > _NOTABLE_SHARE * _written_nbytes(record.graph):
+        yield (
+            f"It leaves out ops whose results ({format_bytes(native.omitted_nbytes)}) are never "
+            "read. PyTorch runs them even so."
+        )
+    if _may_run_other_ops(record, replay):
+        yield (
+            "`forward` takes other branches when it is traced, and this is of the traced ops. "
+            "Run eagerly, it may skip work such as building an attention mask."
+        )
+    if record.native_times is None and limit in ("cpu", "launches"):
+        yield "The model's own Python between ops was not timed, and is left out."
+
+
+def _written_nbytes(graph: GraphRecord) -> int:
+    return sum(map(graph.nbytes, graph.producers.keys() - graph.views.keys()))
 
 
 def _memory_warnings(graph: GraphRecord, nbytes: int, capacity: int | None) -> Iterator[str]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ape.costs.formats.profile_file import ProfileRecord
 from ape.costs.overheads import Overheads
-from ape.costs.peak_memory import find_peak, memory_owners
+from ape.costs.peak_memory import find_peak
+from ape.graph.record import NativeRecord
 
 _GPU_BLOCK_NBYTES = 512  # allocators round sizes up to a multiple of this
 
@@ -25,8 +26,12 @@ class MemoryUse(NamedTuple):
 def memory_use(record: ProfileRecord, machine: str) -> MemoryUse:
     graph, costs = record.graph, record.costs[machine]
     block = _GPU_BLOCK_NBYTES if record.machines[machine].type == "gpu" else 1
-    owners = memory_owners(graph, costs)
-    peak = find_peak(graph, costs, owners, lambda value: -(-graph.nbytes(value) // block) * block)
+    native = graph.native or NativeRecord()
+
+    def allocated(nbytes: int) -> int:
+        return -(-nbytes // block) * block
+
+    peak = find_peak(graph, costs, lambda value: allocated(graph.nbytes(value)), native)
 
     modules = {value: node.module for node in reversed(graph.nodes) for value in node.inputs}
     modules |= dict.fromkeys(graph.inputs, "")
@@ -35,6 +40,7 @@ def memory_use(record: ProfileRecord, machine: str) -> MemoryUse:
     use = MemoryUse(Counter(), Counter(), record.overheads.get(machine, Overheads()).library_nbytes)
     for value, nbytes in peak.held.items():
         (use.resident if value in stored else use.transient)[modules.get(value, "")] += nbytes
+    use.resident[""] += sum(map(allocated, native.unused_nbytes))
     if peak.node is not None:
         use.transient[graph.by_name[peak.node].module] += peak.workspace_nbytes
     return use

@@ -22,6 +22,9 @@ _OF_ASSUMPTION = 0.5  # the node's work depends on values that were made up
 _OF_LOOPED_LAUNCH = 0.35  # a launch that was timed only in a loop reads up to half too quick
 _OF_UNKNOWN_COLD = 0.25  # cold data, and only a time with a hot cache
 _OF_COLD_EXTRA = 0.5  # of the time between hot and cold, which goes by a model of the cache
+_OF_PYTHON = 0.2  # of the model's Python, and of ape's own share of a node's time
+# Where those two were not measured, they may fail to cancel by about this much for each node.
+_UNKNOWN_PYTHON_SECONDS, _MOST_OF_UNKNOWN_PYTHON = 1e-5, 0.4
 
 _PYTHON_NUMBERS = frozenset({"int", "float", "bool", "NoneType"})
 
@@ -35,7 +38,40 @@ class NodeTime(NamedTuple):
     hot_only: bool = False  # it reads cold data, and has no time for that
 
 
-def on_cpu(record: ProfileRecord, machine: str) -> list[NodeTime]:
+def times_on(record: ProfileRecord, machine: str, replay: bool) -> list[NodeTime]:
+    """For each node in order. Every node that has arrays must have a time on the machine."""
+    is_gpu = record.machines[machine].type == "gpu"
+    times = _on_gpu(record, machine, replay) if is_gpu else _on_cpu(record, machine)
+    if (native := record.native_times) is not None:
+        return [
+            _called_directly(
+                time, native.python_seconds.get(node.name, 0.0), native.runtime_seconds
+            )
+            for node, time in zip(record.graph.nodes, times, strict=True)
+        ]
+    if not runs_native_kernels(record):
+        return times
+    return [_with_host_doubt(time, _UNKNOWN_PYTHON_SECONDS) for time in times]
+
+
+def runs_native_kernels(record: ProfileRecord) -> bool:
+    """PyTorch's nodes are its own kernels. PyTensor's are what ape runs in their place."""
+    return "torch" in record.machines[record.home].versions
+
+
+def _called_directly(time: NodeTime, python_seconds: float, runtime_seconds: float) -> NodeTime:
+    own = max(time.host_seconds - runtime_seconds, 0.0)
+    doubt = own * time.host_error + (python_seconds + time.host_seconds - own) * _OF_PYTHON
+    seconds = own + python_seconds
+    return time._replace(host_seconds=seconds, host_error=seconds and doubt / seconds)
+
+
+def _with_host_doubt(time: NodeTime, seconds: float) -> NodeTime:
+    share = min(seconds / time.host_seconds, _MOST_OF_UNKNOWN_PYTHON) if time.host_seconds else 0.0
+    return time._replace(host_error=math.hypot(time.host_error, share))
+
+
+def _on_cpu(record: ProfileRecord, machine: str) -> list[NodeTime]:
     def time_of(cost: Cost) -> NodeTime:
         in_sequence = cost.looped_seconds is not None
         least = uncertainty.ON_HOST if in_sequence else uncertainty.OUT_OF_CONTEXT
@@ -44,7 +80,7 @@ def on_cpu(record: ProfileRecord, machine: str) -> list[NodeTime]:
     return [time_of(record.costs[machine][node.signature]) for node in record.graph.nodes]
 
 
-def on_gpu(record: ProfileRecord, gpu: str, replay: bool) -> list[NodeTime]:
+def _on_gpu(record: ProfileRecord, gpu: str, replay: bool) -> list[NodeTime]:
     graph, costs, machine = record.graph, record.costs[gpu], record.machines[gpu]
     overheads = record.overheads.get(gpu, Overheads())
     l2_nbytes = machine.hardware.get("l2_nbytes", 0)

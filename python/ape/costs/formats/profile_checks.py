@@ -23,6 +23,7 @@ def check_profile(record: "ProfileRecord") -> None:
     _check_costs(record)
     _check_links(record)
     _check_contexts(record)
+    _check_native(record)
 
 
 def _check_graph(graph: GraphRecord) -> None:
@@ -134,3 +135,16 @@ def _check_contexts(record: "ProfileRecord") -> None:
             for kind, by_name in penalties.seconds.items():
                 place = f"the {kind!r} penalties in contexts[{gpu!r}]"
                 check_known(by_name, names.get(kind, {""}), place, "name")
+
+
+def _check_native(record: "ProfileRecord") -> None:
+    graph = record.graph
+    if times := record.native_times:
+        check_known(times.python_seconds, graph.by_name, "`native_times.python_seconds`", "node")
+    if native := graph.native:
+        check_known(native.kept_until, graph.producers, "`graph.native.kept_until`", "value")
+        check_known(native.kept_until.values(), graph.by_name, "`graph.native.kept_until`", "node")
+        check_known(native.in_place, graph.producers, "`graph.native.in_place`", "value")
+        for new, old in native.in_place.items():
+            place = f"`graph.native.in_place[{new!r}]`"
+            check_known([old], graph.producers[new].inputs, place, "input")

@@ -11,7 +11,7 @@ from ape.costs.formats.converting import convert
 from ape.costs.formats.profile_checks import check_profile
 from ape.costs.links import Link
 from ape.costs.overheads import Overheads
-from ape.costs.records import Cost, MachineRecord
+from ape.costs.records import Cost, MachineRecord, NativeTimes
 from ape.errors import InputError
 from ape.files import PathLike
 from ape.graph.op_key import OpKey
@@ -38,6 +38,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
     links: tuple[Link, ...]
     overheads: dict[str, Overheads] = msgspec.field(default_factory=dict)  # by machine
     contexts: dict[str, Context] = msgspec.field(default_factory=dict)  # by GPU
+    native_times: NativeTimes | None = None
 
 
 def read(path: PathLike) -> ProfileRecord:

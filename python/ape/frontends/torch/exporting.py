@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from ape.errors import InputError, WrongTypeError, summarise
 from ape.frontends.torch import compiled
+from ape.frontends.torch.call_log import CallLog, logging_calls
 from ape.frontends.torch.calling import leaves_of
 from ape.frontends.torch.explaining import explained, quiet
 from ape.frontends.torch.math_mode import under_autocast
@@ -31,6 +32,7 @@ class Export:
     kwargs: Mapping[str, Any]
     module: torch.nn.Module | None = None  # what was exported, if ape did that
     was_compiled: bool = False  # the module, or some part of it
+    log: CallLog | None = None  # of the module's calls while it was exported
 
 
 def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export:
@@ -60,9 +62,14 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
         result = Export(model, args, kwargs, None, compiled.has_compiled_module(model))
     else:
         failure = f"PyTorch can't export {type(model).__name__}"
-        with explained(failure), torch.no_grad(), undoing_side_effects(model) as monitor:
+        with (
+            explained(failure),
+            torch.no_grad(),
+            undoing_side_effects(model) as monitor,
+            logging_calls(model) as log,
+        ):
             program = torch.export.export(model, args, kwargs, strict=False)
-        result = Export(program, args, kwargs, model, monitor.saw_compile)
+        result = Export(program, args, kwargs, model, monitor.saw_compile, log)
     if result.was_compiled:
         warnings.warn(compiled.NOTE, stacklevel=3)
     return result

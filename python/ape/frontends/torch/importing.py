@@ -20,6 +20,7 @@ from ape.frontends.torch.importer import TorchImporter
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.mutation import out_of_place_ops
+from ape.frontends.torch.native import native_run
 from ape.frontends.torch.recurrent import with_flat_weights
 from ape.frontends.torch.tensors import is_plain, memory_of, resolved
 from ape.frontends.torch.translating import Ref, Translator
@@ -64,6 +65,9 @@ def graph_of(export: Export) -> Graph:
     epsilon = max((_epsilon(node.fn) for node in nodes), default=0.0)
     resident = frozenset(tensors).difference(sources.inputs)
     constants = resident.difference(updates)
+    unused = [
+        sources.tensors[v] for v in sorted(sources.tensors.keys() - needed - {generator.value})
+    ]
     return Graph(
         dag=dag_of(with_flat_weights(node, constants) for node in nodes),
         inputs=tuple(sources.inputs),
@@ -76,6 +80,7 @@ def graph_of(export: Export) -> Graph:
         name="model" if export.module is None else type(export.module).__name__,
         calling=calling,
         baseline=baseline_of(export, calling, overwrites_inputs, random_state),
+        native=native_run(export, nodes, translator.traced, unused),
         notes=(compiled.NOTE,) if export.was_compiled else (),
     )
 

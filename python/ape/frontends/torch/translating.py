@@ -47,6 +47,7 @@ class Translator:
     def __init__(self, names: Namer, generator: Ref, mode: MathMode) -> None:
         self.nodes: list[DagNode] = []
         self.checks: list[str] = []  # the values of assertions, which nothing else needs
+        self.traced: dict[str, fx.Node] = {}  # the FX node behind each value
         self.generator = generator  # the state after the random nodes so far
         self._names, self._mode = names, mode
         self._op_name = functools.cache(OpName.of)  # so that a custom op is pickled once
@@ -170,7 +171,9 @@ class Translator:
             raise InputError(f"{node.target} gives nested results, which ape can't place")
         if isinstance(traced, torch.Tensor) and traced.layout is not torch.strided:
             raise InputError(f"{node.target} gives a sparse tensor, and ape moves only dense ones")
-        return Ref(self._names.plain(node.name), getattr(traced, "dtype", None))
+        value = self._names.plain(node.name)
+        self.traced[value] = node
+        return Ref(value, getattr(traced, "dtype", None))
 
 
 def choose(condition: torch.Tensor | bool, yes: torch.Tensor, no: torch.Tensor) -> torch.Tensor:

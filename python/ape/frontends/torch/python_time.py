@@ -1,0 +1,123 @@
+"""Timing a model's own Python: module calls, attribute look-ups and wrappers, which no node holds.
+
+`forward` runs again, and each call to PyTorch is answered at once from the export's log. So nothing
+is computed, no weight is read, and the time between two calls is the model's.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch._export.utils import _compiling_state_context
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from ape.frontends.torch.attributes import Snapshot
+from ape.frontends.torch.call_log import LoggedCall, TensorType, is_getter
+from ape.frontends.torch.explaining import quiet
+from apecore.api.execution import collector_paused
+from apecore.api.timing import Rule, collect
+
+_PASSES = Rule.fixed(25, max_seconds=0.25, min_samples=3)
+_BARE_SHARE = 0.1  # so many calls follow another with no Python to speak of, as in `x.view().t()`
+_DEVICE = torch.Tensor.device.__get__
+
+
+class CallGaps(NamedTuple):
+    seconds: list[float]  # before each call, and after the last
+    depends_on_tracing: bool  # `forward` makes other calls when it is not told that it is traced
+
+
+def time_between_calls(
+    model: torch.nn.Module, args: Any, kwargs: Any, calls: Sequence[LoggedCall]
+) -> CallGaps | None:
+    """None if `forward` no longer makes these calls, or its sizes depend on values."""
+    snapshot = Snapshot(model)
+
+    def one_pass() -> Sequence[float]:
+        given, named = pytree.tree_map(lambda leaf: leaf, (args, kwargs))  # in new containers
+        try:
+            with torch.no_grad(), playback:
+                playback.rewind()
+                model(*given, **named)
+                return playback.finish()
+        finally:
+            snapshot.restore()
+
+    passes, depends_on_tracing = None, True
+    # The model may fail in any way on answers that have no contents.
+    with quiet(), contextlib.suppress(Exception):
+        playback = _Playback(calls)
+        with _compiling_state_context(), collector_paused():  # for the branches that export took
+            one_pass()
+            passes, _ = collect(one_pass, _PASSES, key=sum)
+        one_pass()
+        depends_on_tracing = False
+    if passes is None:
+        return None
+    gaps = np.median(passes, axis=0)
+    intercepting = np.quantile(gaps, _BARE_SHARE)
+    return CallGaps(np.maximum(gaps - intercepting, 0.0).tolist(), depends_on_tracing)
+
+
+class _Playback(TorchFunctionMode):  # type: ignore[misc]
+    """Answers each call with tensors on the meta device, and reads the clock around it."""
+
+    def __init__(self, calls: Sequence[LoggedCall]) -> None:
+        super().__init__()
+        self._devices: dict[int, torch.device] = {}  # that the answers claim to be on
+        answer = cache(self._answer)
+        self._calls = [
+            (
+                function,
+                pytree.tree_map_only(TensorType, answer, result)
+                if _has_tensors(result)
+                else result,
+            )
+            for function, result in calls
+        ]
+
+    def rewind(self) -> None:
+        self._gaps: list[float] = []
+        self._left = perf_counter()
+
+    def finish(self) -> list[float]:
+        if len(self._gaps) != len(self._calls):
+            raise LookupError("the model made fewer calls than it did")
+        return [*self._gaps, perf_counter() - self._left]
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        entered = perf_counter()
+        done = len(self._gaps)
+        if done < len(self._calls) and function == self._calls[done][0]:
+            self._gaps.append(entered - self._left)
+            result = self._calls[done][1]
+            self._left = perf_counter()
+            return result
+        if not is_getter(function):
+            raise LookupError("the model made another call than it did")
+        claimed = self._devices.get(id(args[0])) if function == _DEVICE else None
+        result = claimed or function(*args)
+        self._left += perf_counter() - entered
+        return result
+
+    def _answer(self, like: TensorType) -> torch.Tensor:
+        tensor = torch.empty_strided(like.shape, like.strides, dtype=like.dtype, device="meta")
+        # An extension that reads it directly must get an error, and not a null pointer.
+        torch._C._set_storage_access_error_msg(tensor, "this tensor has no contents")
+        self._devices[id(tensor)] = like.device
+        return tensor
+
+
+def _has_tensors(result: object) -> bool:
+    return any(isinstance(leaf, TensorType) for leaf in pytree.tree_leaves(result))

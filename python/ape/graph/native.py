@@ -1,0 +1,33 @@
+"""What a graph's nodes don't say of the model as its own library runs it. Estimates use this."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ape.graph.dicts.dag import Key, Value
+from ape.graph.protocols import Call, Data
+
+
+class CallPair(NamedTuple):
+    """One tiny op, as a job calls it and as a user's code would."""
+
+    job_call: Call
+    args: Sequence[Data]
+    direct: Callable[[], object]
+
+
+class PythonTimes(NamedTuple):
+    seconds: Mapping[Key, float]  # of the model's own Python before each node
+    depends_on_tracing: bool  # the model takes other branches when it is not being traced
+
+
+@dataclass(frozen=True, kw_only=True)
+class NativeRun:
+    """See `NativeRecord` for the first four fields, which are here by value and key."""
+
+    kept_until: Mapping[Value, Key]
+    in_place: Mapping[Value, Value]
+    unused_nbytes: Sequence[int]
+    omitted_nbytes: int
+    time_python: Callable[[], PythonTimes | None]  # None if that can't be measured
+    call_pairs: Callable[[], Sequence[CallPair]]
