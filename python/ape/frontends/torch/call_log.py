@@ -54,11 +54,14 @@ def mark_of(node: fx.Node) -> Mark | None:
 def logging_calls(model: torch.nn.Module) -> Iterator["CallLog"]:
     """A context for exporting `model`."""
     log = CallLog()
-    with (
-        model.register_forward_pre_hook(log.start, prepend=True),
-        model.register_forward_hook(log.stop, always_call=True),
-    ):
-        yield log
+    try:
+        with (
+            model.register_forward_pre_hook(log.start, prepend=True),
+            model.register_forward_hook(log.stop),
+        ):
+            yield log
+    finally:
+        log.close()  # if `forward` fails in an export, PyTorch calls no hook
 
 
 class CallLog(TorchFunctionMode):  # type: ignore[misc]
@@ -82,7 +85,11 @@ class CallLog(TorchFunctionMode):  # type: ignore[misc]
 
     def stop(self, *_: object) -> None:
         self._depth -= 1
-        if not self._depth and self._graph is not None:
+        if not self._depth:
+            self.close()
+
+    def close(self) -> None:
+        if self._graph is not None:
             self.__exit__(None, None, None)
             self.dropped |= dict.fromkeys(self._origins.values(), len(self.calls))
             self._references.clear()

@@ -36,7 +36,9 @@ def time_between_calls(
     model: torch.nn.Module, args: Any, kwargs: Any, calls: Sequence[LoggedCall]
 ) -> CallGaps | None:
     """None if `forward` no longer makes these calls, or its sizes depend on values."""
-    snapshot = Snapshot(model)
+    if any(map(_is_symbolic, pytree.tree_leaves([call.result for call in calls]))):
+        return None
+    snapshot, playback = Snapshot(model), _Playback(calls)
 
     def one_pass() -> Sequence[float]:
         given, named = pytree.tree_map(lambda leaf: leaf, (args, kwargs))  # in new containers
@@ -51,7 +53,6 @@ def time_between_calls(
     passes, depends_on_tracing = None, True
     # The model may fail in any way on answers that have no contents.
     with quiet(), contextlib.suppress(Exception):
-        playback = _Playback(calls)
         with _compiling_state_context(), collector_paused():  # for the branches that export took
             one_pass()
             passes, _ = collect(one_pass, _PASSES, key=sum)
@@ -114,10 +115,16 @@ class _Playback(TorchFunctionMode):  # type: ignore[misc]
     def _answer(self, like: TensorType) -> torch.Tensor:
         tensor = torch.empty_strided(like.shape, like.strides, dtype=like.dtype, device="meta")
         # An extension that reads it directly must get an error, and not a null pointer.
-        torch._C._set_storage_access_error_msg(tensor, "this tensor has no contents")
+        torch._C._set_throw_on_mutable_data_ptr(tensor)
         self._devices[id(tensor)] = like.device
         return tensor
 
 
 def _has_tensors(result: object) -> bool:
     return any(isinstance(leaf, TensorType) for leaf in pytree.tree_leaves(result))
+
+
+def _is_symbolic(leaf: object) -> bool:
+    if isinstance(leaf, TensorType):
+        return any(map(_is_symbolic, (*leaf.shape, *leaf.strides)))
+    return isinstance(leaf, torch.SymInt | torch.SymFloat | torch.SymBool)
