@@ -96,6 +96,9 @@ class NumpyArrays:
             call()
         return memory.nbytes
 
+    def gpu_product(self, dtype: str, size: int) -> None:
+        return None
+
 
 class _Packed:
     """Pickles an array with its strides and its dtype object intact.

@@ -17,6 +17,8 @@ Runner = Literal["numpy", "compiled"]
 # size and sign; whether they are in order.
 ValueTrait = Literal["extremes", "magnitude", "order"]
 
+TF32 = "tfloat32"  # as the dtype of `Work`: float32 data, which tensor cores round
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -50,7 +52,7 @@ class GpuForm:
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """The least that a job must do: bytes read and written, and a matrix product's operations."""
+    """The least that a job must do: bytes read and written, and operations of matrix products."""
 
     nbytes: int
     flops: Annotated[float, Meta(ge=0, le=1e100)] = 0.0  # a saved profile must not hold NaN
@@ -178,6 +180,12 @@ class ArrayBackend(Protocol):
 
     def gpu_peak_nbytes(self, call: Callable[[], object]) -> int:
         """The most GPU memory that the call holds at once, with its results."""
+
+    def gpu_product(self, dtype: str, size: int) -> Callable[[], object] | None:
+        """A call that multiplies two random square matrices on the current GPU's tensor cores.
+
+        `dtype` is that of a `Work`. None if the library has no such product.
+        """
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,9 @@ class TorchArrays:
     def gpu_peak_nbytes(self, call: Callable[[], object]) -> int:
         return gpu.peak_nbytes(call)
 
+    def gpu_product(self, dtype: str, size: int) -> Callable[[], object]:
+        return gpu.product(dtype, size)
+
 
 def _as_tensor(data: Any, dtype: torch.dtype) -> torch.Tensor:
     """The data as a tensor. Python's own numbers become `dtype` if that holds them."""

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Self
 
 import torch
 
 from ape.errors import NoGpuFormError, summarise
 from ape.frontends.torch.tensors import span_of
-from ape.graph.protocols import Data
+from ape.graph.protocols import TF32, Data
 from apecore.api.execution import collector_paused
 
 NO_CUDA = f"PyTorch {torch.__version__} can't use CUDA here; install a build for this driver"
@@ -36,6 +37,28 @@ def peak_nbytes(call: Callable[[], object]) -> int:
     before = torch.cuda.memory_allocated()
     call()
     return int(torch.cuda.max_memory_allocated() - before)
+
+
+def product(dtype: str, size: int, device: str = "cuda") -> Callable[[], object]:
+    """Its inputs are random, because zeros draw less power."""
+    kind = torch.float32 if dtype == TF32 else getattr(torch, dtype)
+    generator, products = torch.Generator(device).manual_seed(0), torch.backends.cuda.matmul
+    try:
+        matrix = torch.randn(size, size, dtype=kind, device=device, generator=generator)
+        result = torch.empty_like(matrix)
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(summarise(error)) from None
+    if matrix.is_cuda:
+        torch.cuda.current_stream().synchronize()  # the timer uses a stream of its own
+
+    def multiply() -> None:
+        precision, products.fp32_precision = products.fp32_precision, "tf32"
+        try:
+            torch.mm(matrix, matrix.T, out=result)  # the layout of a linear layer, and the quickest
+        finally:
+            products.fp32_precision = precision
+
+    return multiply if dtype == TF32 else partial(torch.mm, matrix, matrix.T, out=result)
 
 
 class PrivateMemory:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import torch
 
 from ape.errors import NoGpuFormError
-from ape.frontends.torch import calls, value_dependence, work
+from ape.frontends.torch import calls, schemas, value_dependence, work
 from ape.frontends.torch.calls import OpName
 from ape.frontends.torch.gpu import NO_CUDA
 from ape.frontends.torch.math_mode import MathMode
@@ -81,7 +81,9 @@ class TorchJob:
     ) -> Work | None:
         if not isinstance(self.op, OpName):
             return None
-        return work.work_of(self.op.find(), args, outputs, read_nbytes, self.mode)
+        op, template = self.op.find(), (self.args, self.kwargs)
+        given = calls.substituted(template, calls.Placeholder, lambda at: args[at.position])
+        return work.work_of(op, schemas.bind(op, *given), args, outputs, read_nbytes, self.mode)
 
     def cpu_call(self, runner: Runner) -> Call:
         call = self._call_on("cpu")

@@ -1,13 +1,14 @@
 """What the current GPU can do at best, measured on it, and which of those limits bounds a job."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 import apecore
 from ape.costs.curves import seconds_to_move
 from ape.costs.records import Bound
-from ape.graph.protocols import Work
+from ape.graph.protocols import TF32, ArrayBackend, Work
 from apecore.api.hardware import wait_until_unthrottled
 from apecore.api.kernels import write, zeros
 from apecore.api.linalg import matmul
@@ -16,20 +17,27 @@ LARGEST_COPY_NBYTES = 512 << 20  # read and written together; far beyond any cac
 
 _SMALLEST_COPY_NBYTES = 1 << 10
 _GEMM_SIZE = 4096
+_ON_TENSOR_CORES = ("float16", "bfloat16", TF32)
 _LAUNCH_BOUND_WITHIN = 1.5  # times the time of a kernel that does next to nothing
 
+_tensor_core_rates: dict[tuple[int, str, str], float | None] = {}  # by device, dtype and library
 
-def least_seconds(work: Work) -> tuple[Bound, float]:
+
+def least_seconds(work: Work, arrays: ArrayBackend | None = None) -> tuple[Bound, float]:
     """The limit that the work meets first, and its time at that limit.
 
     The memory limit is a copy of as many bytes, so work that fits a cache is held to that cache.
+    `arrays` supplies the products on tensor cores, which apecore lacks.
     """
     device = apecore.current_stream().device
     moving = copy_seconds(device, work.nbytes)
+    rate = None
     if work.dtype in ("float32", "float64"):
-        computing = work.flops / flops_per_second(device, work.dtype)
-        if computing > moving:
-            return "compute", computing
+        rate = flops_per_second(device, work.dtype)
+    elif work.dtype in _ON_TENSOR_CORES and arrays is not None:
+        rate = _tensor_core_rate(device, work.dtype, arrays)
+    if rate and work.flops / rate > moving:
+        return "compute", work.flops / rate
     return "launch" if moving < _LAUNCH_BOUND_WITHIN * copy_seconds(device, 0) else "memory", moving
 
 
@@ -46,8 +54,19 @@ def flops_per_second(device: int, dtype: str) -> float:
     matrix = np.random.default_rng(0).standard_normal((_GEMM_SIZE, _GEMM_SIZE), np.float32)
     with apecore.use_device(device):
         operand = apecore.to_device(matrix.astype(dtype))
-        seconds = apecore.measure(lambda: matmul(operand, operand), max_seconds=0.03).seconds
-        wait_until_unthrottled()
+        return _rate_of(lambda: matmul(operand, operand))
+
+
+def _tensor_core_rate(device: int, dtype: str, arrays: ArrayBackend) -> float | None:
+    if (key := (device, dtype, arrays.library)) not in _tensor_core_rates:
+        product = arrays.gpu_product(dtype, _GEMM_SIZE)
+        _tensor_core_rates[key] = None if product is None else _rate_of(product)
+    return _tensor_core_rates[key]
+
+
+def _rate_of(product: Callable[[], object]) -> float:
+    seconds = apecore.measure(product, max_seconds=0.03).seconds
+    wait_until_unthrottled()
     return 2 * _GEMM_SIZE**3 / seconds
 
 

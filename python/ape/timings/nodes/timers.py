@@ -11,7 +11,7 @@ from msgspec.structs import replace
 import apecore
 from ape.costs.records import Cost
 from ape.errors import NoGpuFormError
-from ape.graph.protocols import Data, GpuForm, Work
+from ape.graph.protocols import ArrayBackend, Data, GpuForm, Work
 from ape.timings.bench.limits import least_seconds
 from ape.timings.contention import Checked, ContentionGuard
 from ape.timings.nodes.evaluating import EvaluatedNode
@@ -47,7 +47,7 @@ class GpuNodeTimer:
     def __call__(self, evaluated: EvaluatedNode) -> Cost:
         try:
             with apecore.use_device(self.device):
-                return _with_bound(self._time(evaluated), evaluated.key.work)
+                return _with_bound(self._time(evaluated), evaluated.key.work, evaluated.arrays)
         except NoGpuFormError as error:
             return Cost(reason=str(error))
         except MemoryError as error:
@@ -116,11 +116,11 @@ def _workspace_nbytes(call: Callable[[], object], evaluated: EvaluatedNode, copi
     return max(evaluated.arrays.gpu_peak_nbytes(call) - results, 0)
 
 
-def _with_bound(cost: Cost, work: Work | None) -> Cost:
+def _with_bound(cost: Cost, work: Work | None, arrays: ArrayBackend) -> Cost:
     if work is None or not cost.seconds:
         return cost
     try:
-        bound, seconds = least_seconds(work)
+        bound, seconds = least_seconds(work, arrays)
     except MemoryError:  # the node fitted, and its time stands without this
         return cost
     return replace(cost, bound=bound, bound_seconds=seconds)
