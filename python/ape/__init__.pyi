@@ -2,6 +2,7 @@
 
 from .cluster.cluster import Cluster as Cluster
 from .costs.comparing.comparison import compare as compare
+from .costs.estimating.estimate import Estimate as Estimate
 from .costs.profile import Profile as Profile
 from .costs.records import Cost as Cost
 from .costs.table import CostTable as CostTable

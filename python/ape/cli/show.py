@@ -52,12 +52,15 @@ def chosen_grouping(by: Grouping, depth: int | None) -> Grouping:
 def print_profile(
     result: "Profile", top: int | None, by: Grouping, depth: int | None, as_json: bool
 ) -> None:
+    from msgspec import to_builtins
+
+    from ape.report.estimates import estimates_of
     from ape.report.profile_table import render_profile
 
     if as_json:
         if top or by is not Grouping.node:
             warn_unused("--top, --by and --depth with --json, which prints the whole profile")
-        output.print_json(result.record)
+        output.print_json(to_builtins(result.record) | {"estimates": estimates_of(result)})
         for note in result.record.notes:
             output.complain(note)
     else:

@@ -84,7 +84,7 @@ def remarks(profile: Profile, estimates: Sequence[Estimate]) -> Iterator[str]:
     applies: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for estimate in estimates:
         subject = [f"This is of {estimate.subject}."] if several_subjects else []
-        reason = [f"No time, as {estimate.reason}."] if estimate.reason else []
+        reason = [f"{estimate.reason}."] if estimate.reason else []
         for text in (*subject, *reason, *estimate.warnings):
             applies[text][estimate.machine].append(manner(profile, estimate))
     for text, manners in applies.items():

@@ -1,9 +1,10 @@
 """Profiles and plans in a notebook. These need no extra, and take the notebook's own colours."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
 from ape.costs.profile import Profile
+from ape.report import estimates as view
 from ape.report.plan_table import alternatives, likely_range
 from ape.report.profile_remarks import notes
 from ape.report.ranking import costliest_first, measured_machines
@@ -25,7 +26,36 @@ def profile_html(profile: Profile) -> str:
     count = len(profile.nodes)
     title = f"<b>{_text(profile.record.graph.name)}</b>: {count:,} node{'s' * (count != 1)}"
     table = _table(f"{title}, costliest first", ["node", "op", *map(_text, machines)], rows, count)
-    return _without_mathjax(table + "".join(f"<p>{_sentence(note)}</p>" for note in notes(profile)))
+    after = (f"<p>{_sentence(note)}</p>" for note in notes(profile))
+    return _without_mathjax("".join([*_estimates(profile), table, *after]))
+
+
+def _estimates(profile: Profile) -> Iterator[str]:
+    if not (estimates := view.estimates_of(profile)):
+        return
+    yield f"<p>{_sentence(view.heading(estimates))}:</p><ul>"
+    for each in estimates[:_ROWS_SHOWN]:
+        likely = "" if each.reason else f" ({view.interval_text(each)})"
+        fit = f", which {view.fit_text(each)}" if each.fits is not None else ""
+        yield (
+            f"<li>{_text(each.machine)} {view.manner(profile, each)}: "
+            f"<b>{view.time_text(each.seconds)}</b>{likely}, "
+            f"and <b>{format_bytes(each.peak_nbytes)}</b> at the peak{fit}</li>"
+        )
+    yield "</ul>"
+    yield from (f"<p>{_sentence(remark)}</p>" for remark in view.remarks(profile, estimates))
+    if modules := view.module_table(estimates):
+        times = [view.manner(profile, e) or "time" for e in modules.estimates if not e.reason]
+        rows = [
+            [
+                _text(row.label),
+                *map(format_seconds, row.seconds),
+                *map(format_bytes, (row.resident_nbytes, row.transient_nbytes)),
+            ]
+            for row in modules.rows
+        ]
+        headings = ["module", *times, "weights and state", "others at the peak"]
+        yield _table(f"On {_text(modules.estimates[0].machine)}", headings, rows, len(rows))
 
 
 def plan_html(plan: Plan) -> str:

@@ -24,7 +24,7 @@ def predictions(profile: Profile) -> Iterator[str]:
         if profile.machine(gpu).type != "gpu" or not able or gpu not in profile.record.overheads:
             continue
         placement = {node: gpu if node in able else profile.home for node in profile.nodes}
-        subject = f"With all that can go on {gpu}, a call"
+        subject = f"With all that can go on {gpu}, a call in ape's runtime"
         try:
             plans = [place(profile, placement, replay=replay) for replay in (False, True)]
         except InputError as error:

@@ -1,7 +1,7 @@
-"""A profile on the terminal: the costliest nodes first, then totals, links and caveats."""
+"""A profile on the terminal: its estimates, the costliest nodes, totals, links and caveats."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -12,6 +12,7 @@ from rich.text import Text
 
 from ape.costs.profile import Profile
 from ape.costs.records import Cost, MachineRecord
+from ape.report.estimate_table import render_estimates
 from ape.report.link_table import render_links
 from ape.report.profile_remarks import caveats, predictions
 from ape.report.ranking import costliest_first, longest_seconds, measured_machines
@@ -19,6 +20,7 @@ from ape.report.text import format_age, plain
 from ape.units import format_seconds, format_shape
 
 _SHAPES_SHOWN = 3
+_MOST_LISTED, _DISTINCT_SHOWN = 40, 6  # a larger model lists only so many of its distinct nodes
 
 
 def render_profile(
@@ -39,6 +41,7 @@ def render_profile(
     yield plain(f"{record.graph.name}: {len(profile.nodes)} nodes {form}{runner}", "bold")
     for name, machine in record.machines.items():
         yield plain(f"{name}: {_hardware(machine)}", "dim")
+    yield from render_estimates(profile, with_modules=by == "node")
     if by == "node":
         yield _node_table(profile, top)
     else:
@@ -79,10 +82,13 @@ def _node_table(profile: Profile, top: int | None) -> Table:
     if any(ages.values()):
         table.add_column("cached", style="dim")
     nodes = costliest_first(profile)
-    for node in nodes[:top]:
+    abridged = has_modules and top is None and len(nodes) > _MOST_LISTED
+    shown = _costliest_distinct(profile) if abridged else dict.fromkeys(nodes[:top], 1)
+    for node, count in shown.items():
         record = profile.node(node)
         label = plain(record.module) if has_modules else _one_line(record.op)
-        cells = [plain(node), label, plain(_shapes(profile, node))]
+        name = plain(f"{node} ×{count:,}" if count > 1 else node)
+        cells = [name, label, plain(_shapes(profile, node))]
         for machine in machines:
             cost = profile.cost(node, machine)
             cells.append(_time(cost))
@@ -90,9 +96,18 @@ def _node_table(profile: Profile, top: int | None) -> Table:
                 cells.append(Text("" if cost.reason else format_seconds(cost.host_seconds), "dim"))
                 cells.append(Text(_share_of_limit(cost), "dim"))
         table.add_row(*cells, *([plain(ages[node])] if ages[node] else []))
-    if top is not None and len(nodes) > top:
-        table.add_row(Text(f"{len(nodes) - top} more", "dim"))
+    if hidden := len(nodes) - sum(shown.values()):
+        hint = [Text("--top N lists them", "dim")] if abridged else []
+        table.add_row(Text(f"{hidden} more", "dim"), *hint)
     return table
+
+
+def _costliest_distinct(profile: Profile) -> dict[str, int]:
+    """The first of each set of nodes that share a cost, and the set's size. Sums rank them."""
+    first: dict[str, str] = {}
+    counts = Counter(first.setdefault(n.signature, n.name) for n in profile.record.graph.nodes)
+    ranked = sorted(counts, key=lambda node: -counts[node] * longest_seconds(profile, node))
+    return {node: counts[node] for node in ranked[:_DISTINCT_SHOWN]}
 
 
 def _groups(profile: Profile, by: str, depth: int | None) -> dict[str, list[str]]:

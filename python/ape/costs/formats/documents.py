@@ -4,7 +4,7 @@ import contextlib
 import gc
 import json
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 import msgspec
@@ -36,10 +36,16 @@ def load(
 
 
 def to_record(
-    document: object, kind: type[T], format: str, newest_version: int, check: Callable[[T], None]
+    document: object,
+    kind: type[T],
+    format: str,
+    newest_version: int,
+    check: Callable[[T], None],
+    derived: Collection[str] = (),
 ) -> T:
+    """`derived` are keys that a command prints beside the record, and that are worked out again."""
     check_header(document, format, newest_version)
-    record = convert_checking_keys(document, kind)
+    record = convert_checking_keys(document, kind, derived)
     check(record)
     return record
 

@@ -46,7 +46,9 @@ def read(path: PathLike) -> ProfileRecord:
 
 
 def from_document(document: object) -> ProfileRecord:
-    record = documents.to_record(document, ProfileRecord, FORMAT, VERSION, check_profile)
+    record = documents.to_record(
+        document, ProfileRecord, FORMAT, VERSION, check_profile, ["estimates"]
+    )
     machines = {name: _with_counts(name, each) for name, each in record.machines.items()}
     return replace(record, machines=machines)
 

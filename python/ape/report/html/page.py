@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ape.costs.profile import Profile
 from ape.errors import MissingExtraError
+from ape.report import estimates
 from ape.report.html import costs, graph, layout, links, summary, timeline
 from ape.report.ranking import measured_machines
 from ape.report.text import printable
@@ -34,6 +35,8 @@ def page(
         why_no_plan=why_no_plan,
         placement=plan.placement if plan else {},
         colours={name: f"m{index % _COLOURS}" for index, name in enumerate(profile.machines)},
+        estimates=estimates.estimates_of(profile),
+        view=estimates,
         summary=plan and summary.summarise(profile, plan, run, mismatches),
         costs=[costs.costs_on(profile, name) for name in measured_machines(profile)],
         charts=links.link_charts(profile, plan),
