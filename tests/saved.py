@@ -10,6 +10,7 @@ _TESTS = Path(__file__).parent
 JSON_SAMPLES = {
     _TESTS / "costs/profile_v1.json": ape.Profile.load,
     _TESTS / "costs/profile_v1_overheads.json": ape.Profile.load,
+    _TESTS / "costs/sweep_v1.json": ape.Sweep.load,
     _TESTS / "costs/table.json": ape.CostTable.load,
     _TESTS / "costs/table_saga.json": ape.CostTable.load,
     _TESTS / "scheduling/plan_v1.json": ape.Plan.load,

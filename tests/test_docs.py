@@ -52,6 +52,12 @@ def test_a_pages_commands_run(page, tmp_path, monkeypatch):
     run_commands(page)
 
 
+def test_the_page_on_sweeps_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_commands("sweeps.md")
+    exec(examples("sweeps.md", "python"), {})
+
+
 def test_the_manuals_cluster_file_loads(tmp_path):
     (path := tmp_path / "cluster.toml").write_text(examples("clusters.md", "toml"))
     assert ape.Cluster.load(path).gpus == ["c-gpu"]

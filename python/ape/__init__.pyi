@@ -5,6 +5,7 @@ from .costs.comparing.comparison import compare as compare
 from .costs.estimating.estimate import Estimate as Estimate
 from .costs.profile import Profile as Profile
 from .costs.records import Cost as Cost
+from .costs.sweeps.sweep import Sweep as Sweep
 from .costs.table import CostTable as CostTable
 from .errors import ApeError as ApeError
 from .frontends.loading import load_graph as load_graph
@@ -58,6 +59,7 @@ from .timings.original.node_times import comptime_run as comptime_run
 from .timings.original.node_times import compute_time_on_machine as compute_time_on_machine
 from .timings.original.node_times import make_runtime_function as make_runtime_function
 from .timings.profiling import profile as profile
+from .timings.sweeping import sweep as sweep
 from .workers.hardware import local_cluster as local_cluster
 
 __version__: str

@@ -18,6 +18,7 @@ from ape.costs.records import Cost
 from ape.report.plan_table import render_plan
 from ape.report.profile_table import render_profile
 from ape.report.run_table import render_run
+from ape.report.sweep_table import render_sweep
 from ape.report.trace import trace_of
 from ape.units import parse_share, parse_size
 from tests.fuzz.mutations import damaged, misedit, mistype
@@ -78,6 +79,10 @@ def use(loaded):
         loaded.to_csv()
         with contextlib.suppress(ape.ApeError):
             parts += render_plan(ape.schedule(loaded, "heft"))
+    elif isinstance(loaded, ape.Sweep):
+        parts = list(render_sweep(loaded))
+        with contextlib.suppress(ape.ApeError):
+            loaded.at(batch=3).estimate("gpu")
     elif isinstance(loaded, ape.CostTable):
         parts = list(render_plan(ape.schedule(loaded, "heft")))
     elif isinstance(loaded, ape.Plan):

@@ -19,6 +19,7 @@ from ape.cli.report import report
 from ape.cli.run import run
 from ape.cli.schedule import schedule
 from ape.cli.show import show
+from ape.cli.sweep import sweep
 from ape.workers import environment
 
 app = typer.Typer(
@@ -31,6 +32,7 @@ app = typer.Typer(
 _COMMANDS: list[Callable[..., None]] = [
     devices,
     profile,
+    sweep,
     links,
     bench,
     schedule,

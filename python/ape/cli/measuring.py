@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ape.graph.protocols import Runner
     from ape.workers.session import Workers
 
-_SLOW_IMPORTS = ("ape.timings.session", "ape.timings.nodes.timers")
+SLOW_IMPORTS = ("ape.timings.session", "ape.timings.nodes.timers")
 
 
 @contextlib.contextmanager
@@ -33,7 +33,7 @@ def graph_and_workers(
     def load() -> "Graph":
         return GraphFile(source, rewrite=not as_written).build(settings or {})
 
-    preload = (*libraries_of(source), *_SLOW_IMPORTS)
+    preload = (*libraries_of(source), *SLOW_IMPORTS)
     # A lone worker starts while the graph loads. Ranks wait: they could not be given the
     # environment variables that a graph file sets.
     early = load() if needs_mpi(cluster, home_only) else None

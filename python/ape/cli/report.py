@@ -9,7 +9,9 @@ import ape
 from ape.cli import output
 from ape.cli.file_options import ProfileArgument, output_option
 from ape.cli.output import JsonOption
+from ape.cli.saved_sweeps import load_at, report_sweep
 from ape.cli.saving import checked_output
+from ape.cli.settings import SetOption
 from ape.errors import InputError
 from ape.files import write_atomically
 
@@ -29,14 +31,23 @@ def report(
     run_path: Annotated[
         Path | None, typer.Option("--run", metavar="FILE", help="A run saved by `ape run -o`.")
     ] = None,
+    set_: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write one HTML file: where to run the graph, its nodes, links, timeline and picture."""
+    """Write one HTML file: where to run the graph, its nodes, links, timeline and picture.
+
+    For a sweep, it plots time, throughput and memory; or with --set, it reports on one profile.
+    """
     from ape.report.html.page import page
     from ape.report.text import plain
 
-    profile = ape.Profile.load(path)
+    profile = load_at(path, set_)
     checked_output(out, {"profile": path, "plan": plan_path, "run": run_path})
+    if isinstance(profile, ape.Sweep):
+        if plan_path or run_path:
+            raise InputError("--plan and --run are for one profile: choose it with --set")
+        report_sweep(profile, out, as_json)
+        return
     plan, run = _load_plan_and_run(plan_path, run_path)
     mismatches = _warn_of_mismatches(plan, profile, plan_path or run_path) if plan else []
     why_no_plan = ""

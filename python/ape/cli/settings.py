@@ -1,5 +1,6 @@
 """The option `--set`, which gives a graph file or a sweep its settings."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -10,6 +11,24 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="A setting of the graph, as in batch=8."),
 ]
+GridOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUES", help="A setting's values, as in batch=1,4,16."),
+]
+
+
+def given_grid(pairs: list[str] | None) -> dict[str, list[str]]:
+    """Each setting's values, which commas separate, by name."""
+    grid = {}
+    for name, text in given_settings(pairs).items():
+        grid[name] = [value.strip() for value in text.split(",")]
+        if not all(grid[name]):
+            raise InputError(f"--set {name}={text} has an empty value; write it as in batch=1,4,16")
+        if re.search(r"\d,0\d\d(,|$)", text):
+            raise InputError(
+                f"--set {name}={text} is ambiguous: commas separate values; write 1,024 as 1024"
+            )
+    return grid
 
 
 def given_settings(pairs: list[str] | None) -> dict[str, str]:

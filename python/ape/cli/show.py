@@ -1,14 +1,18 @@
 """`ape show`, whose options and printing `ape profile` shares."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import ape
 from ape.cli import output
-from ape.cli.file_options import ProfileArgument
+from ape.cli.file_options import ProfileArgument, output_option
 from ape.cli.output import JsonOption
+from ape.cli.saved_sweeps import load_at, print_sweep
+from ape.cli.saving import checked_output
+from ape.cli.settings import SetOption
 from ape.errors import InputError, warn_unused
 
 if TYPE_CHECKING:
@@ -37,10 +41,26 @@ def show(
     top: TopOption = None,
     by: ByOption = Grouping.node,
     depth: DepthOption = None,
+    set_: SetOption = None,
+    out: Annotated[Path | None, output_option("Save the profile that --set chooses.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a saved profile. This needs no GPU and no graph library."""
-    print_profile(ape.Profile.load(path), top, chosen_grouping(by, depth), depth, as_json)
+    """Print a saved profile or sweep, or with --set a sweep's profile at any settings in its range.
+
+    This needs no GPU and no graph library.
+    """
+    by, out = chosen_grouping(by, depth), checked_output(out, {"file that is shown": path})
+    result = load_at(path, set_)
+    if isinstance(result, ape.Sweep):
+        if out or top or by is not Grouping.node:
+            raise InputError(
+                "-o, --top, --by and --depth are for one profile: choose it with --set"
+            )
+        print_sweep(result, as_json)
+        return
+    if out:
+        result.save(out)
+    print_profile(result, top, by, depth, as_json)
 
 
 def chosen_grouping(by: Grouping, depth: int | None) -> Grouping:

@@ -7,6 +7,7 @@ whatever was finished before a crash survives it, and damage costs only the line
 
 import contextlib
 import hashlib
+import math
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
@@ -28,6 +29,7 @@ class Cache:
     def __init__(self, folder: Path, *, fresh: bool = False) -> None:
         self.folder = folder
         self.fresh = fresh
+        self.shared_since = math.inf  # records from this Unix time on are recalled even if `fresh`
         self.write_error: str | None = None  # why records could not be kept
 
     def table(self, kind: type[R], *conditions: object) -> "CacheTable[R]":
@@ -101,7 +103,8 @@ class CacheTable(Generic[R]):
         if self._path and (rewrite or len(entries) > 4 * len(newest)):
             with contextlib.suppress(OSError):  # a line appended meanwhile is just measured again
                 write_atomically(self._path, b"".join(map(_line, newest.values())))
-        self.recalled = {} if self._cache.fresh else {key: _aged(e) for key, e in newest.items()}
+        since = self._cache.shared_since if self._cache.fresh else -math.inf
+        self.recalled = {key: _aged(e) for key, e in newest.items() if e.unix_time >= since}
 
 
 def _lines(path: Path | None) -> list[bytes]:

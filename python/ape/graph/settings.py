@@ -1,8 +1,13 @@
 """A graph's settings, such as its batch size, as profiles, plans and sweeps record them."""
 
+import sys
 from collections.abc import Mapping
+from typing import Annotated
 
-Setting = bool | int | float | str | None
+from msgspec import Meta
+
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Setting = bool | int | Finite | str | None
 
 
 def format_setting(value: Setting) -> str:
@@ -20,4 +25,5 @@ def format_settings(settings: Mapping[str, Setting]) -> str:
 
 def differing_settings(one: Mapping[str, Setting], other: Mapping[str, Setting]) -> list[str]:
     """The names of the settings that both have, with different values."""
-    return [name for name, value in one.items() if other.get(name, value) != value]
+    pairs = ((name, value, other.get(name, value)) for name, value in one.items())
+    return [name for name, a, b in pairs if a != b and format_setting(a) != format_setting(b)]

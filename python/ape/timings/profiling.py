@@ -55,9 +55,7 @@ def profile(
             f"ape.profile takes a Graph, not a {type(graph).__name__}; "
             "make one with ape.load_graph or ape.from_theano"
         )
-    if cpu not in get_args(Runner):
-        raise InputError(f"cpu must be 'numpy' or 'compiled', not {cpu!r}")
-    check_count(min_samples, "min_samples")
+    check_options(cpu, min_samples)
 
     def work() -> tuple[ProfileRecord, list[str]]:
         with start_workers(cluster, timeout_seconds) as workers:
@@ -70,19 +68,29 @@ def profile(
     return Profile(record)
 
 
+def check_options(cpu: object, min_samples: object) -> None:
+    if cpu not in get_args(Runner):
+        raise InputError(f"cpu must be 'numpy' or 'compiled', not {cpu!r}")
+    check_count(min_samples, "min_samples")
+
+
 def check_count(count: object, argument: str) -> None:
     if not isinstance(count, Integral) or int(count) < 1:
         raise InputError(f"`{argument}` must be a whole number, 1 or more, not {count!r}")
 
 
 def measure_profile(
-    session: ProfilingSession, graph: Graph, min_samples: int = MIN_SAMPLES
+    session: ProfilingSession,
+    graph: Graph,
+    min_samples: int = MIN_SAMPLES,
+    like: ProfileRecord | None = None,
 ) -> ProfileRecord:
+    """`like` is an earlier profile of this session, whose links and overheads serve again."""
     cluster = session.cluster
     builder = measure_graph(session, graph, [group[0] for group in cluster.groups], min_samples)
     native_times = measure_native_times(graph)
-    links = measure_links(session, builder.largest_nbytes())
-    overheads = measure_overheads(session, graph.frontend)
+    links = like.links if like else measure_links(session, builder.largest_nbytes())
+    overheads = like.overheads if like else measure_overheads(session, graph.frontend)
     record = ProfileRecord(
         format=FORMAT,
         version=VERSION,

@@ -17,15 +17,16 @@ from ape.foreign_formats import naming_foreign_formats
 
 T = TypeVar("T")
 
-_NOUNS = {"ape-profile": "profile", "ape-plan": "plan", "ape-run": "run"}
+_NOUNS = {"ape-profile": "profile", "ape-plan": "plan", "ape-run": "run", "ape-sweep": "sweep"}
 
 
-def encode(record: object) -> bytes:
+def encode(record: object, indent: int = 1) -> bytes:
+    """JSON. With a negative `indent` it has no spaces or line breaks."""
     try:
         data = msgspec.json.encode(record)
     except UnicodeEncodeError:  # a name from a file system that is not in UTF-8
         data = json.dumps(msgspec.to_builtins(record), ensure_ascii=False).encode(errors="replace")
-    return msgspec.json.format(data, indent=1) + b"\n"
+    return msgspec.json.format(data, indent=indent) + b"\n"
 
 
 def load(
@@ -73,13 +74,15 @@ def _garbage_collection_paused() -> Iterator[None]:
 
 
 def noun_of(document: object) -> str | None:
-    """The kind of file that parsed JSON says it is ("profile", "plan" or "run"), if any."""
+    """The kind of file that parsed JSON says it is ("profile", "plan", ...), if any."""
     return _NOUNS.get(str(document.get("format"))) if isinstance(document, dict) else None
 
 
 def check_header(document: object, format: str, newest_version: int) -> None:
     if not isinstance(document, dict) or document.get("format") != format:
         other = noun_of(document)
+        if other == "sweep" and format == "ape-profile":
+            other += "; `ape show SWEEP --set NAME=VALUE -o FILE` saves one of its profiles"
         raise InputError(f"it is a {other}" if other else f'it lacks "format": "{format}"')
     given = document.get("version")
     try:

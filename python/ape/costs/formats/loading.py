@@ -1,7 +1,8 @@
-"""Loading a file that may hold a profile or a cost table."""
+"""Loading a file that may hold a profile, or else a cost table or a sweep."""
 
-from ape.costs.formats import documents, profile_file, table_file
+from ape.costs.formats import documents, profile_file, sweep_file, table_file
 from ape.costs.profile import Profile
+from ape.costs.sweeps.sweep import Sweep
 from ape.costs.table import CostTable
 from ape.files import PathLike
 
@@ -11,7 +12,16 @@ def load_costs(path: PathLike) -> Profile | CostTable:
     return documents.read(path, "profile or cost table", _from_document)
 
 
+def load_profile_or_sweep(path: PathLike) -> Profile | Sweep:
+    def build(document: object) -> Profile | Sweep:
+        if documents.noun_of(document) == "sweep":
+            return Sweep(*sweep_file.from_document(document))
+        return Profile(profile_file.from_document(document))
+
+    return documents.read(path, "profile or sweep", build)
+
+
 def _from_document(document: object) -> Profile | CostTable:
-    if documents.noun_of(document) == "profile":
+    if documents.noun_of(document) in ("profile", "sweep"):
         return Profile(profile_file.from_document(document))
     return CostTable(*table_file.from_document(document))

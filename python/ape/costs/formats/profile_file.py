@@ -46,9 +46,14 @@ def read(path: PathLike) -> ProfileRecord:
 
 
 def from_document(document: object) -> ProfileRecord:
-    record = documents.to_record(
-        document, ProfileRecord, FORMAT, VERSION, check_profile, ["estimates"]
-    )
+    notes = ["estimates"]
+    record = documents.to_record(document, ProfileRecord, FORMAT, VERSION, lambda _: None, notes)
+    return checked(record)
+
+
+def checked(record: ProfileRecord) -> ProfileRecord:
+    """A record from a file, if its parts agree."""
+    check_profile(record)
     machines = {name: _with_counts(name, each) for name, each in record.machines.items()}
     return replace(record, machines=machines)
 

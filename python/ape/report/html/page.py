@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ape.costs.profile import Profile
+from ape.costs.sweeps.summary import Summary
+from ape.costs.sweeps.sweep import Sweep
 from ape.errors import MissingExtraError
-from ape.report import estimates
-from ape.report.html import costs, graph, layout, links, summary, timeline
+from ape.report import estimates, sweep_table
+from ape.report.html import costs, graph, layout, links, summary, sweep_charts, timeline
 from ape.report.ranking import measured_machines
 from ape.report.text import printable
 from ape.scheduling.plan import Plan
@@ -43,6 +45,21 @@ def page(
         timeline=plan and timeline.timeline_of(plan, run),
         drawing=graph.draw(profile, plan),
         box_size=(layout.BOX_WIDTH, layout.BOX_HEIGHT),
+    )
+
+
+def sweep_page(sweep: Sweep) -> str:
+    summary = Summary(sweep.grid, sweep.points)
+    template = _environment().get_template("sweep.html")
+    return template.render(
+        sweep=sweep,
+        heading=sweep_table.heading(sweep),
+        machines=[
+            (name, sweep_table.hardware(sweep, name), *sweep_table.cells(summary, name))
+            for name in summary.machines
+        ],
+        panels={name: sweep_charts.panels(summary, name) for name in summary.machines},
+        caveats=list(sweep_table.caveats(sweep, summary)),
     )
 
 

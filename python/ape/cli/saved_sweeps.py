@@ -1,0 +1,47 @@
+"""What `ape show` and `ape report` do with a sweep."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import ape
+from ape.cli import output
+from ape.cli.settings import given_settings
+from ape.errors import InputError
+from ape.files import write_atomically
+
+if TYPE_CHECKING:
+    from ape.costs.profile import Profile
+    from ape.costs.sweeps.sweep import Sweep
+
+
+def load_at(path: Path, pairs: list[str] | None) -> "Profile | Sweep":
+    """The profile or the sweep in a file; or, given `--set`, the sweep's profile there."""
+    from ape.costs.formats.loading import load_profile_or_sweep
+
+    settings, loaded = given_settings(pairs), load_profile_or_sweep(path)
+    if not settings:
+        return loaded
+    if not isinstance(loaded, ape.Sweep):
+        raise InputError(f"--set is for a sweep, and {path} is one profile; `ape sweep` makes one")
+    return loaded.at(**settings)
+
+
+def print_sweep(sweep: "Sweep", as_json: bool) -> None:
+    from ape.report.sweep_table import render_sweep, summary_of
+
+    if as_json:
+        output.print_json(summary_of(sweep))
+    else:
+        output.print_all(render_sweep(sweep))
+
+
+def report_sweep(sweep: "Sweep", out: Path, as_json: bool) -> None:
+    from ape.report.html.page import sweep_page
+    from ape.report.sweep_table import summary_of
+    from ape.report.text import plain
+
+    write_atomically(out, sweep_page(sweep).encode())
+    if as_json:
+        output.print_json({"path": str(out), **summary_of(sweep)})
+    else:
+        output.print_all([plain(f"wrote {out}")])

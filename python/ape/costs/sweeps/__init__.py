@@ -1,0 +1,1 @@
+"""Profiles at several settings, and those between them."""

@@ -1,0 +1,90 @@
+"""A graph's profiles over a grid of settings."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from ape.costs.formats import sweep_file
+from ape.costs.profile import Profile
+from ape.costs.sweeps.grid import Grid, Settings, is_numeric, numeric_names, value_within
+from ape.costs.sweeps.points import SweepPoint, matching, record_at
+from ape.costs.sweeps.summary import Summary
+from ape.errors import InputError
+from ape.files import PathLike
+from ape.graph.settings import Setting, format_setting, format_settings
+
+
+class Sweep:
+    """Get one from `ape.sweep` or `Sweep.load`.
+
+    `grid` has the values that were asked for, and `points` what became of each combination of
+    them, followed by any that were added.
+    """
+
+    def __init__(self, grid: Grid, points: Iterable[SweepPoint], notes: Iterable[str] = ()) -> None:
+        self.grid: dict[str, tuple[Setting, ...]] = {k: tuple(v) for k, v in grid.items()}
+        self.points = tuple(points)
+        self.notes = tuple(notes)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        return cls(*sweep_file.read(path))
+
+    def save(self, path: PathLike) -> None:
+        """Write the sweep as JSON. If that fails, a file already there is left as it was."""
+        sweep_file.write(path, self.grid, self.points, self.notes)
+
+    @property
+    def name(self) -> str:
+        """The graph's name."""
+        return next((p.profile.record.graph.name for p in self.points if p.profile), "graph")
+
+    def at(self, /, **settings: Any) -> Profile:
+        """The profile at these settings: as measured, or else interpolated. It needs no hardware.
+
+        A setting that has one value may be left out. Settings outside the grid are refused, and so
+        are those between two graphs of different structure.
+        """
+        wanted, free = self._resolved(settings), numeric_names(self.grid)
+        points = matching(self.points, {k: v for k, v in wanted.items() if k not in free})
+        if any(point.profile for point in matching(points, wanted)):
+            return Profile(record_at(points, wanted, free))
+        try:
+            record = record_at(points, wanted, free)
+        except InputError as error:
+            raise InputError(f"there is no profile at {format_settings(wanted)}: {error}") from None
+        note = f"This profile was interpolated from a sweep, at {format_settings(wanted)}."
+        return Profile(replace(record, notes=(note, *record.notes)))
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """A dict for each point, machine and way of running, with its settings and estimate."""
+        return Summary(self.grid, self.points).to_records()
+
+    def _resolved(self, given: Mapping[str, Any]) -> Settings:
+        recorded = (point.profile.record.graph.settings for point in self.points if point.profile)
+        known = {name: (value,) for name, value in next(recorded, {}).items()} | self.grid
+        for name in given:
+            if name not in known:
+                raise InputError(f"the sweep has no setting {name!r}; it has {self._ranges()}")
+        values = {name: value_within(name, known[name], value) for name, value in given.items()}
+        if missing := [k for k, own in self.grid.items() if len(own) > 1 and k not in given]:
+            raise InputError(
+                f"give a value for {' and '.join(missing)} too; the sweep has {self._ranges()}"
+            )
+        return {name: values.get(name, own[0]) for name, own in self.grid.items()}
+
+    def _ranges(self) -> str:
+        def described(values: tuple[Any, ...]) -> str:
+            if len(values) > 1 and is_numeric(values):
+                return f" from {min(values)} to {max(values)}"
+            return "=" + " or ".join(map(format_setting, values))
+
+        return ", ".join(name + described(values) for name, values in self.grid.items())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sweep) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        measured = sum(point.profile is not None for point in self.points)
+        return f"<Sweep of {self.name}: {measured} points, {self._ranges()}>"

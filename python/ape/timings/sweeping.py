@@ -1,0 +1,234 @@
+"""`ape.sweep`: profile a graph at every combination of some settings, in one session of workers."""
+
+import dataclasses
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from ape.cluster.cluster import Cluster
+from ape.costs.formats.profile_file import ProfileRecord
+from ape.costs.profile import Profile
+from ape.costs.sweeps import grid as grids
+from ape.costs.sweeps.grid import Settings
+from ape.costs.sweeps.points import SweepPoint
+from ape.costs.sweeps.refining import refinements
+from ape.costs.sweeps.sweep import Sweep
+from ape.errors import ApeError, InputError, RankLostError, WorkerError, summarise, wrong_type
+from ape.files import PathLike
+from ape.frontends.loading import GraphFile
+from ape.frontends.settings import Parameters, recorded, recorded_all
+from ape.graph.graph import Graph
+from ape.graph.protocols import Runner
+from ape.graph.settings import Setting, format_settings
+from ape.limits import MAX_SWEEP_POINTS
+from ape.timings.profiling import MIN_SAMPLES, check_options, measure_profile
+from ape.timings.session import ProfilingSession
+from ape.timings.stages import Progress
+from ape.workers.mpi.allocation import run_on_rank_zero
+from ape.workers.session import Workers, start_workers
+
+Build = Callable[..., Graph]
+
+_STAGE = "sweep"
+_STOPPED = "the sweep stopped before it"
+
+
+def sweep(
+    build: Build | PathLike,
+    grid: Mapping[str, Any],
+    cluster: Cluster | None = None,
+    *,
+    refine: int | None = None,
+    cpu: Runner = "numpy",
+    min_samples: int = MIN_SAMPLES,
+    timeout_seconds: float = 600,
+    fresh: bool = False,
+    progress: Progress | None = None,
+) -> Sweep:
+    """Profile `build(**settings)` for every combination of the values in `grid`.
+
+    `build` may also be a graph file or an example's name. A setting with one value needs no list.
+    Up to `refine` more points, by default a third as many, are added where a curve of time bends
+    or steps. A point that fails keeps its reason. An interrupt gives what has been measured, with
+    a warning. The other arguments are those of `ape.profile`.
+    """
+    check_options(cpu, min_samples)
+    graphs = Graphs(build, grid)
+    measuring = SweepMeasurement(graphs, refine, cpu, min_samples, fresh)
+
+    def work() -> Sweep:
+        with start_workers(cluster, timeout_seconds) as workers:
+            return measuring.run(workers, progress)
+
+    result = run_on_rank_zero(work, lambda: repr(graphs.grid))
+    if unmeasured := [point for point in result.points if point.reason and not point.refined]:
+        first = unmeasured[0]
+        warnings.warn(
+            f"{len(unmeasured)} of the sweep's points have no profile, such as "
+            f"{format_settings(first.settings)}: {first.reason}",
+            stacklevel=2,
+        )
+    return result
+
+
+class Graphs:
+    """The graph at each of a grid's settings. Making one checks the grid, and builds nothing."""
+
+    def __init__(
+        self, build: Build | PathLike, grid: Mapping[str, Any], rewrite: bool = True
+    ) -> None:
+        if not isinstance(grid, Mapping):
+            raise wrong_type("`grid`", 'a mapping such as {"batch": [1, 4, 16]}', grid)
+        self._arguments: Callable[[Mapping[str, Any]], dict[str, Any]]
+        if isinstance(build, str | os.PathLike):
+            file = GraphFile(build, rewrite)
+            self._arguments, self._build = file.arguments, file.build
+        elif callable(build):
+            self._arguments = Parameters(build).arguments
+            self._build = lambda settings: _called(build, self._arguments(settings))
+        else:
+            raise wrong_type("`build`", "a function that gives a Graph, or a graph file", build)
+        listed = {name: _as_list(values) for name, values in grid.items()}
+        if not all(listed.values()) or not listed:
+            grids.check_grid(listed)
+        firsts = {name: values[0] for name, values in listed.items()}
+        typed = {
+            name: [self._arguments(firsts | {name: value})[name] for value in values]
+            for name, values in listed.items()
+        }
+        self.grid = {name: _in_order([*map(recorded, values)]) for name, values in typed.items()}
+        grids.check_grid(self.grid)
+        self._originals = {name: {recorded(v): v for v in values} for name, values in typed.items()}
+
+    def build(self, settings: Settings) -> Graph:
+        return self._build({k: self._originals[k].get(v, v) for k, v in settings.items()})
+
+
+class SweepMeasurement:
+    """One sweep being measured. `interrupted` says afterwards whether an interrupt cut it short."""
+
+    def __init__(
+        self, graphs: Graphs, refine: int | None, runner: Runner, min_samples: int, fresh: bool
+    ) -> None:
+        self._graphs, self._runner, self._min_samples = graphs, runner, min_samples
+        self._fresh, self._begun = fresh, time.time()
+        self._points = [SweepPoint(s, reason=_STOPPED) for s in grids.combinations(graphs.grid)]
+        if refine is None:
+            refine = math.ceil(len(self._points) / 3)
+        if type(refine) is not int or not 0 <= refine <= MAX_SWEEP_POINTS:
+            raise InputError(
+                f"`refine` must be a whole number from 0 to {MAX_SWEEP_POINTS:,}, not {refine!r}"
+            )
+        self._refine = refine
+        self._session: ProfilingSession | None = None
+        self._first: ProfileRecord | None = None
+        self._first_error: Exception | None = None
+        self.interrupted = False
+
+    def run(
+        self,
+        workers: Workers,
+        progress: Progress | None = None,
+        after_each: Callable[[SweepPoint, Sweep], None] = lambda *_: None,
+    ) -> Sweep:
+        """Measure the grid from its smallest values up. `after_each` gets the sweep so far."""
+        grid, points, notes = self._graphs.grid, self._points, []
+
+        def measure_from(start: int) -> None:
+            for index in range(start, len(points)):
+                if progress:
+                    progress(_STAGE, format_settings(points[index].settings), index, len(points))
+                points[index] = self._measured(points[index], workers, progress)
+                after_each(points[index], Sweep(grid, points))
+
+        try:
+            measure_from(0)
+            left = self._refine
+            while left and (groups := refinements(grid, points)):
+                if (group := next((g for g in groups if len(g) <= left), None)) is None:
+                    break
+                left -= len(group)
+                points += (SweepPoint(s, reason=_STOPPED, refined=True) for s in group)
+                measure_from(len(points) - len(group))
+            notes += self._notes_on_refining()
+        except (KeyboardInterrupt, RankLostError) as error:
+            if self._first is None:
+                raise
+            self.interrupted = isinstance(error, KeyboardInterrupt)
+            notes.append(f"The sweep stopped early: {str(error) or 'it was interrupted'}.")
+        if self._first is None:
+            kind = WorkerError if isinstance(self._first_error, WorkerError) else InputError
+            where = format_settings(points[0].settings)
+            message = f"no point of the sweep could be measured. At {where}: {points[0].reason}"
+            raise kind(message) from self._first_error
+        if progress:
+            progress(_STAGE, "", len(points), len(points))
+        return Sweep(grid, points, notes)
+
+    def _measured(
+        self, point: SweepPoint, workers: Workers, progress: Progress | None
+    ) -> SweepPoint:
+        try:
+            graph = self._graphs.build(point.settings)
+        except Exception as error:
+            return self._failed(point, error)
+        try:
+            session = self._session_for(graph, workers, progress)
+            record = measure_profile(session, graph, self._min_samples, like=self._first)
+        except RankLostError:
+            raise
+        except (ApeError, MemoryError) as error:
+            return self._failed(point, error)
+        self._first = self._first or record
+        return dataclasses.replace(point, profile=Profile(record), reason=None)
+
+    def _failed(self, point: SweepPoint, error: Exception) -> SweepPoint:
+        if self._first is None and self._first_error is None:
+            self._first_error = error
+        reason = str(error) if isinstance(error, ApeError) else summarise(error)
+        return dataclasses.replace(point, reason=reason)
+
+    def _session_for(
+        self, graph: Graph, workers: Workers, progress: Progress | None
+    ) -> ProfilingSession:
+        if self._session is None:
+            self._session = ProfilingSession(
+                workers, graph.frontend, self._runner, fresh=self._fresh, progress=progress
+            )
+            self._session.cache.shared_since = self._begun
+        if (library := graph.frontend.arrays.library) != self._session.arrays.library:
+            raise InputError(
+                f"its arrays are {library}'s, and the sweep's are {self._session.arrays.library}'s"
+            )
+        return self._session
+
+    def _notes_on_refining(self) -> list[str]:
+        notes = []
+        if added := sum(point.refined for point in self._points):
+            count = "1 point was" if added == 1 else f"{added} points were"
+            notes.append(f"{count} added to the grid, where a curve of time bends or steps.")
+        if groups := refinements(self._graphs.grid, self._points):
+            notes.append(
+                f"A curve may still bend or step near {format_settings(groups[0][0])}, so "
+                f"intervals are wider there. The limit on added points is {self._refine}."
+            )
+        return notes
+
+
+def _called(build: Build, arguments: dict[str, Any]) -> Graph:
+    if not isinstance(graph := build(**arguments), Graph):
+        raise wrong_type("the result of `build`", "a Graph", graph)
+    return dataclasses.replace(graph, settings={**graph.settings, **recorded_all(arguments)})
+
+
+def _as_list(values: Any) -> list[Any]:
+    is_one = isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable)
+    return [values] if is_one else list(islice(values, MAX_SWEEP_POINTS + 1))
+
+
+def _in_order(values: list[Setting]) -> list[Setting]:
+    return [*sorted(grids.numbers(values))] if grids.is_numeric(values) else values
