@@ -1,5 +1,6 @@
 """The array back end for libraries whose data are NumPy arrays."""
 
+import copy
 import hashlib
 import pickle
 from collections.abc import Callable
@@ -53,6 +54,9 @@ class NumpyArrays:
 
     def pack(self, data: Data) -> object:
         return _Packed(data) if type(data) is np.ndarray and _is_array(data) else data
+
+    def copy(self, data: Data) -> Data:
+        return copy.deepcopy(data)
 
     def to_gpu(self, data: Data) -> Data:
         return apecore.to_device(_for_gpu(data))

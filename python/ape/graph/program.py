@@ -1,11 +1,11 @@
 """A graph as a flat list of jobs joined by names, which pickles at any depth."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ape.errors import NoGpuFormError
-from ape.graph.protocols import Data, Frontend, GpuForm, Job
+from ape.graph.protocols import ArrayBackend, Data, Frontend, GpuForm, Job
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +14,11 @@ class ProgramNode:
     job: Job
     args: tuple[str, ...]
     outputs: tuple[str, ...]
+
+    def writable(self, args: Sequence[Data], arrays: ArrayBackend) -> list[Data]:
+        """The arguments, with a copy of each that the job overwrites."""
+        written = self.job.overwrites.values()
+        return [arrays.copy(data) if i in written else data for i, data in enumerate(args)]
 
     def gpu_form_if_any(self) -> GpuForm | None:
         """For those who don't need the reason why there is none."""

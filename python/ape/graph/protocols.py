@@ -93,6 +93,17 @@ class Job(Protocol):
     def aliases(self) -> Mapping[int, int]:
         """For each output that may be a view, the position of the argument that it views."""
 
+    @property
+    def overwrites(self) -> Mapping[int, int]:
+        """For each output that is an argument changed in place, that argument's position.
+
+        The argument is state, or an earlier such output, and its other readers are all ancestors.
+        """
+
+    @property
+    def assigns_part(self) -> bool:
+        """Whether it overwrites only some elements, so that a second call changes nothing more."""
+
     def value_dependent_args(self) -> Sequence[int]:
         """The positions of the arguments whose contents decide how much work is done."""
 
@@ -108,7 +119,7 @@ class Job(Protocol):
         """
 
     def cpu_call(self, runner: Runner) -> Call:
-        """The call that is timed and run. It leaves its arguments unchanged."""
+        """The call that is timed and run. It changes no argument but those in `overwrites`."""
 
     def gpu_form(self) -> GpuForm:
         """The job's GPU call, or `NoGpuFormError` with the reason. Asking needs no GPU."""
@@ -149,6 +160,9 @@ class ArrayBackend(Protocol):
 
     def pack(self, data: Data) -> object:
         """An object that unpickles as `data`, strides included."""
+
+    def copy(self, data: Data) -> Data:
+        """A copy of host data. That of a view leaves the rest of its base behind."""
 
     def to_gpu(self, data: Data) -> Data:
         """A copy on the current GPU."""

@@ -33,6 +33,7 @@ class NodeRecord(Record, frozen=True):
     gpu_host_inputs: tuple[Count, ...] = ()  # positions that the GPU form reads from host memory
     gpu_host_outputs: tuple[Count, ...] = ()  # and those that it leaves there
     module: str = ""  # the part of the user's model that it comes from
+    overwrites: dict[str, str] = {}  # those of `views` that are the input, changed in place
 
 
 class NativeRecord(Record, frozen=True, kw_only=True):

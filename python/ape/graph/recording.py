@@ -55,7 +55,17 @@ def _node_record(node: ProgramNode, signature: str) -> NodeRecord:
     host_args = tuple(sorted(form.host_args)) if form else ()
     host_outputs = tuple(sorted(form.host_outputs)) if form else ()
     views = {node.outputs[view]: node.args[base] for view, base in node.job.aliases.items()}
+    overwrites = {node.outputs[new]: node.args[old] for new, old in node.job.overwrites.items()}
     op, module = node.job.description, node.job.module
     return NodeRecord(
-        node.name, op, signature, node.args, node.outputs, views, host_args, host_outputs, module
+        node.name,
+        op,
+        signature,
+        node.args,
+        node.outputs,
+        views | overwrites,
+        host_args,
+        host_outputs,
+        module,
+        overwrites,
     )

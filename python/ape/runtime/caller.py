@@ -42,7 +42,7 @@ class Caller:
         return results if self._output_gpu is None else list(map(self._on_gpu, results))
 
     def reset(self) -> None:
-        self._state = {name: self._samples[name] for name in self._updated}
+        self._state = {name: self._arrays.copy(self._samples[name]) for name in self._updated}
 
     def fed(self, inputs: Sequence[Any]) -> list[Data]:
         """What the back end takes for these inputs. Resident ones that have changed are moved."""

@@ -58,7 +58,9 @@ def _evaluate_unsplit(
     last_use = {name: node for node in program.nodes for name in node.args}
     for node in program.nodes:
         report_progress(f"in node {node.name} of the unsplit graph")
-        results = node.job.cpu_call(runner)(*(data[name] for name in node.args))
+        args = node.writable([data[name] for name in node.args], program.frontend.arrays)
+        results = node.job.cpu_call(runner)(*args)
+        del args
         data.update(zip(node.outputs, results, strict=True))
         for name in set(node.args) - kept:
             if last_use[name] is node:

@@ -134,7 +134,8 @@ def evaluate(graph, inputs=(), state=(), carry=lambda data: data):
     program = program_of(graph)
     data = {**program.samples, **dict(state), **dict(zip(graph.inputs, inputs, strict=False))}
     for node in program.nodes:
-        outputs = node.job.cpu_call("numpy")(*(data[name] for name in node.args))
+        args = node.writable([data[name] for name in node.args], graph.frontend.arrays)
+        outputs = node.job.cpu_call("numpy")(*args)
         data.update(zip(node.outputs, map(carry, outputs), strict=True))
     return data
 

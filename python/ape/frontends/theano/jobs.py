@@ -125,6 +125,14 @@ class TheanoJob:
         views = getattr(self.node.op, "view_map", {})
         return {output: args[0] for output, args in views.items()}
 
+    @property
+    def overwrites(self) -> Mapping[int, int]:
+        return {}
+
+    @property
+    def assigns_part(self) -> bool:
+        return False
+
     def value_dependent_args(self) -> Sequence[int]:
         return value_dependence.value_dependent_args(self.node)
 

@@ -53,6 +53,12 @@ class TorchArrays:
     def pack(self, data: Data) -> object:
         return tensors.Packed(data) if isinstance(data, torch.Tensor) else data
 
+    def copy(self, data: Data) -> Data:
+        if not isinstance(data, torch.Tensor):
+            return data
+        distinct = data[tuple(slice(None if stride else 1) for stride in data.stride())]
+        return distinct.clone().expand(data.shape)  # a broadcast may not fit in memory
+
     def to_gpu(self, data: Data) -> Data:
         return gpu.to_gpu(data)
 

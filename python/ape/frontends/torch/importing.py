@@ -1,5 +1,6 @@
 """From an exported program to a `Graph`."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,9 +18,10 @@ from ape.frontends.torch.comparing import epsilon_of
 from ape.frontends.torch.exporting import Export
 from ape.frontends.torch.functionalising import functional
 from ape.frontends.torch.importer import TorchImporter
+from ape.frontends.torch.in_place import with_writes_in_place
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
-from ape.frontends.torch.mutation import out_of_place_ops
+from ape.frontends.torch.mutation import Mutations, mutations_of
 from ape.frontends.torch.native import native_run
 from ape.frontends.torch.recurrent import with_flat_weights
 from ape.frontends.torch.tensors import is_plain, memory_of, resolved
@@ -33,15 +35,17 @@ _STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
-def graph_of(export: Export) -> Graph:
-    replacements = out_of_place_ops(export.program.graph)
-    program = functional(export.program) if replacements is None else export.program
+def graph_of(export: Export, in_place: bool = True) -> Graph:
+    """Without `in_place`, every write to a buffer makes a copy, as older plans expect."""
+    mutations = mutations_of(export.program.graph, _own_buffers(export.program) if in_place else ())
+    program = functional(export.program) if mutations is None else export.program
     in_spec, out_spec = program.call_spec
     names, mode = Namer(), MathMode.current()
     sources = _Sources(program, leaves_of(in_spec, export.args, export.kwargs), names)
     generator = sources.add("random_state", torch.get_rng_state())
     translator = Translator(names, generator, mode)
-    results = translator.translate(program.graph_module, sources.placeholders, replacements or {})
+    mutations = mutations or Mutations()
+    results = translator.translate(program.graph_module, sources.placeholders, mutations)
 
     returned = list(zip(program.graph_signature.output_specs, results, strict=True))
     leaves = [result for spec, result in returned if spec.kind is OutputKind.USER_OUTPUT]
@@ -51,11 +55,16 @@ def graph_of(export: Export) -> Graph:
     changes = [
         (sources.stored[spec.target], new) for spec, new in returned if spec.kind in _UPDATES
     ]
-    changes.append((generator, translator.generator))
+    buffers = {old: new for old, new in (*changes, *translator.written.items()) if old != new}
+    roots = {*outputs, translator.generator.value, *translator.checks}
+    nodes, _ = _needed_for({*roots, *(new.value for new in buffers.values())}, translator.nodes)
+    if in_place:
+        nodes, buffers = with_writes_in_place(nodes, buffers, outputs, names, mode)
+    changes = [*buffers.items(), (generator, translator.generator)]
     updates = {old.value: new.value for old, new in changes if old != new}
 
     wanted = {*sources.inputs, *outputs, *updates, *updates.values(), *translator.checks}
-    nodes, needed = _needed_for(wanted, translator.nodes)
+    nodes, needed = _needed_for(wanted, nodes)
     tensors = {value: tensor for value, tensor in sources.tensors.items() if value in needed}
     check_inputs_fit({value: tensor.nbytes for value, tensor in tensors.items()})
     fixed_outputs = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, Ref)}
@@ -127,6 +136,18 @@ class _Sources:
             self._by_memory[memory] = self.add(path, tensor)
         self.stored[path] = self._by_memory[memory]
         return self.stored[path]
+
+
+def _own_buffers(program: ExportedProgram) -> list[torch.fx.Node]:
+    """The placeholders of the buffers whose memory the graph reaches by no other name."""
+    state, specs = {**program.state_dict, **program.constants}, program.graph_signature.input_specs
+    used = [
+        (spec.kind, node, state[spec.target].untyped_storage()._cdata)
+        for spec, node in zip(specs, program.graph.find_nodes(op="placeholder"), strict=True)
+        if spec.kind in _STORED and node.users and state[spec.target].layout is torch.strided
+    ]
+    sharing = Counter(storage for _, _, storage in used)
+    return [node for kind, node, at in used if kind is InputKind.BUFFER and sharing[at] == 1]
 
 
 def _check_dense(name: str, tensor: torch.Tensor) -> None:

@@ -12,6 +12,7 @@ from ape.frontends.torch.calls import OpName
 from ape.frontends.torch.gpu import NO_CUDA
 from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.recurrent import RnnWeights
+from ape.frontends.torch.writes import Write
 from ape.graph.fingerprint import digest
 from ape.graph.protocols import Call, Data, GpuForm, Layout, Runner, ValueTrait, Work
 
@@ -36,6 +37,7 @@ class TorchJob:
     module: str
     mode: MathMode
     rnn_weights: RnnWeights | None = None  # those that a GPU keeps in cuDNN's layout
+    write: Write | None = None  # if it overwrites its first argument
 
     @property
     def label(self) -> str:
@@ -47,7 +49,16 @@ class TorchJob:
 
     @property
     def signature(self) -> str:
-        return digest((self.description, self.args, self.kwargs, self.strides, self.mode))
+        facts = self.description, self.args, self.kwargs, self.strides, self.mode
+        return digest((*facts, self.write) if self.write else facts)
+
+    @property
+    def overwrites(self) -> Mapping[int, int]:
+        return {0: 0} if self.write else {}
+
+    @property
+    def assigns_part(self) -> bool:
+        return bool(self.write and self.write.is_partial and self.write.is_assignment)
 
     @property
     def user_op(self) -> str | None:
@@ -69,7 +80,10 @@ class TorchJob:
             return not (is_elementwise or dtype.is_floating_point or dtype.is_complex)
 
         dtypes = self.arg_dtypes[:-1] if self.random else self.arg_dtypes
-        return [i for i, dtype in enumerate(dtypes) if self.user_op or decides_work(dtype)]
+        found = [i for i, dtype in enumerate(dtypes) if self.user_op or decides_work(dtype)]
+        if self.write:
+            return [i for i in found if 0 < i < len(dtypes) - self.write.ordering_count]
+        return found
 
     def value_traits(self) -> tuple[ValueTrait, ...]:
         if not isinstance(self.op, OpName):
@@ -83,6 +97,8 @@ class TorchJob:
             return None
         op, template = self.op.find(), (self.args, self.kwargs)
         given = calls.substituted(template, calls.Placeholder, lambda at: args[at.position])
+        if self.write:
+            return self.write.work(args)
         return work.work_of(op, schemas.bind(op, *given), args, outputs, read_nbytes, self.mode)
 
     def cpu_call(self, runner: Runner) -> Call:
@@ -108,6 +124,8 @@ class TorchJob:
         template = (self.args, self.kwargs)
         args, kwargs = calls.substituted(template, torch.device, lambda _: torch.device(device))
         call = calls.bound(op, args, kwargs, self.several)
+        if self.write:
+            return self.write.around(call)
         if self.strides:
             call = calls.with_strides(call, self.strides)
         is_complex = any(dtype and dtype.is_complex for dtype in self.output_dtypes)

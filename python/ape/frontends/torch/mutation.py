@@ -6,19 +6,39 @@ others. Most in-place ops overwrite what is never read again, and then `add_` ca
 
 import math
 import operator
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
-from ape.frontends.torch import schemas
+from ape.frontends.torch import portable, schemas
+
+aten = torch.ops.aten
+
+# The views that a write to a buffer may go through, and the op that puts each back in its base.
+SCATTERS = {
+    aten.slice.Tensor: aten.slice_scatter.default,
+    aten.select.int: aten.select_scatter.default,
+}
 
 
-def out_of_place_ops(graph: Graph) -> dict[Node, OpOverload] | None:
-    """The op to run for each in-place node, or None if the graph needs functionalisation."""
+@dataclass(frozen=True)
+class Mutations:
+    """How to translate a graph's in-place nodes."""
+
+    replacements: dict[Node, OpOverload] = field(default_factory=dict)  # the op to run for each
+    # For each node that stands for a buffer or a view of one: the buffer, and then the views.
+    paths: dict[Node, tuple[Node, ...]] = field(default_factory=dict)
+
+
+def mutations_of(graph: Graph, buffers: Collection[Node]) -> Mutations | None:
+    """None if the graph needs functionalisation. Of the placeholders, `buffers` may be written."""
     order = {node: position for position, node in enumerate(graph.nodes)}
     bases: dict[Node, set[Node]] = {}  # the nodes that allocated the memory that each may view
     last_reads: dict[Node, float] = {}  # of each base's memory, through any of its views so far
+    paths: dict[Node, tuple[Node, ...]] = {buffer: (buffer,) for buffer in buffers}
     replacements = {}
     for node in graph.nodes:
         if isinstance(op := node.target, OpOverload):
@@ -29,17 +49,32 @@ def out_of_place_ops(graph: Graph) -> dict[Node, OpOverload] | None:
                     return None
                 if any(last_reads[base] > order[node] for base in bases[target]):
                     return None
+                if target not in paths and any(base in paths for base in bases[target]):
+                    return None
                 if (replacement := _out_of_place(node, op)) is None:
                     return None
                 replacements[node] = replacement
+            if node.args and isinstance(source := node.args[0], Node) and source in paths:
+                if portable.is_identity(node) or (overwritten and not _is_view(replacements[node])):
+                    paths[node] = paths[source]
+                elif overwritten:
+                    return None
+                elif op in SCATTERS:
+                    paths[node] = (*paths[source], node)
         elif isinstance(op, torch._ops.HigherOrderOperator) or _is_vmap_bookkeeping(op):
             return None
         bases[node] = {base for source in _viewed(node) for base in bases[source]} or {node}
         # The caller can read an input, a parameter or a buffer at any later time.
         reads = [math.inf] if node.op == "placeholder" else [order[user] for user in node.users]
+        if len(paths.get(node, ())) == 1:  # it will stand for the buffer's latest value
+            reads = []
         for base in bases[node]:
             last_reads[base] = max([last_reads.get(base, 0), *reads])
-    return replacements
+    return Mutations(replacements, paths)
+
+
+def _is_view(op: OpOverload) -> bool:
+    return schemas.viewed_parameter(op) is not None
 
 
 def _is_vmap_bookkeeping(op: object) -> bool:

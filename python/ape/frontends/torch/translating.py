@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from ape.frontends.torch import portable, schemas
 from ape.frontends.torch.calls import OpName, Placeholder, substituted
 from ape.frontends.torch.jobs import TorchJob
 from ape.frontends.torch.math_mode import MathMode
+from ape.frontends.torch.mutation import SCATTERS, Mutations
 from ape.graph.dicts.dag import DagNode
 from ape.graph.naming import Namer
 
@@ -49,17 +51,20 @@ class Translator:
         self.checks: list[str] = []  # the values of assertions, which nothing else needs
         self.traced: dict[str, fx.Node] = {}  # the FX node behind each value
         self.generator = generator  # the state after the random nodes so far
+        self.written: dict[Ref, Ref] = {}  # each buffer that was written, and its latest value
         self._names, self._mode = names, mode
         self._op_name = functools.cache(OpName.of)  # so that a custom op is pickled once
 
     def translate(
-        self,
-        module: fx.GraphModule,
-        inputs: Sequence[Any],
-        replacements: Mapping[fx.Node, OpOverload],
+        self, module: fx.GraphModule, inputs: Sequence[Any], mutations: Mutations
     ) -> list[Any]:
         """The module's outputs, given its inputs."""
         known = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        initial, (replacements, paths) = dict(known), (mutations.replacements, mutations.paths)
+        wholes = defaultdict(list)  # the nodes that stand for all of each buffer
+        for node, path in paths.items():
+            if len(path) == 1:
+                wholes[path[0]].append(node)
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 known[node] = operator.attrgetter(node.target)(module)
@@ -71,7 +76,22 @@ class Translator:
                     )
                 except InputError as error:
                     raise InputError(f"in {_module_of(node) or 'the model'}, {error}") from None
+                if node in replacements and node in paths:
+                    buffer, *views = paths[node]
+                    latest = self.written[initial[buffer]] = self._scatter(node, views, known)
+                    known |= dict.fromkeys(wholes[buffer], latest)
+                    for view in views:
+                        latest = known[view] = self._op(view, *_view_of(latest, view, known))
+                    known[node] = latest
         return list(fx.map_arg(module.graph.output_node().args[0], known.__getitem__))
+
+    def _scatter(self, write: fx.Node, views: Sequence[fx.Node], known: dict[fx.Node, Any]) -> Ref:
+        """The buffer's value, once the result of a write to the last of the views is put back."""
+        result: Ref = known[write]
+        for view in reversed(views):
+            op, arguments = _view_of(known[view.args[0]], view, known)
+            result = self._op(write, SCATTERS[op], {**arguments, "src": result})
+        return result
 
     def _call(self, node: fx.Node, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if op is operator.getitem:
@@ -110,7 +130,7 @@ class Translator:
             for each in traced
         ):
             raise InputError("the branches of `torch.cond` must give tensors of fixed shapes")
-        results = (self.translate(branch, operands, {}) for branch in (yes, no))
+        results = (self.translate(branch, operands, Mutations()) for branch in (yes, no))
         return [
             self._add(node, choose, (condition, first, second), {}, like)
             for first, second, like in zip(*results, traced, strict=True)
@@ -180,6 +200,13 @@ def choose(condition: torch.Tensor | bool, yes: torch.Tensor, no: torch.Tensor) 
     if isinstance(condition, torch.Tensor):
         return torch.where(condition.reshape(()).bool(), yes, no)
     return (yes if condition else no).clone()
+
+
+def _view_of(
+    base: Ref, view: fx.Node, known: Mapping[fx.Node, Any]
+) -> tuple[OpOverload, schemas.Arguments]:
+    args, kwargs = fx.map_arg((view.args[1:], view.kwargs), known.__getitem__)
+    return view.target, schemas.bind(view.target, (base, *args), kwargs)
 
 
 def _aliases(

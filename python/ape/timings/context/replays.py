@@ -38,7 +38,7 @@ def times_in_replay(
     stamped = dataclasses.replace(part, jobs={**part.jobs, **jobs})
     with contextlib.closing(Executor(stamped)) as executor, collector_paused():
         executor.keep(program.samples)
-        fed = [program.samples[name] for name in part.fed]
+        fed = [part.arrays.copy(program.samples[name]) for name in part.fed]
 
         def sweep() -> Sequence[float]:
             executor.call(fed)

@@ -59,7 +59,7 @@ class Evaluator:
     def _run(self, node: ProgramNode, args: list[Data]) -> tuple[Call, Sequence[Data]]:
         try:
             call = node.job.cpu_call(self._runner)
-            return call, call(*args)
+            return call, call(*node.writable(args, self._arrays))
         except MemoryError as error:
             raise TooLargeError(f"{self._describe(node)} ran out of memory: {error}") from None
         except ApeError as error:

@@ -73,7 +73,7 @@ class GpuNodeTimer:
 
 
 def bound_cpu_call(evaluated: EvaluatedNode) -> Callable[[], object]:
-    return partial(evaluated.cpu_call, *evaluated.args)
+    return partial(evaluated.cpu_call, *evaluated.node.writable(evaluated.args, evaluated.arrays))
 
 
 def bound_gpu_call(evaluated: EvaluatedNode) -> tuple[Callable[[], object], tuple[str, ...]]:
@@ -110,7 +110,8 @@ def _gather_seconds(array: np.ndarray | None) -> float:
 
 
 def _workspace_nbytes(call: Callable[[], object], evaluated: EvaluatedNode, copies: bool) -> int:
-    views = {} if copies else evaluated.node.job.aliases
+    job = evaluated.node.job
+    views = {*job.overwrites, *(() if copies else job.aliases)}
     allocated = (layout for i, layout in enumerate(evaluated.key.outputs) if i not in views)
     results = sum(block_size(layout.nbytes) for layout in allocated)
     return max(evaluated.arrays.gpu_peak_nbytes(call) - results, 0)
