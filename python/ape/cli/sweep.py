@@ -68,8 +68,10 @@ def sweep(
         machines, preload = chosen_cluster(cluster, workers), (*libraries_of(graph), *SLOW_IMPORTS)
         graphs = Graphs(graph, grid, rewrite=not as_written)
         measuring = SweepMeasurement(graphs, refine, cpu.value, MIN_SAMPLES, fresh)
-        with start_workers(machines, timeout, preload) as running, output.progress_bars() as bars:
-            result = measuring.run(running, bars, _after_each_point(out))
+        with output.progress_bars() as bars:
+            result = measuring.run(
+                start_workers(machines, timeout, preload), bars, _after_each_point(out)
+            )
     try:
         if out is not None:
             result.save(out)

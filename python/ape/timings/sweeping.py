@@ -6,6 +6,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any
 
@@ -32,6 +33,7 @@ from ape.workers.mpi.allocation import run_on_rank_zero
 from ape.workers.session import Workers, start_workers
 
 Build = Callable[..., Graph]
+AfterEach = Callable[[SweepPoint, Sweep], None]  # gets a finished point, and the sweep so far
 
 _STAGE = "sweep"
 _STOPPED = "the sweep stopped before it"
@@ -61,8 +63,7 @@ def sweep(
     measuring = SweepMeasurement(graphs, refine, cpu, min_samples, fresh)
 
     def work() -> Sweep:
-        with start_workers(cluster, timeout_seconds) as workers:
-            return measuring.run(workers, progress)
+        return measuring.run(start_workers(cluster, timeout_seconds), progress)
 
     result = run_on_rank_zero(work, lambda: repr(graphs.grid))
     if unmeasured := [point for point in result.points if point.reason and not point.refined]:
@@ -131,29 +132,15 @@ class SweepMeasurement:
 
     def run(
         self,
-        workers: Workers,
+        starting: AbstractContextManager[Workers],
         progress: Progress | None = None,
-        after_each: Callable[[SweepPoint, Sweep], None] = lambda *_: None,
+        after_each: AfterEach = lambda *_: None,
     ) -> Sweep:
-        """Measure the grid from its smallest values up. `after_each` gets the sweep so far."""
+        """The workers are ended before an interrupt is caught, since one may still be busy."""
         grid, points, notes = self._graphs.grid, self._points, []
-
-        def measure_from(start: int) -> None:
-            for index in range(start, len(points)):
-                if progress:
-                    progress(_STAGE, format_settings(points[index].settings), index, len(points))
-                points[index] = self._measured(points[index], workers, progress)
-                after_each(points[index], Sweep(grid, points))
-
         try:
-            measure_from(0)
-            left = self._refine
-            while left and (groups := refinements(grid, points)):
-                if (group := next((g for g in groups if len(g) <= left), None)) is None:
-                    break
-                left -= len(group)
-                points += (SweepPoint(s, reason=_STOPPED, refined=True) for s in group)
-                measure_from(len(points) - len(group))
+            with starting as workers:
+                self._measure_all(workers, progress, after_each)
             notes += self._notes_on_refining()
         except (KeyboardInterrupt, RankLostError) as error:
             if self._first is None:
@@ -168,6 +155,22 @@ class SweepMeasurement:
         if progress:
             progress(_STAGE, "", len(points), len(points))
         return Sweep(grid, points, notes)
+
+    def _measure_all(
+        self, workers: Workers, progress: Progress | None, after_each: AfterEach
+    ) -> None:
+        """The grid from its smallest values up, and then the points that refine it."""
+        grid, points, left, done = self._graphs.grid, self._points, self._refine, 0
+        while done < len(points):
+            if progress:
+                progress(_STAGE, format_settings(points[done].settings), done, len(points))
+            points[done] = self._measured(points[done], workers, progress)
+            after_each(points[done], Sweep(grid, points))
+            done += 1
+            if done == len(points) and left:
+                group = next((each for each in refinements(grid, points) if len(each) <= left), [])
+                points += (SweepPoint(each, reason=_STOPPED, refined=True) for each in group)
+                left -= len(group)
 
     def _measured(
         self, point: SweepPoint, workers: Workers, progress: Progress | None

@@ -51,7 +51,7 @@ def _by_formulas(points: list[tuple[Fraction, Fraction]], x: Fraction) -> Iterat
     (x0, y0), (x1, y1) = points[0], points[-1]
     fits = []
     for power in _POWERS:
-        if (power < 0 and x0 * x1 <= 0) or x0**power == x1**power:
+        if (power < 0 and min(x0, x) * x1 <= 0) or x0**power == x1**power:
             continue
         scale = (y1 - y0) / (x1**power - x0**power)
         offset = y0 - scale * x0**power
