@@ -31,6 +31,7 @@ def test_docstrings(name):
     "page",
     [
         "../README.md",
+        "estimates.md",
         "graphs.md",
         pytest.param("original-names.md", marks=pytest.mark.mpi),
         "reports.md",

@@ -142,7 +142,9 @@ def test_a_crash_is_status_1_and_the_rest_is_still_reported(wayward, tmp_path):
     done = run(*wayward, "-o", tmp_path / "p.json")
     assert done.returncode == 1
     assert "Wayward_1 has no time on local" in done.stderr
-    assert json.loads(done.stdout) == json.loads((tmp_path / "p.json").read_text())
+    printed = json.loads(done.stdout)
+    assert printed.pop("estimates")[-1]["seconds"] is None
+    assert printed == json.loads((tmp_path / "p.json").read_text())
     assert ape.Profile.load(tmp_path / "p.json").cost("Exp_1", "local").samples
 
 

@@ -8,7 +8,10 @@ from ape.costs.overheads import Overheads
 from ape.costs.peak_memory import find_peak
 from ape.graph.record import NativeRecord
 
-_GPU_BLOCK_NBYTES = 512  # allocators round sizes up to a multiple of this
+# PyTorch's CUDA allocator rounds every size up to a block. It gives a large tensor whole pages, and
+# counts the rest of the last page as allocated unless that is worth splitting off.
+_BLOCK_NBYTES, _PAGE_NBYTES = 512, 2 << 20
+_LARGE_NBYTES, _MOST_UNSPLIT_NBYTES = 10 << 20, 1 << 20
 
 
 class MemoryUse(NamedTuple):
@@ -25,12 +28,8 @@ class MemoryUse(NamedTuple):
 
 def memory_use(record: ProfileRecord, machine: str) -> MemoryUse:
     graph, costs = record.graph, record.costs[machine]
-    block = _GPU_BLOCK_NBYTES if record.machines[machine].type == "gpu" else 1
+    allocated = _allocated_on_gpu if record.machines[machine].type == "gpu" else int
     native = graph.native or NativeRecord()
-
-    def allocated(nbytes: int) -> int:
-        return -(-nbytes // block) * block
-
     peak = find_peak(graph, costs, lambda value: allocated(graph.nbytes(value)), native)
 
     modules = {value: node.module for node in reversed(graph.nodes) for value in node.inputs}
@@ -44,3 +43,13 @@ def memory_use(record: ProfileRecord, machine: str) -> MemoryUse:
     if peak.node is not None:
         use.transient[graph.by_name[peak.node].module] += peak.workspace_nbytes
     return use
+
+
+def _allocated_on_gpu(nbytes: int) -> int:
+    """
+    >>> [_allocated_on_gpu(mib << 20) >> 20 for mib in (9, 43, 44)], _allocated_on_gpu(513)
+    ([9, 44, 44], 1024)
+    """
+    nbytes += -nbytes % _BLOCK_NBYTES
+    rest = -nbytes % _PAGE_NBYTES
+    return nbytes + rest if nbytes >= _LARGE_NBYTES and rest <= _MOST_UNSPLIT_NBYTES else nbytes
