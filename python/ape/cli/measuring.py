@@ -1,20 +1,22 @@
 """Starting workers, loading a graph and profiling it, for the commands that do those."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import ape
 from ape.cli import output
+from ape.costs.records import NOT_MEASURED
 
 if TYPE_CHECKING:
     from ape.cluster.cluster import Cluster
     from ape.costs.profile import Profile
     from ape.graph.graph import Graph
     from ape.graph.protocols import Runner
+    from ape.timings.made_up.choosing import DataChoice
     from ape.workers.session import Workers
 
-SLOW_IMPORTS = ("ape.timings.session", "ape.timings.nodes.timers")
+SLOW_IMPORTS = ("ape.timings.session", "ape.timings.made_up.node_worker")
 
 
 @contextlib.contextmanager
@@ -42,20 +44,25 @@ def graph_and_workers(
 
 
 def profile_with_progress(
-    workers: "Workers", graph: "Graph", runner: "Runner", fresh: bool
+    workers: "Workers",
+    graph: "Graph",
+    runner: "Runner",
+    fresh: bool,
+    only: Sequence[str] | None = None,
+    data: "DataChoice" = "auto",
 ) -> "Profile":
     from ape.timings.profiling import measure_profile
     from ape.timings.session import ProfilingSession
 
     with output.progress_bars() as progress:
         session = ProfilingSession(workers, graph.frontend, runner, fresh=fresh, progress=progress)
-        return ape.Profile(measure_profile(session, graph))
+        return ape.Profile(measure_profile(session, graph, only=only, data=data))
 
 
 def failures_in(result: "Profile") -> list[str]:
     """The nodes and links whose measurement crashed or hung."""
     costs = ((n, m, result.cost(n, m)) for m in result.machines for n in result.nodes)
-    links = result.links.items()
+    links = [(ends, link) for ends, link in result.links.items() if link.reason != NOT_MEASURED]
     return [
         *(f"{node} has no time on {machine}: {c.reason}" for node, machine, c in costs if c.failed),
         *(f"{a} → {b} has no times: {link.reason}" for (a, b), link in links if link.reason),

@@ -1,5 +1,6 @@
 """The options of the commands that start workers."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +19,25 @@ ClusterOption = Annotated[
 WorkersOption = Annotated[
     int | None,
     typer.Option(min=1, max=MAX_MACHINES, metavar="N", help="Use N CPU workers on this host."),
+]
+
+
+class DataKind(StrEnum):
+    auto = "auto"
+    real = "real"
+    made_up = "made-up"
+
+
+DataOption = Annotated[
+    DataKind,
+    typer.Option(
+        help="Evaluate the graph and check GPUs' results, or time each node on made-up data. "
+        "auto makes data up if the weights are large or missing."
+    ),
+]
+OnlyOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MACHINE", help="Measure only this machine. It can be given many times."),
 ]
 FreshOption = Annotated[bool, typer.Option("--fresh", help="Take nothing from the cache.")]
 AsWrittenOption = Annotated[bool, typer.Option("--as-written", help="Skip graph rewrites.")]

@@ -13,7 +13,10 @@ from ape.cli.measuring import failures_in, graph_and_workers, profile_with_progr
 from ape.cli.options import (
     AsWrittenOption,
     ClusterOption,
+    DataKind,
+    DataOption,
     FreshOption,
+    OnlyOption,
     TimeoutOption,
     WorkersOption,
     chosen_cluster,
@@ -37,6 +40,8 @@ def profile(
     set_: SetOption = None,
     cluster: ClusterOption = None,
     workers: WorkersOption = None,
+    only: OnlyOption = None,
+    data: DataOption = DataKind.auto,
     fresh: FreshOption = False,
     cpu: Annotated[
         CpuRunner, typer.Option(help="Time NumPy calls, or PyTensor's compiled code.")
@@ -58,7 +63,7 @@ def profile(
         machines = chosen_cluster(cluster, workers)
         started = graph_and_workers(graph, as_written, machines, timeout, settings=settings)
         with started as (loaded, running):
-            result = profile_with_progress(running, loaded, cpu.value, fresh)
+            result = profile_with_progress(running, loaded, cpu.value, fresh, only, data.value)
     try:
         if out is not None:
             result.save(out)

@@ -16,6 +16,8 @@ Bound = Literal["launch", "memory", "compute"]
 Origin = Literal["measured", "interpolated", "projected", "given"]
 Flag = Literal["noisy", "contended", "mismatch", "out_of_memory", "assumed"]
 
+NOT_MEASURED = "not measured"  # begins the reason of a cost or a link that was left out on purpose
+
 # Older files and `apecore.Timing` have only the text of each warning. Nothing else reads that.
 _FLAGS_BY_WARNING: dict[str, Flag] = {
     "noisy": "noisy",

@@ -13,7 +13,8 @@ import apecore
 from ape.errors import InputError, NoGpuFormError, WrongTypeError
 from ape.frontends import differences
 from ape.graph.protocols import Data, Layout
-from apecore.api.arrays import PrivatePool, is_dense, span_of, to_device_strided
+from apecore.api.arrays import PrivatePool, is_dense, span_of, to_device_strided, view
+from apecore.api.kernels import write
 from apecore.api.linalg import WORKSPACE_NBYTES
 
 _NUMBERS = "biufc"  # kinds of dtype
@@ -68,6 +69,26 @@ class NumpyArrays:
 
     def to_host(self, data: Data) -> Data:
         return data.copy_to_host()
+
+    def tiled(self, block: np.ndarray, layout: Layout, on_gpu: bool) -> Data:
+        dtype = np.dtype(layout.dtype)
+        source, (before, after) = block.astype(dtype), _reach(layout)
+        length = (before + after) // dtype.itemsize + 1
+        shape = -(-length // len(source)), len(source)
+        if not on_gpu:
+            rows = np.empty(shape, dtype)
+            rows[...] = source
+            return np.ndarray(layout.shape, dtype, rows, before, layout.strides)
+        memory = apecore.device_array(shape, dtype)
+        write(memory, apecore.to_device(source))
+        apecore.synchronize()  # so that any stream can read it
+        return view(memory.reshape(-1)[before // dtype.itemsize :], layout.shape, layout.strides)
+
+    def with_layout(self, data: Data, layout: Layout) -> Data:
+        if isinstance(data, apecore.DeviceArray):
+            return view(data, layout.shape, layout.strides)
+        before, memory = _reach(layout)[0], data.base
+        return np.ndarray(layout.shape, data.dtype, memory, before, layout.strides)
 
     def conform(self, data: Any, sample: Data) -> Data:
         if not _is_array(sample):
@@ -144,6 +165,12 @@ def _view(
 
 def _with_the_usual_dtype(array: np.ndarray) -> np.ndarray:
     return array.view(array.dtype.str) if array.dtype.kind in _NUMBERS else array
+
+
+def _reach(layout: Layout) -> tuple[int, int]:
+    """How many bytes before and after an array's first element its furthest ones begin."""
+    steps = [max(n - 1, 0) * stride for n, stride in zip(layout.shape, layout.strides, strict=True)]
+    return -sum(step for step in steps if step < 0), sum(step for step in steps if step > 0)
 
 
 def _is_array(data: Data) -> bool:

@@ -33,9 +33,9 @@ def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
 
     Graphs of one structure can do very different work, as loops of 10 and of 1,000 steps do.
     """
-    program = program_of(graph)
+    program, dataless = program_of(graph), set(record.dataless)
     small = {
-        name: graph.frontend.arrays.digest(program.samples[name])
+        name: "" if name in dataless else graph.frontend.arrays.digest(program.samples[name])
         for name in sorted(program.samples.keys() - {*record.inputs, *record.updates})
         if math.prod(record.values[name].shape) <= _MOST_COUNTS
         and any(kind in record.values[name].dtype for kind in ("int", "float"))
@@ -47,7 +47,12 @@ def with_digests(record: GraphRecord, graph: Graph) -> GraphRecord:
             deciding = (node.args[position] for position in node.job.value_dependent_args())
             jobs += [small[name] for name in deciding if name in small]
     jobs_digest = digest(jobs) + ("" if program.is_cacheable else _USER_OPS_SUFFIX)
-    return msgspec.structs.replace(record, counts_digest=digest(counts), jobs_digest=jobs_digest)
+    # An empty digest is compared with no other, so a plan fits whatever values are loaded later.
+    return msgspec.structs.replace(
+        record,
+        counts_digest=digest(counts) if all(counts) else "",
+        jobs_digest=jobs_digest if all(jobs) else "",
+    )
 
 
 def digests_differ(one: str, other: str) -> bool:

@@ -56,6 +56,7 @@ class Graph:
     frontend: Frontend
     resident: frozenset[Value] = frozenset()  # these stay where they are used between calls
     seeded: frozenset[Value] = frozenset()  # inputs whose samples ape made from their shapes
+    dataless: frozenset[Value] = frozenset()  # their samples have a layout, and no contents
     updates: Mapping[Value, Value] = field(default_factory=dict)  # state, and its next value
     rewritten: bool = False
     name: str = "graph"
@@ -117,3 +118,9 @@ class Graph:
 def program_of(graph: Graph) -> Program:
     """The form of the graph that workers take."""
     return graph._program
+
+
+def describe_dataless(graph: Graph) -> str:
+    """A clause that names the values that have no contents. There must be some."""
+    first, *others = sorted(graph.names[value] for value in graph.dataless)
+    return f"{first} and {len(others)} more have no data" if others else f"{first} has no data"

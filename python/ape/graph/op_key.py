@@ -1,6 +1,6 @@
 """Op keys: all that decides a node's time when it runs alone. Equal keys share a measurement."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import field
 
@@ -53,14 +53,24 @@ def op_key(
     node: ProgramNode, layouts: Mapping[str, Layout], user_op_index: int | None = None
 ) -> OpKey:
     """A node's key, from the layouts of its values by name. Nothing is evaluated."""
-    job = node.job
-    inputs, outputs = (tuple(layouts[v] for v in names) for names in (node.args, node.outputs))
-    read_nbytes = sum(layouts[name].distinct_nbytes for name in set(node.args))
+    inputs, outputs = ([layouts[v] for v in names] for names in (node.args, node.outputs))
+    return key_from_layouts(node, inputs, outputs, user_op_index)
+
+
+def key_from_layouts(
+    node: ProgramNode,
+    inputs: Sequence[Layout],
+    outputs: Sequence[Layout],
+    user_op_index: int | None,
+) -> OpKey:
+    """As `op_key`, with the layouts by position."""
+    job, by_name = node.job, dict(zip(node.args, inputs, strict=True))
+    read_nbytes = sum(layout.distinct_nbytes for layout in by_name.values())
     return OpKey(
         op=job.description,
         job_digest=job.signature,
-        inputs=inputs,
-        outputs=outputs,
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
         math_mode=dict(job.math_mode),
         work=job.work(inputs, outputs, read_nbytes),
         user_op_index=user_op_index,

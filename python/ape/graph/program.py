@@ -15,6 +15,11 @@ class ProgramNode:
     args: tuple[str, ...]
     outputs: tuple[str, ...]
 
+    @property
+    def bases(self) -> dict[int, int]:
+        """For each output that may lie in an argument's memory, that argument's position."""
+        return {**self.job.aliases, **self.job.overwrites}
+
     def writable(self, args: Sequence[Data], arrays: ArrayBackend) -> list[Data]:
         """The arguments, with a copy of each that the job overwrites."""
         written = self.job.overwrites.values()

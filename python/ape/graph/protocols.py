@@ -12,6 +12,7 @@ from ape.graph.dicts.dag import DagNode
 
 Data = Any  # what a value holds in a run: an array, a scalar, a random generator, ...
 Call = Callable[..., Sequence[Data]]  # a job's arguments in, its outputs out
+Range = tuple[float, float]  # the least value, and one past the greatest
 Runner = Literal["numpy", "compiled"]
 # What about its data can change an op's time: values that overflow or aren't finite; their usual
 # size and sign; whether they are in order.
@@ -110,6 +111,23 @@ class Job(Protocol):
     def value_traits(self) -> Collection[ValueTrait]:
         """What about the other arguments' values, and the outputs', can change the time."""
 
+    def constrained_args(self) -> Sequence[int]:
+        """The positions of the arguments that must be computed in full from the graph's leaves.
+
+        Random numbers would be invalid there, as for a Cholesky factorisation, or misleading.
+        """
+
+    def valid_ranges(self, args: Sequence[Layout]) -> Mapping[int, Range]:
+        """By position, the range that an argument's values must be in, as an index's must."""
+
+    def infer_layouts(
+        self, args: Sequence[Layout], given: Mapping[int, Data]
+    ) -> Sequence[Layout] | None:
+        """The outputs' layouts with nothing computed; None if the library can't tell.
+
+        `given` has, by position, the data of the value-dependent arguments.
+        """
+
     def work(
         self, args: Sequence[Layout], outputs: Sequence[Layout], read_nbytes: int
     ) -> Work | None:
@@ -172,6 +190,15 @@ class ArrayBackend(Protocol):
 
     def to_host(self, data: Data) -> Data:
         """A copy in host memory of data that are on a GPU."""
+
+    def tiled(self, block: Any, layout: Layout, on_gpu: bool) -> Data:
+        """A new array on the host or the current GPU, whose memory repeats a flat NumPy array.
+
+        It has the layout's dtype and strides, gaps included. Raises `MemoryError` if it can't fit.
+        """
+
+    def with_layout(self, data: Data, layout: Layout) -> Data:
+        """A view of a `tiled` array's elements, with its axes in another order."""
 
     def conform(self, data: object, sample: Data) -> Data:
         """A caller's argument, on the host or a GPU, as data with the sample's dtype and shape.

@@ -59,6 +59,7 @@ class GraphRecord(Record, frozen=True, kw_only=True, dict=True, gc=True):
     outputs: tuple[str, ...]
     resident: tuple[str, ...] = ()
     seeded: tuple[str, ...] = ()
+    dataless: tuple[str, ...] = ()  # weights and inputs that were given with no contents
     updates: dict[str, str] = {}
     values: dict[str, ValueRecord]
     nodes: tuple[NodeRecord, ...]

@@ -24,6 +24,7 @@ def record_graph(
         outputs=tuple(names[value] for value in graph.outputs),
         resident=tuple(sorted(names[value] for value in graph.resident)),
         seeded=tuple(sorted(names[value] for value in graph.seeded)),
+        dataless=tuple(sorted(names[value] for value in graph.dataless)),
         updates={names[old]: names[new] for old, new in graph.updates.items()},
         values={
             name: ValueRecord(layout.dtype, layout.shape, layout.nbytes)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ape.cluster.cluster import Cluster
-from ape.errors import WrongTypeError
+from ape.errors import InputError, WrongTypeError
 from ape.graph.fingerprint import with_digests
-from ape.graph.graph import Graph, program_of
+from ape.graph.graph import Graph, describe_dataless, program_of
 from ape.graph.program import Program
 from ape.graph.protocols import Layout
 from ape.graph.record import GraphRecord
@@ -39,6 +39,7 @@ def prepare(graph: Graph, plan: Plan, cluster: Cluster | None) -> PreparedPlan:
         if not isinstance(given, kind):
             raise WrongTypeError(f"a {kind.__name__} is needed, not a {type(given).__name__}")
     check_is_cluster(cluster)
+    check_has_data(graph)
     record = with_digests(record_graph(graph, _moved_values(plan)), graph)
     execution, placement = check_plan_is_for(plan, record), plan.placement
     cluster = cluster or compatibility.cluster_for(execution)
@@ -53,6 +54,14 @@ def prepare(graph: Graph, plan: Plan, cluster: Cluster | None) -> PreparedPlan:
         runner=execution.cpu_runner,
     )
     return PreparedPlan(program_of(graph), record, execution, cluster, parts)
+
+
+def check_has_data(graph: Graph) -> None:
+    if graph.dataless:
+        raise InputError(
+            f"a graph without weights can't be run: {describe_dataless(graph)}. "
+            "Load the model and make its graph again; the same plan fits that"
+        )
 
 
 def _moved_values(plan: Plan) -> Mapping[str, Layout]:

@@ -1,8 +1,11 @@
 """Gathering what the workers report into a profile's records."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
-from ape.costs.records import Cost
+from msgspec.structs import replace
+
+from ape.costs.records import NOT_MEASURED, Cost
 from ape.graph.fingerprint import GraphKey, digest, graph_fingerprint, with_digests
 from ape.graph.graph import Graph, program_of
 from ape.graph.op_key import OpKey
@@ -10,6 +13,8 @@ from ape.graph.record import GraphRecord
 from ape.graph.recording import record_graph
 from ape.timings.nodes.node_worker import Evaluated, Timed
 from ape.timings.nodes.supervising import NodeEvent, Unevaluated
+
+_UNMEASURED = Cost(reason=NOT_MEASURED)
 
 
 class ProfileBuilder:
@@ -19,7 +24,9 @@ class ProfileBuilder:
     node under the signature that was reported first.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, assuming: Iterable[str] = ()) -> None:
+        """`assuming` names the nodes whose work depends on values that were assumed."""
+        self._assuming = frozenset(assuming)
         self._graph, self._program = graph, program_of(graph)
         self._nodes = {node.name: node for node in self._program.nodes}
         layout = self._program.frontend.arrays.layout
@@ -60,10 +67,24 @@ class ProfileBuilder:
             measured = self._costs[machine].get(self._reported[machine].get(node, ""))
             if measured is not None:
                 costs[self._signature(node)] = measured
-            else:
-                reason = self._unevaluated[machine].get(node, f"it was not measured on {machine}")
+            elif reason := self._unevaluated[machine].get(node):
                 costs.setdefault(self._signature(node), Cost(reason=reason, failed=True))
+            else:
+                costs.setdefault(self._signature(node), _UNMEASURED)
+        for signature in set(map(self._signature, self._assuming)):
+            if (cost := costs[signature]).reason is None:
+                costs[signature] = replace(cost, flags=(*cost.flags, "assumed"))
         return costs
+
+    def measured_on(self, machine: str) -> dict[str, Cost]:
+        """The costs as a machine reported them, by node."""
+        costs, signatures = self._costs[machine], self._reported[machine]
+        return {node: costs.get(signatures.get(node, ""), _UNMEASURED) for node in self._nodes}
+
+    def untimed_on(self, machines: Iterable[str]) -> frozenset[str]:
+        """The nodes that have no time on one or more of these machines."""
+        costs = (each for machine in machines for each in self.measured_on(machine).items())
+        return frozenset(node for node, cost in costs if cost.reason)
 
     def costs_by_node(self, machine: str) -> dict[str, Cost]:
         costs = self.costs_on(machine)

@@ -20,11 +20,15 @@ from ape.graph.protocols import Runner
 from ape.timings.context.measuring import measure_contexts
 from ape.timings.context.sequence import time_in_sequence
 from ape.timings.links.measuring import measure_links
+from ape.timings.made_up.assumptions import notes_on
+from ape.timings.made_up.choosing import DataChoice, check_choice, outline_if_chosen
+from ape.timings.made_up.stages import measure_on_made_up_data
 from ape.timings.native import measure_native_times
 from ape.timings.nodes.measuring import evaluation_key, looped_times
 from ape.timings.nodes.node_worker import Begun
 from ape.timings.overheads.measuring import measure_overheads
 from ape.timings.profile_builder import ProfileBuilder
+from ape.timings.selection import Selection
 from ape.timings.session import CACHE_MODE, ProfilingSession
 from ape.timings.stages import Progress, Stage, StageProgress
 from ape.workers.mpi.allocation import run_on_rank_zero
@@ -32,11 +36,15 @@ from ape.workers.session import start_workers
 
 MIN_SAMPLES = 3
 
+_MOST_LINK_NBYTES = 256 << 20  # on made-up data; a larger value's time follows from the bandwidth
+
 
 def profile(
     graph: Graph,
     cluster: Cluster | None = None,
     *,
+    only: Iterable[str] | None = None,
+    data: DataChoice = "auto",
     cpu: Runner = "numpy",
     min_samples: int = MIN_SAMPLES,
     timeout_seconds: float = 600,
@@ -44,6 +52,10 @@ def profile(
     progress: Progress | None = None,
 ) -> Profile:
     """Measure `graph` on `cluster`, by default this host's CPU and GPUs.
+
+    `only` names the machines to measure; on others the reason is "not measured". With
+    `data="real"` the graph is evaluated, and GPUs' results are checked. With `"made-up"` each
+    distinct node is timed alone, which `"auto"` chooses if the weights are large or missing.
 
     `cpu="compiled"` times the graph library's compiled code for each node. A node that crashes
     its worker, or takes longer than `timeout_seconds`, gets a reason in place of a time. What was
@@ -56,11 +68,13 @@ def profile(
             "make one with ape.load_graph or ape.from_theano"
         )
     check_options(cpu, min_samples)
+    check_choice(graph, data)
 
     def work() -> tuple[ProfileRecord, list[str]]:
         with start_workers(cluster, timeout_seconds) as workers:
             session = ProfilingSession(workers, graph.frontend, cpu, fresh=fresh, progress=progress)
-            return measure_profile(session, graph, min_samples), session.warnings
+            record = measure_profile(session, graph, min_samples, only=only, data=data)
+            return record, session.warnings
 
     record, messages = run_on_rank_zero(work, partial(fingerprint_of, graph))
     for message in messages:
@@ -84,13 +98,23 @@ def measure_profile(
     graph: Graph,
     min_samples: int = MIN_SAMPLES,
     like: ProfileRecord | None = None,
+    *,
+    only: Iterable[str] | None = None,
+    data: DataChoice = "auto",
 ) -> ProfileRecord:
     """`like` is an earlier profile of this session, whose links and overheads serve again."""
     cluster = session.cluster
-    builder = measure_graph(session, graph, [group[0] for group in cluster.groups], min_samples)
+    selection = Selection(cluster, only)
+    if outline := outline_if_chosen(graph, data):
+        builder = measure_on_made_up_data(session, graph, outline, selection, min_samples)
+        largest_nbytes = min(builder.largest_nbytes(), _MOST_LINK_NBYTES)
+    else:
+        builder = measure_graph(session, graph, selection.machines, min_samples, selection)
+        largest_nbytes = builder.largest_nbytes()
     native_times = measure_native_times(graph)
-    links = like.links if like else measure_links(session, builder.largest_nbytes())
-    overheads = like.overheads if like else measure_overheads(session, graph.frontend)
+    links = like.links if like else measure_links(session, largest_nbytes, selection.links())
+    involved = selection.involved()
+    overheads = like.overheads if like else measure_overheads(session, graph.frontend, involved)
     record = ProfileRecord(
         format=FORMAT,
         version=VERSION,
@@ -98,6 +122,7 @@ def measure_profile(
         cpu_runner=session.runner,
         cache_mode=CACHE_MODE,
         home=cluster.home,
+        made_up=outline is not None,
         graph=builder.graph_record(),
         machines=session.machines,
         costs={name: builder.costs_on(cluster.group_of(name)[0]) for name in cluster.machines},
@@ -106,29 +131,59 @@ def measure_profile(
         overheads=overheads,
         native_times=native_times,
     )
+    if outline:
+        return replace(record, notes=(*graph.notes, *notes_on(outline), *session.notes()))
     contexts = measure_contexts(session, program_of(graph), builder.graph_key(), Profile(record))
     return replace(record, contexts=contexts, notes=(*graph.notes, *session.notes()))
 
 
 def measure_graph(
-    session: ProfilingSession, graph: Graph, machines: Iterable[str], min_samples: int
+    session: ProfilingSession,
+    graph: Graph,
+    machines: Iterable[str],
+    min_samples: int,
+    selection: Selection | None = None,
 ) -> ProfileBuilder:
-    """Time every node on each of `machines`. CPUs go first, to spare GPUs the nodes that crash."""
-    builder, program = ProfileBuilder(graph), program_of(graph)
+    """Time every node on each of `machines`. CPUs go first, to spare GPUs the nodes that crash.
+
+    Each of the selection's `hosts` then times the nodes that its GPUs can't run.
+    """
+    builder, program, cluster = ProfileBuilder(graph), program_of(graph), session.cluster
     key, count = evaluation_key(program), len(program.nodes)
     position = {node.name: index for index, node in enumerate(program.nodes)}
+    hosts = {host: selection.gpus_of(host) for host in selection.hosts} if selection else {}
+    waiting = [gpu for gpus in hosts.values() for gpu in gpus]  # for their hosts' times
 
-    def measure_machine(name: str, report: StageProgress) -> None:
-        failed = builder.unevaluated_on(session.cluster.host_of(name))  # a GPU's inputs need them
+    def in_loops(name: str, unwanted: frozenset[str], report: StageProgress) -> None:
+        # A GPU's inputs are evaluated on its host.
+        sources = hosts.get(name, [cluster.host_of(name)])
+        failed = [each for source in sources for each in builder.unevaluated_on(source)]
         skipped = frozenset(each.node for each in failed)
-        for event in chain(failed, looped_times(session, program, key, name, min_samples, skipped)):
+        events = looped_times(session, program, key, name, min_samples, skipped, unwanted)
+        for event in chain(failed, events):
             builder.add(name, event)
             if isinstance(event, Begun):
                 report(event.node, position[event.node], count)
+
+    def in_sequence(name: str, report: StageProgress) -> None:
         for timed in time_in_sequence(session, graph, name, min_samples, builder):
             builder.add(name, timed)
         report("", count, count)
 
-    ordered = sorted(machines, key=session.cluster.gpus.__contains__)
-    session.run(Stage(n, session.needs(n), partial(measure_machine, n)) for n in ordered)
+    def measure_machine(name: str, report: StageProgress) -> None:
+        in_loops(name, frozenset(), report)
+        if name not in waiting:
+            in_sequence(name, report)
+
+    def measure_host(name: str, report: StageProgress) -> None:
+        if nodes := builder.untimed_on(hosts[name]):
+            required = {
+                node.signature for node in builder.graph_record().nodes if node.name in nodes
+            }
+            in_loops(name, frozenset(builder.op_keys) - required, report)
+            report("", count, count)
+
+    ordered = sorted(machines, key=cluster.gpus.__contains__)
+    for work, names in ((measure_machine, ordered), (measure_host, hosts), (in_sequence, waiting)):
+        session.run(Stage(name, session.needs(name), partial(work, name)) for name in names)
     return builder

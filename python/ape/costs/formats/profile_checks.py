@@ -28,7 +28,7 @@ def check_profile(record: "ProfileRecord") -> None:
 
 def _check_graph(graph: GraphRecord) -> None:
     ready = set(graph.leaves)
-    for field in ("inputs", "seeded", "updates"):
+    for field in ("inputs", "seeded", "dataless", "updates"):
         check_known(getattr(graph, field), ready, f"`graph.{field}`", "input")
     names = set()
     for node in graph.nodes:

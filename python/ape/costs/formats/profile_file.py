@@ -30,6 +30,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True):
     cpu_runner: Literal["numpy", "compiled"]
     cache_mode: Literal["hot", "cold"]
     home: str  # the CPU machine on which inputs start and outputs end
+    made_up: bool = False  # nodes were timed on made-up data, and no result was checked
     notes: tuple[str, ...] = ()
     graph: GraphRecord
     machines: dict[str, MachineRecord]

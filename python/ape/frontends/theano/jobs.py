@@ -25,7 +25,7 @@ from ape.frontends.theano.pickling import make_picklable
 from ape.frontends.theano.walking import applied, detached
 from ape.frontends.theano.work import work_of
 from ape.graph.dicts.dag import DagNode
-from ape.graph.protocols import Call, GpuForm, Layout, Runner, ValueTrait, Work
+from ape.graph.protocols import Call, Data, GpuForm, Layout, Range, Runner, ValueTrait, Work
 
 _LONGEST_DESCRIPTION = 120
 _SAME_IN_EVERY_VERSION = {
@@ -138,6 +138,15 @@ class TheanoJob:
 
     def value_traits(self) -> set[ValueTrait]:
         return value_dependence.value_traits(self.node)
+
+    def constrained_args(self) -> Sequence[int]:
+        return value_dependence.constrained_args(self.node)
+
+    def valid_ranges(self, args: Sequence[Layout]) -> Mapping[int, Range]:
+        return {}  # every index is really computed
+
+    def infer_layouts(self, args: Sequence[Layout], given: Mapping[int, Data]) -> None:
+        return None
 
     def work(
         self, args: Sequence[Layout], outputs: Sequence[Layout], read_nbytes: int

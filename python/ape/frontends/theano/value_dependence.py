@@ -1,6 +1,6 @@
 """How a PyTensor node's time depends on the values in its arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ape.frontends.theano.library import Apply, Op, family, inner_graph, is_a, is_sparse
 from ape.frontends.theano.walking import list_of_nodes
@@ -35,6 +35,8 @@ _SLOW_AT_EXTREMES = _names(
     """Exp Exp2 Expm1 Log Log10 Log1mexp Log1p Log2 LogSoftmax ScalarSigmoid ScalarSoftplus Sigmoid
     Softmax Softplus Sqrt Tanh"""
 )
+# Random matrices are not definite, may be singular, and pivot in other ways than real ones.
+_NEEDING_VALID_VALUES = _names("Cholesky LUFactor Solve SolveTriangular")
 
 
 def value_dependent_args(node: Apply) -> list[int]:
@@ -47,6 +49,19 @@ def value_dependent_args(node: Apply) -> list[int]:
         return list(range(len(node.inputs)))
     dtypes = [getattr(arg.type, "dtype", "") for arg in node.inputs]
     return [i for i, dtype in enumerate(dtypes) if not dtype.startswith(("float", "complex"))]
+
+
+def constrained_args(node: Apply) -> Sequence[int]:
+    """The arguments that aren't made up. A graph always has samples to compute them from.
+
+    A loop's values drift over its steps, and a special function's time depends on their size.
+    """
+    ops = list(_nested_ops(node.op))
+    names = set(map(family, ops))
+    by_magnitude = any("magnitude" in _traits(op) for op in ops)
+    if by_magnitude or "Scan" in names or names & _NEEDING_VALID_VALUES:
+        return range(len(node.inputs))
+    return value_dependent_args(node)
 
 
 def value_traits(node: Apply) -> set[ValueTrait]:

@@ -1,7 +1,6 @@
 """The array back end for PyTorch's tensors."""
 
 import hashlib
-import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 
 import apecore
 from ape.errors import InputError, WrongTypeError, summarise
-from ape.frontends.torch import comparing, gpu, tensors
+from ape.frontends.torch import comparing, gpu, made_up, tensors
 from ape.frontends.torch.math_mode import under_autocast
 from ape.frontends.torch.tensors import dtype_name
 from ape.graph.protocols import Data, Layout
@@ -26,11 +25,7 @@ class TorchArrays:
     gpu_library_nbytes = gpu.LIBRARY_NBYTES
 
     def layout(self, data: Data) -> Layout:
-        if not isinstance(data, torch.Tensor):
-            return Layout(type(data).__name__, (), (), len(pickle.dumps(data)))
-        steps = zip(data.shape, data.stride(), strict=True)
-        strides = tuple(stride * data.itemsize if n > 1 else 0 for n, stride in steps)
-        return Layout(dtype_name(data.dtype), tuple(data.shape), strides, data.nbytes)
+        return tensors.layout_of(data)
 
     def digest(self, data: Data) -> str:
         if not isinstance(data, torch.Tensor):
@@ -39,7 +34,7 @@ class TorchArrays:
 
     def storage(self, data: Data) -> int:
         is_tensor = isinstance(data, torch.Tensor)
-        return (data.untyped_storage().data_ptr() if is_tensor else 0) or id(data)
+        return (tensors.storage_of(data) if is_tensor else 0) or id(data)
 
     def has_nan(self, data: Data) -> bool:
         if not isinstance(data, torch.Tensor) or not comparing.epsilon_of(data.dtype):
@@ -67,6 +62,12 @@ class TorchArrays:
 
     def to_host(self, data: Data) -> Data:
         return data.cpu()
+
+    def tiled(self, block: np.ndarray, layout: Layout, on_gpu: bool) -> Data:
+        return made_up.tiled(block, layout, on_gpu)
+
+    def with_layout(self, data: Data, layout: Layout) -> Data:
+        return made_up.with_layout(data, layout)
 
     def conform(self, data: Any, sample: Data) -> Data:
         if under_autocast():

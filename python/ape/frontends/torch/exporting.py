@@ -22,7 +22,7 @@ from ape.frontends.torch.calling import leaves_of
 from ape.frontends.torch.explaining import explained, quiet
 from ape.frontends.torch.math_mode import under_autocast
 from ape.frontends.torch.side_effects import undoing_side_effects
-from ape.frontends.torch.tensors import is_plain, strided_copy
+from ape.frontends.torch.tensors import is_strided, strided_copy
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def load(path: Path) -> ExportedProgram:
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    return strided_copy(tensor, tensor.device) if is_plain(tensor) else tensor.detach().clone()
+    return strided_copy(tensor, tensor.device) if is_strided(tensor) else tensor.detach().clone()
 
 
 def _check_arguments(program: ExportedProgram, args: Any, kwargs: Any) -> None:

@@ -9,7 +9,6 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from ape.errors import InputError
-from ape.frontends.memory import check_inputs_fit
 from ape.frontends.torch import compiled
 from ape.frontends.torch.arrays import TorchArrays
 from ape.frontends.torch.baseline import baseline_of
@@ -24,7 +23,7 @@ from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.mutation import Mutations, mutations_of
 from ape.frontends.torch.native import native_run
 from ape.frontends.torch.recurrent import with_flat_weights
-from ape.frontends.torch.tensors import is_plain, memory_of, resolved
+from ape.frontends.torch.tensors import is_strided, memory_of, resolved
 from ape.frontends.torch.translating import Ref, Translator
 from ape.graph.dicts.dag import DagNode, dag_of
 from ape.graph.graph import Graph
@@ -66,7 +65,6 @@ def graph_of(export: Export, in_place: bool = True) -> Graph:
     wanted = {*sources.inputs, *outputs, *updates, *updates.values(), *translator.checks}
     nodes, needed = _needed_for(wanted, nodes)
     tensors = {value: tensor for value, tensor in sources.tensors.items() if value in needed}
-    check_inputs_fit({value: tensor.nbytes for value, tensor in tensors.items()})
     fixed_outputs = {i: leaf for i, leaf in enumerate(leaves) if not isinstance(leaf, Ref)}
     calling = TorchCalling(in_spec, out_spec, sources.fixed, fixed_outputs)
     overwrites_inputs = any(spec.kind is OutputKind.USER_INPUT_MUTATION for spec, _ in returned)
@@ -85,6 +83,7 @@ def graph_of(export: Export, in_place: bool = True) -> Graph:
         labels={value: value for value in tensors},
         frontend=Frontend(TorchImporter(mode), TorchArrays(epsilon)),
         resident=resident,
+        dataless=frozenset(value for value, tensor in tensors.items() if tensor.is_meta),
         updates=updates,
         name="model" if export.module is None else type(export.module).__name__,
         calling=calling,
@@ -151,14 +150,12 @@ def _own_buffers(program: ExportedProgram) -> list[torch.fx.Node]:
 
 
 def _check_dense(name: str, tensor: torch.Tensor) -> None:
-    if tensor.is_meta:
-        raise InputError(f"{name} is on the meta device, and ape times nodes on real data")
-    if not is_plain(tensor):
+    if not is_strided(tensor):
         raise InputError(f"{name} is not a plain dense tensor, and ape moves no other kind")
 
 
 def _on_host(tensor: torch.Tensor, copy: bool) -> torch.Tensor:
-    return resolved(tensor.detach().to("cpu", copy=copy))
+    return resolved(tensor.detach().to("meta" if tensor.is_meta else "cpu", copy=copy))
 
 
 def _needed_for(wanted: Iterable[str], nodes: Sequence[DagNode]) -> tuple[list[DagNode], set[str]]:

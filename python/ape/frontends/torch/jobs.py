@@ -7,14 +7,14 @@ from typing import Any, NoReturn
 import torch
 
 from ape.errors import NoGpuFormError
-from ape.frontends.torch import calls, schemas, value_dependence, work
+from ape.frontends.torch import calls, domains, made_up, schemas, value_dependence, work
 from ape.frontends.torch.calls import OpName
 from ape.frontends.torch.gpu import NO_CUDA
 from ape.frontends.torch.math_mode import MathMode
 from ape.frontends.torch.recurrent import RnnWeights
 from ape.frontends.torch.writes import Write
 from ape.graph.fingerprint import digest
-from ape.graph.protocols import Call, Data, GpuForm, Layout, Runner, ValueTrait, Work
+from ape.graph.protocols import Call, Data, GpuForm, Layout, Range, Runner, ValueTrait, Work
 
 _LIBRARY_NAMESPACES = ("aten", "prims")
 _SETTING_FLAGS = {"neg_view", "efficientzerotensor"}  # as any op with a complex result may
@@ -89,6 +89,24 @@ class TorchJob:
         if not isinstance(self.op, OpName):
             return ()
         return value_dependence.value_traits(self.label, self.op.overload)
+
+    def constrained_args(self) -> Sequence[int]:
+        return range(len(self.arg_dtypes)) if self.label in domains.CONSTRAINED else ()
+
+    def valid_ranges(self, args: Sequence[Layout]) -> Mapping[int, Range]:
+        if self.user_op or not isinstance(self.op, OpName) or not domains.has_ranges(self.label):
+            return {}
+        arguments = schemas.bind(self.op.find(), self.args, self.kwargs)
+        return domains.valid_ranges(self.label, arguments, args)
+
+    def infer_layouts(
+        self, args: Sequence[Layout], given: Mapping[int, Data]
+    ) -> Sequence[Layout] | None:
+        call = self._call_on("meta")
+        if not self.random:
+            return made_up.inferred(call, args, given)
+        outputs = made_up.inferred(call, args[:-1], given)
+        return outputs and [*outputs, args[-1]]
 
     def work(
         self, args: Sequence[Layout], outputs: Sequence[Layout], read_nbytes: int

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 import apecore
+from ape.graph.protocols import Data, Layout
 from apecore.api.arrays import Allocation
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
@@ -25,14 +26,35 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether the tensor is dense and has data: a pointer, a shape and strides describe it."""
-    exotic = tensor.is_meta or tensor.is_quantized or tensor.is_nested
+    return is_strided(tensor) and not tensor.is_meta
+
+
+def is_strided(tensor: torch.Tensor) -> bool:
+    """Whether a shape and strides describe the tensor, which may be on the meta device."""
+    exotic = tensor.is_quantized or tensor.is_nested
     return type(tensor.detach()) is torch.Tensor and tensor.layout is torch.strided and not exotic
 
 
 def memory_of(tensor: torch.Tensor) -> object:
     """A key that is equal for tied tensors: those with the same memory and layout."""
     layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    if tensor.is_meta:
+        return storage_of(tensor), tensor.storage_offset(), layout
     return tensor.device, tensor.data_ptr(), layout
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    """A number that views of the same memory share, also on the meta device."""
+    storage = tensor.untyped_storage()
+    return int(storage._cdata if tensor.is_meta else storage.data_ptr())
+
+
+def layout_of(data: Data) -> Layout:
+    if not isinstance(data, torch.Tensor):
+        return Layout(type(data).__name__, (), (), len(pickle.dumps(data)))
+    steps = zip(data.shape, data.stride(), strict=True)
+    strides = tuple(stride * data.itemsize if n > 1 else 0 for n, stride in steps)
+    return Layout(dtype_name(data.dtype), tuple(data.shape), strides, data.nbytes)
 
 
 def resolved(tensor: torch.Tensor) -> torch.Tensor:

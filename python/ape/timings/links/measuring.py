@@ -1,11 +1,12 @@
 """Measuring a cluster's links: one for each two groups, and several at a time."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 from ape.costs.database import CacheTable
 from ape.costs.links import Link, Point
+from ape.costs.records import NOT_MEASURED
 from ape.errors import NoGpuFormError
 from ape.graph.routes import Ends
 from ape.timings.links import gpu_copies, mpi_messages
@@ -16,10 +17,17 @@ from ape.workers import environment
 from ape.workers.rpc.calls import Attempt
 
 
-def measure_links(session: ProfilingSession, largest_nbytes: int = 0) -> tuple[Link, ...]:
-    """Every link of the network, over sizes that reach `largest_nbytes`."""
-    network, measured = session.cluster.network, {}
-    twins = _representatives(session)
+def measure_links(
+    session: ProfilingSession, largest_nbytes: int = 0, wanted: Collection[Ends] | None = None
+) -> tuple[Link, ...]:
+    """The `wanted` links, by default all, over sizes that reach `largest_nbytes`."""
+    network = session.cluster.network
+    twins = _representatives(session, [k for k in network if wanted is None or k in wanted])
+    measured = {
+        (a, b): Link(source=a, destination=b, type=kind, reason=NOT_MEASURED)
+        for (a, b), kind in network.items()
+        if (a, b) not in twins
+    }
 
     def work(ends: Ends, table: CacheTable[Point], step: StageProgress) -> None:
         measured[ends] = _measure(session, ends, largest_nbytes, table, step)
@@ -51,7 +59,7 @@ def time_link(session: ProfilingSession, ends: Ends, sizes: Sizes) -> Iterator[P
         yield from session.workers.of(gpu).stream(gpu_copies.copies, device, upward, *how)
 
 
-def _representatives(session: ProfilingSession) -> dict[Ends, Ends]:
+def _representatives(session: ProfilingSession, links: Iterable[Ends]) -> dict[Ends, Ends]:
     """The link to measure for each. One within a host never stands for one between hosts."""
     cluster, hostname = session.cluster, session.workers.hostname
     firsts: dict[object, Ends] = {}
@@ -59,7 +67,7 @@ def _representatives(session: ProfilingSession) -> dict[Ends, Ends]:
         (a, b): firsts.setdefault(
             (cluster.group_of(a)[0], cluster.group_of(b)[0], hostname(a) == hostname(b)), (a, b)
         )
-        for a, b in cluster.network
+        for a, b in links
     }
 
 

@@ -16,11 +16,11 @@ from ape.units import format_shape
 
 @dataclass(frozen=True)
 class EvaluatedNode:
-    """A node, with the data that really reach it and the results that the CPU gave."""
+    """A node, with the data that really reach it and the results that `call` gave."""
 
     node: ProgramNode
     key: OpKey
-    cpu_call: Call
+    call: Call
     args: Sequence[Data]
     outputs: Sequence[Data]
     arrays: ArrayBackend
@@ -101,14 +101,14 @@ def _with_values(
     return replace(
         key,
         content_digests=tuple(arrays.digest(args[i]) for i in key.value_dependent_inputs),
-        value_classes=dict(_value_classes(key, [*args, *outputs], arrays)),
+        value_classes=dict(value_classes(key, [*args, *outputs], arrays)),
         shared_memory={i: j for i, j in enumerate(firsts) if i != j and key.inputs[i].shape},
         # A failed Cholesky factorisation stops early.
         nan_outputs=tuple(i for i, output in enumerate(outputs) if arrays.has_nan(output)),
     )
 
 
-def _value_classes(
+def value_classes(
     key: OpKey, values: Sequence[Data], arrays: ArrayBackend
 ) -> Iterator[tuple[int, str]]:
     layouts, digested = (*key.inputs, *key.outputs), set(key.value_dependent_inputs)

@@ -14,7 +14,7 @@ from ape.graph.op_key import OpKey
 from ape.graph.program import Program
 from ape.graph.protocols import ArrayBackend, Data
 from ape.graph.record import Record
-from ape.timings.nodes.node_worker import Evaluated, NodeTimer, Timed
+from ape.timings.nodes.node_worker import Evaluated, Timed
 from ape.timings.nodes.supervising import NodeEvent, measure_nodes
 from ape.timings.nodes.timers import CpuNodeTimer, GpuNodeTimer
 from ape.timings.session import ProfilingSession
@@ -25,6 +25,9 @@ class Evaluation(Record, frozen=True):
 
     signatures: dict[str, str]  # by node
     keys: dict[str, OpKey]  # by signature
+
+    def events(self) -> Iterator[Evaluated]:
+        return (Evaluated(node, each, self.keys[each]) for node, each in self.signatures.items())
 
 
 def evaluation_key(program: Program) -> GraphKey:
@@ -50,42 +53,51 @@ def looped_times(
     machine: str,
     min_samples: int,
     skipped: frozenset[str],
+    unwanted: frozenset[str] = frozenset(),
 ) -> Iterator[NodeEvent]:
-    """Report each node's op key and time. `key` is the program's `evaluation_key`."""
+    """Report each node's op key and time. `key` is the program's `evaluation_key`.
+
+    The signatures in `unwanted` are not timed.
+    """
     table = session.node_table(machine)
-    known = {
-        signature: replace(cost, age_seconds=None) if cost.reason else cost
-        for signature, cost in table.recalled.items()
-        if cost.reason or cost.samples >= min_samples
-    }
+    known = usable_costs(table, min_samples)
     yield from (Timed(signature, cost) for signature, cost in known.items())
     evaluations = session.table(Evaluation, session.cluster.host_of(machine), graph=key)
     earlier = evaluations.recalled.get("")
-    if earlier and earlier.keys.keys() <= known.keys():
-        for node, signature in earlier.signatures.items():
-            yield Evaluated(node, signature, earlier.keys[signature])
+    if earlier and earlier.keys.keys() <= known.keys() | unwanted:
+        yield from earlier.events()
         return
-    worker, timer = session.workers.of(machine), _timer(session, machine, min_samples)
+    worker, timer = session.workers.of(machine), node_timer(session, machine, min_samples)
     found = Evaluation({}, {})
-    for event in measure_nodes(worker, program, session.runner, timer, frozenset(known), skipped):
+    untimed = unwanted.union(known)
+    for event in measure_nodes(worker, program, session.runner, timer, untimed, skipped):
         match event:
             case Evaluated(node, signature):
                 found.signatures[node] = signature
                 found.keys.setdefault(signature, event.key)
-            case Timed(signature, cost):
-                _keep(table, found.keys[signature], signature, cost)
+            case Timed(signature, cost) if holds_in_another_run(found.keys[signature], cost):
+                table.keep(signature, cost)
         yield event
     if len(found.signatures) == len(program.nodes) and found != earlier:
         evaluations.keep("", found)
 
 
-def _keep(table: CacheTable[Cost], key: OpKey, signature: str, cost: Cost) -> None:
-    """Cache a cost that will hold in another run. A missing GPU form will; a crash may not."""
-    if key.user_op_index is None and not cost.failed and "out_of_memory" not in cost.flags:
-        table.keep(signature, cost)
+def usable_costs(table: CacheTable[Cost], min_samples: int) -> dict[str, Cost]:
+    return {
+        signature: replace(cost, age_seconds=None) if cost.reason else cost
+        for signature, cost in table.recalled.items()
+        if cost.reason or cost.samples >= min_samples
+    }
 
 
-def _timer(session: ProfilingSession, name: str, min_samples: int) -> NodeTimer:
+def holds_in_another_run(key: OpKey, cost: Cost) -> bool:
+    """Whether to cache the cost. A missing GPU form will hold; a crash may not."""
+    return key.user_op_index is None and not cost.failed and "out_of_memory" not in cost.flags
+
+
+def node_timer(
+    session: ProfilingSession, name: str, min_samples: int
+) -> CpuNodeTimer | GpuNodeTimer:
     machine = session.cluster.machines[name]
     if machine.type == "gpu":
         return GpuNodeTimer(machine.device, min_samples, session.contention)

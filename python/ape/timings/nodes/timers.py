@@ -19,6 +19,7 @@ from apecore.api.arrays import axis_order, block_size, is_dense
 from apecore.api.timing import NO_WORK, REPLAY, SHARED_GPU, UNGATED
 
 _MOST_GATHERED_NBYTES = 32 << 20
+_COLD_SECONDS = 0.02  # for sampling one node
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class CpuNodeTimer:
         )
         return replace(cost, gather_seconds=gathering if any(gathering) else (), copies=copies)
 
+    on_made_up_data = __call__
+
 
 @dataclass(frozen=True)
 class GpuNodeTimer:
@@ -47,15 +50,27 @@ class GpuNodeTimer:
     def __call__(self, evaluated: EvaluatedNode) -> Cost:
         try:
             with apecore.use_device(self.device):
-                return _with_bound(self._time(evaluated), evaluated.key.work, evaluated.arrays)
+                cost = self._time(evaluated, *bound_gpu_call(evaluated))
+                return _with_bound(cost, evaluated.key.work, evaluated.arrays)
         except NoGpuFormError as error:
             return Cost(reason=str(error))
         except MemoryError as error:
             return Cost(reason=f"too large for this GPU: {error}", flags=("out_of_memory",))
 
-    def _time(self, evaluated: EvaluatedNode) -> Cost:
+    def on_made_up_data(self, evaluated: EvaluatedNode) -> Cost:
+        """Time a node that is already on the current GPU, with a hot and a cold cache."""
+        call = partial(evaluated.call, *evaluated.args)
+        cost = self._time(evaluated, call, ())
+        if cost.seconds and not cost.waits:
+            cold = apecore.measure(call, cache="cold", max_seconds=_COLD_SECONDS)
+            if cold.method != UNGATED:  # which would include the host's time
+                cost = replace(cost, cold_seconds=float(cold.seconds))
+        return _with_bound(cost, evaluated.key.work, evaluated.arrays)
+
+    def _time(
+        self, evaluated: EvaluatedNode, call: Callable[[], object], mismatches: tuple[str, ...]
+    ) -> Cost:
         job = evaluated.node.job
-        call, mismatches = bound_gpu_call(evaluated)
         measure = partial(apecore.measure, call, min_samples=self.min_samples)
         checked = self.contention.measure(measure, attrgetter("host_seconds"), on_gpu=True)
         cost, timing = _cost(checked), checked.result
@@ -73,7 +88,7 @@ class GpuNodeTimer:
 
 
 def bound_cpu_call(evaluated: EvaluatedNode) -> Callable[[], object]:
-    return partial(evaluated.cpu_call, *evaluated.node.writable(evaluated.args, evaluated.arrays))
+    return partial(evaluated.call, *evaluated.node.writable(evaluated.args, evaluated.arrays))
 
 
 def bound_gpu_call(evaluated: EvaluatedNode) -> tuple[Callable[[], object], tuple[str, ...]]:

@@ -1,6 +1,7 @@
 """Measuring what the runtime itself costs on each machine, with the graph's own array library."""
 
 import contextlib
+from collections.abc import Collection
 from functools import partial
 from operator import attrgetter
 
@@ -18,8 +19,13 @@ from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
 
 
-def measure_overheads(session: ProfilingSession, frontend: Frontend) -> dict[str, Overheads]:
-    """By machine. One whose worker fails here has none, which a plan then says."""
+def measure_overheads(
+    session: ProfilingSession, frontend: Frontend, wanted: Collection[str]
+) -> dict[str, Overheads]:
+    """By machine, for the groups whose first is `wanted`.
+
+    One whose worker fails here has none, which a plan then says.
+    """
     cluster, found = session.cluster, {}
 
     def work(name: str, _: StageProgress) -> None:
@@ -32,7 +38,7 @@ def measure_overheads(session: ProfilingSession, frontend: Frontend) -> dict[str
             )
 
     firsts = {name: cluster.group_of(name)[0] for name in cluster.machines}
-    measured = dict.fromkeys(firsts.values())
+    measured = [name for name in dict.fromkeys(firsts.values()) if name in wanted]
     session.run(Stage(name, session.needs(name), partial(work, name)) for name in measured)
     return {name: found[first] for name, first in firsts.items() if first in found}
 
