@@ -22,7 +22,8 @@ class Job:
     function: object
     module = ""
     user_op = None
-    aliases = math_mode = MappingProxyType({})
+    assigns_part = False
+    aliases = overwrites = math_mode = MappingProxyType({})
 
     @property
     def label(self):
@@ -38,6 +39,15 @@ class Job:
 
     def value_dependent_args(self):
         return ()
+
+    def constrained_args(self):
+        return ()
+
+    def valid_ranges(self, args):
+        return {}
+
+    def infer_layouts(self, args, given):
+        return None
 
     def cpu_call(self, runner):
         return lambda *args: [self.function(*args)]

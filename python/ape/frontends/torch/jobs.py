@@ -96,6 +96,8 @@ class TorchJob:
     def valid_ranges(self, args: Sequence[Layout]) -> Mapping[int, Range]:
         if self.user_op or not isinstance(self.op, OpName) or not domains.has_ranges(self.label):
             return {}
+        if self.write and self.write.views:  # the op is given a view, whose shape is not in `args`
+            return {}
         arguments = schemas.bind(self.op.find(), self.args, self.kwargs)
         return domains.valid_ranges(self.label, arguments, args)
 
