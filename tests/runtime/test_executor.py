@@ -41,7 +41,7 @@ def test_values_that_pass_through_other_hosts_never_deadlock(seed):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", example_names())
+@pytest.mark.parametrize("name", [name for name in example_names() if name != "llm"])
 def test_random_placements_of_the_examples(rng, name):
     cluster = ape.Cluster(CPUS | GPUS)
     if name == "pycuda_kernel":

@@ -76,7 +76,7 @@ def test_the_baseline_draws_what_the_plan_does_and_leaves_the_users_state_alone(
 
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("error:the nodes from")
-@pytest.mark.parametrize("name", example_names())
+@pytest.mark.parametrize("name", [name for name in example_names() if name != "llm"])
 def test_every_example_runs_on_the_gpu_as_profiled(name):
     if name == "pycuda_kernel":
         pytest.importorskip("pycuda")

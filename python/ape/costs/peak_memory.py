@@ -57,8 +57,11 @@ def find_peak(
     nbytes: Callable[[str], int],
     native: NativeRecord = _AS_A_GRAPH,
 ) -> Peak:
-    """Inputs, constants and state are held throughout. Any other value is held until its last use
-    or that of a view of it, or as long as `native` says; and a workspace while its node runs."""
+    """Inputs, constants and state are held throughout, unless `native` says when they are freed.
+
+    Any other value is held until its last use or that of a view of it, or as long as `native` says;
+    and a workspace while its node runs.
+    """
     owners = memory_owners(graph, costs, native)
     last_use: dict[str, int] = {}
     for position, node in enumerate(graph.nodes):
@@ -68,10 +71,14 @@ def find_peak(
     for value, name in native.kept_until.items():
         owner = owners.get(value, value)
         last_use[owner] = max(last_use[owner], positions[name])
-    last_use |= {owners.get(v, v): len(graph.nodes) for v in (*graph.leaves, *graph.results)}
+    replaced = [value for value in graph.leaves if value in native.kept_until]
+    lasting = (*(value for value in graph.leaves if value not in native.kept_until), *graph.results)
+    last_use |= {owners.get(value, value): len(graph.nodes) for value in lasting}
 
     freed = [0] * (len(graph.nodes) + 1)
-    in_use = most = 0
+    for value in replaced:
+        freed[last_use[value]] += nbytes(value)
+    in_use = most = sum(freed)
     at = -1
     for position, node in enumerate(graph.nodes):
         for value in node.outputs:
@@ -84,7 +91,8 @@ def find_peak(
 
     made = (value for node in graph.nodes[: at + 1] for value in node.outputs)
     alive = (value for value in made if value not in owners and last_use[value] >= at)
-    held = {value: nbytes(value) for value in (*graph.leaves, *alive)}
+    leaves = (value for value in graph.leaves if last_use[value] >= at)
+    held = {value: nbytes(value) for value in (*leaves, *alive)}
     if at < 0:
         return Peak(held, None, 0)
     return Peak(held, graph.nodes[at].name, costs[graph.nodes[at].signature].workspace_nbytes)

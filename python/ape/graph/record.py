@@ -39,7 +39,8 @@ class NodeRecord(Record, frozen=True):
 class NativeRecord(Record, frozen=True, kw_only=True):
     """How the model differs from its graph, when its own library runs it."""
 
-    kept_until: dict[str, str] = {}  # values that outlive their last use, and the last node then
+    # Values that outlive their last use, and inputs that the call frees, each with its last node.
+    kept_until: dict[str, str] = {}
     in_place: dict[str, str] = {}  # outputs that overwrite an input, and that input
     unused_nbytes: tuple[Count, ...] = ()  # of each weight or buffer that no node reads
     omitted_nbytes: Count = 0  # of the results that the model computes, and nothing needs

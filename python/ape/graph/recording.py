@@ -42,9 +42,10 @@ def _native_record(graph: Graph) -> NativeRecord | None:
     last_use = {
         v: node.name for node in program_of(graph).nodes for v in (*node.args, *node.outputs)
     }
+    inputs = {names[value] for value in graph.inputs}
     kept = ((names[value], nodes[key]) for value, key in native.kept_until.items())
     return NativeRecord(
-        kept_until={value: node for value, node in kept if node != last_use[value]},
+        kept_until={v: node for v, node in kept if node != last_use[v] or v in inputs},
         in_place={names[new]: names[old] for new, old in native.in_place.items()},
         unused_nbytes=tuple(native.unused_nbytes),
         omitted_nbytes=native.omitted_nbytes,

@@ -142,7 +142,8 @@ def _check_native(record: "ProfileRecord") -> None:
     if times := record.native_times:
         check_known(times.python_seconds, graph.by_name, "`native_times.python_seconds`", "node")
     if native := graph.native:
-        check_known(native.kept_until, graph.producers, "`graph.native.kept_until`", "value")
+        values = {*graph.producers, *(value for node in graph.nodes for value in node.inputs)}
+        check_known(native.kept_until, values, "`graph.native.kept_until`", "value")
         check_known(native.kept_until.values(), graph.by_name, "`graph.native.kept_until`", "node")
         check_known(native.in_place, graph.producers, "`graph.native.in_place`", "value")
         for new, old in native.in_place.items():

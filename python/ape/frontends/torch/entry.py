@@ -25,7 +25,17 @@ def from_torch(model: Any, args: Any = (), kwargs: Mapping[str, Any] | None = No
     from ape.frontends.torch.exporting import export
     from ape.frontends.torch.importing import graph_of
 
-    return graph_of(export(model, args, kwargs))
+    exported = export(model, args, kwargs)
+    graph = graph_of(exported)
+    return exported.adapter.finish(graph) if exported.adapter else graph
+
+
+def require_transformers() -> None:
+    for library in ("transformers", "torch"):
+        if importlib.util.find_spec(library) is None:
+            raise MissingExtraError(
+                f"{library} isn't installed. In a clone of ape, run: pip install '.[transformers]'"
+            )
 
 
 def recognises(namespace: Mapping[str, Any]) -> bool:

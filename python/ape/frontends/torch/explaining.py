@@ -16,7 +16,7 @@ from ape.errors import InputError, summarise
 # The first pattern that PyTorch's message has decides the hint.
 _HINTS = {
     r"ScriptModule": "TorchScript can't be exported: give the module as it was before `torch.jit`",
-    r"Cache": "A transformers model exports only with `use_cache=False`",
+    r"Cache\b": "With this release of transformers, pass no cache, and `use_cache=False`",
     r"data-dependent|DataDependent": (
         "Python can't branch on a tensor's contents in an exported model: use `torch.where`"
     ),

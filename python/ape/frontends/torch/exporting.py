@@ -2,12 +2,13 @@
 
 import contextlib
 import logging
+import sys
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch._export.utils import _check_input_constraints_for_graph
@@ -21,8 +22,14 @@ from ape.frontends.torch.call_log import CallLog, logging_calls
 from ape.frontends.torch.calling import leaves_of
 from ape.frontends.torch.explaining import explained, quiet
 from ape.frontends.torch.math_mode import under_autocast
+from ape.frontends.torch.quick_export import quick_export
 from ape.frontends.torch.side_effects import undoing_side_effects
 from ape.frontends.torch.tensors import is_strided, strided_copy
+
+if TYPE_CHECKING:
+    from ape.frontends.torch.huggingface.adapting import Adapter
+
+_IN_TRANSFORMERS_5 = "LinearAttentionCacheLayerMixin"  # older releases are exported as they are
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Export:
     module: torch.nn.Module | None = None  # what was exported, if ape did that
     was_compiled: bool = False  # the module, or some part of it
     log: CallLog | None = None  # of the module's calls while it was exported
+    adapter: "Adapter | None" = None  # for a transformers model; it made the module and arguments
 
 
 def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export:
@@ -55,6 +63,8 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
         )
     if isinstance(model, ExportedProgram) and not args and not kwargs:
         args, kwargs = model.example_inputs or ((), {})
+    if adapter := _adapter_for(model, tuple(args), dict(kwargs or {})):
+        model, args, kwargs = adapter.model, adapter.args, adapter.kwargs
     # Export takes a tensor that is passed twice for one input, and the caller may change theirs.
     args, kwargs = pytree.tree_map_only(torch.Tensor, _copy, (tuple(args), dict(kwargs or {})))
     if isinstance(model, ExportedProgram):
@@ -67,9 +77,11 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
             torch.no_grad(),
             undoing_side_effects(model) as monitor,
             logging_calls(model) as log,
+            quick_export(model),
+            adapter.tracing() if adapter else contextlib.nullcontext(),
         ):
             program = torch.export.export(model, args, kwargs, strict=False)
-        result = Export(program, args, kwargs, model, monitor.saw_compile, log)
+        result = Export(program, args, kwargs, model, monitor.saw_compile, log, adapter)
     if result.was_compiled:
         warnings.warn(compiled.NOTE, stacklevel=3)
     return result
@@ -87,6 +99,16 @@ def load(path: Path) -> ExportedProgram:
             "If it needs another library's types or ops, write a graph file that imports that "
             "library and sets `model = torch.export.load(...)`"
         ) from error
+
+
+def _adapter_for(model: object, args: Any, kwargs: Any) -> "Adapter | None":
+    caches = sys.modules.get("transformers.cache_utils")
+    if not isinstance(model, torch.nn.Module) or not hasattr(caches, _IN_TRANSFORMERS_5):
+        return None
+    from ape.frontends.torch.huggingface import adapting
+
+    is_needed = adapting.is_needed(model, args, kwargs)
+    return adapting.Adapter(model, args, kwargs) if is_needed else None
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

@@ -83,12 +83,20 @@ def _is_vmap_bookkeeping(op: object) -> bool:
 
 
 def _viewed(node: Node) -> list[Node]:
-    source = node.args[0] if node.target is operator.getitem else None
+    source = node.args[0] if node.target is operator.getitem and not _is_new_result(node) else None
     if isinstance(op := node.target, OpOverload) and (parameter := schemas.viewed_parameter(op)):
         source = schemas.bind(op, node.args, node.kwargs)[parameter]
     return [
         each for each in (source if isinstance(source, list) else [source]) if type(each) is Node
     ]
+
+
+def _is_new_result(item: Node) -> bool:
+    """Whether this `getitem` alone names a result with its own memory, as each of `sort`'s has."""
+    source, index = item.args
+    op = source.target
+    is_new = isinstance(op, OpOverload) and op.namespace == "aten" and not _is_view(op)
+    return is_new and [user.args[1:] for user in source.users].count((index,)) == 1
 
 
 def _out_of_place(node: Node, op: OpOverload) -> OpOverload | None:

@@ -72,7 +72,7 @@ def strides_needed(node: torch.fx.Node) -> tuple[int, ...] | None:
     """The strides that the first argument must have, if that matters."""
     op = node.target
     by_address = isinstance(op, OpOverload) and schemas.name_of(op).rstrip("_") in _BY_ADDRESS
-    if not by_address and op not in _REINTERPRETING:
+    if not by_address and op not in _REINTERPRETING and not _is_linear_on_single_rows(node):
         return None
     traced = node.args[0].meta["val"]
     if not all(type(length) is int for length in traced.shape):
@@ -82,6 +82,17 @@ def strides_needed(node: torch.fx.Node) -> tuple[int, ...] | None:
     if traced.storage_offset() or not is_non_overlapping_and_dense_or_false(traced):
         raise InputError(f"{op} may read outside this slice; call `.clone()` on the slice first")
     return tuple(traced.stride())
+
+
+def _is_linear_on_single_rows(node: torch.fx.Node) -> bool:
+    """As in `head(hidden[:, -1:])`, which PyTorch makes one product if the weight requires a
+    gradient. A job's doesn't, so unless the rows are gathered, each would read all of it again."""
+    if node.target is not aten.linear.default:
+        return False
+    rows, weight = (arg.meta["val"] for arg in node.args[:2])
+    is_fixed = all(type(length) is int for length in rows.shape)
+    is_sliced = is_fixed and rows.ndim > 2 and rows.shape[-2] == 1 and not rows.is_contiguous()
+    return bool(is_sliced and weight.requires_grad)
 
 
 def strides_for_random_op(node: torch.fx.Node) -> tuple[int, ...] | None:

@@ -53,11 +53,13 @@ def time_between_calls(
     passes, depends_on_tracing = None, True
     # The model may fail in any way on answers that have no contents.
     with quiet(), contextlib.suppress(Exception):
-        with _compiling_state_context(), collector_paused():  # for the branches that export took
+        with contextlib.suppress(Exception):
             one_pass()
+            depends_on_tracing = False
+        # Only a model that thinks it is traced takes the branches that export took.
+        as_traced = _compiling_state_context() if depends_on_tracing else contextlib.nullcontext()
+        with as_traced, collector_paused():
             passes, _ = collect(one_pass, _PASSES, key=sum)
-        one_pass()
-        depends_on_tracing = False
     if passes is None:
         return None
     gaps = np.median(passes, axis=0)

@@ -1,0 +1,197 @@
+"""The call of a language model that `generate` makes for a prompt, or for one more token."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import torch
+import transformers
+from torch.overrides import TorchFunctionMode
+from transformers import cache_utils
+
+from ape.errors import InputError, summarise
+from ape.files import PathLike
+from ape.frontends.memory import check_inputs_fit
+from ape.frontends.torch.entry import from_torch
+from ape.frontends.torch.huggingface.configuration import position_limit, read_configuration
+from ape.graph.graph import Graph
+
+# Any other kind may name a kernel on the Hub, which is remote code.
+_ATTENTION_KINDS = (None, "eager", "sdpa")
+_PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
+
+
+@dataclass(frozen=True)
+class GenerationStep:
+    """`step.model(**step.arguments())`, under `torch.no_grad`, is the call that is profiled."""
+
+    model: transformers.PreTrainedModel
+    phase: str
+    batch: int
+    tokens: int
+    cache: str
+    notes: tuple[str, ...]
+
+    def graph(self) -> Graph:
+        graph = from_torch(self.model, kwargs=self.arguments())
+        return dataclasses.replace(graph, notes=(*self.notes, *graph.notes))
+
+    def arguments(self) -> dict[str, Any]:
+        """Keywords for one call, with a new cache, since a call changes its cache.
+
+        There is no `attention_mask`: transformers drops one that has no padding.
+        """
+        shape = (self.batch, self.tokens if self.phase == "prefill" else 1)
+        vocabulary = self.model.get_input_embeddings().num_embeddings
+        seeded = torch.Generator().manual_seed(0)
+        ids = torch.randint(vocabulary, shape, generator=seeded, device="cpu")
+        arguments = {
+            "input_ids": ids if self.model.device.type == "meta" else ids.to(self.model.device),
+            "past_key_values": self._new_cache(),
+            "use_cache": True,
+        }
+        if "logits_to_keep" in inspect.signature(self.model.forward).parameters:
+            arguments["logits_to_keep"] = 1
+        return arguments
+
+    def _new_cache(self) -> transformers.Cache:
+        if self.cache == "static":
+            cache = transformers.StaticCache(self.model.config, max_cache_len=self.tokens + 1)
+        else:
+            cache = transformers.DynamicCache(config=self.model.config)
+        if self.phase == "decode":
+            for layer, likes in zip(cache.layers, self._cached_for_one_token, strict=True):
+                self._fill(layer, likes)
+        return cache
+
+    def _fill(self, layer: Any, likes: Sequence[torch.Tensor]) -> None:
+        def random(like: torch.Tensor, length: int) -> torch.Tensor:
+            shape = (self.batch, like.shape[1], length, like.shape[3])
+            empty = torch.empty(shape, dtype=like.dtype, device=self.model.device)
+            return empty if empty.is_meta else empty.normal_()
+
+        layer.lazy_initialization(*(random(like, 0) for like in likes))
+        if self.cache == "static":
+            length = layer.max_cache_len
+            # Counters keep their values beside a model that has none.
+            layer.cumulative_length = torch.tensor(
+                self.tokens, device="cpu" if layer.keys.is_meta else layer.device
+            )
+            if layer.is_sliding:
+                layer.cumulative_length_int = self.tokens
+        elif layer.is_sliding:
+            length = min(self.tokens, layer.sliding_window - 1)
+            layer.cumulative_length = self.tokens
+        else:
+            length = self.tokens
+        layer.keys, layer.values = (random(like, length) for like in likes)
+
+    @cached_property
+    def _cached_for_one_token(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Each layer's keys and values. Configurations don't state their shapes in any one way."""
+        name, cache = type(self.model).__name__, transformers.DynamicCache(config=self.model.config)
+        if others := [layer for layer in cache.layers if type(layer) not in _PLAIN_LAYERS]:
+            raise InputError(
+                f"{name} keeps a {type(others[0]).__name__} in its cache, and ape can make up only "
+                "keys and values, so it can't decode with this model"
+            )
+        ids = torch.zeros((1, 1), dtype=torch.long, device=self.model.device)
+        try:
+            with torch.no_grad(), _MetaIsFalse():
+                self.model(input_ids=ids, past_key_values=cache, use_cache=True)
+        except Exception as error:
+            raise InputError(f"{name} fails on one token: {summarise(error)}") from error
+        if not cache.is_initialized:
+            raise InputError(
+                f"{name} doesn't fill transformers' cache, so ape can't decode with it"
+            )
+        return [(layer.keys, layer.values) for layer in cache.layers]
+
+
+class _MetaIsFalse(TorchFunctionMode):  # type: ignore[misc]
+    """Rotary embeddings ask whether a position is past some limit, and the first is past none."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if function is torch.Tensor.__bool__ and args[0].is_meta:
+            return False
+        return function(*args, **(kwargs or {}))
+
+
+def build_step(
+    config: PathLike,
+    phase: str = "prefill",
+    batch: int = 1,
+    tokens: int = 512,
+    dtype: str | None = None,
+    cache: str = "dynamic",
+    experts: str | None = None,
+    *,
+    device: torch.device | str = "meta",
+) -> GenerationStep:
+    """The built-in graph `llm` for these settings. On a real device, the weights are random."""
+    for name, count in (("batch", batch), ("tokens", tokens)):
+        if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+            raise InputError(f"the setting {name} must be a whole number from 1 up, not {count!r}")
+    whole = read_configuration(config)
+    text = whole.get_text_config(decoder=True)
+    _check_length(config, text, phase, tokens)
+    check_inputs_fit({"input_ids": 8 * batch * (tokens if phase == "prefill" else 1)})
+
+    notes = []
+    if (chosen := dtype or whole.dtype or text.dtype) is None:
+        chosen = "float32"
+        notes.append("The configuration names no dtype, so this is float32; `dtype` sets another.")
+    if type(text) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        factory, used = transformers.AutoModelForCausalLM, text
+        if text is not whole:
+            notes.append("This is the text model alone, without the other parts' weights.")
+    else:
+        factory, used = transformers.AutoModelForImageTextToText, whole
+        notes.append("The prompt is all text, so the other parts hold memory and take no time.")
+    if (attention := used._attn_implementation) not in _ATTENTION_KINDS:
+        notes.append(f"Attention is PyTorch's own, in place of the configuration's {attention}.")
+        attention = None
+    options = {"attn_implementation": attention, "experts_implementation": experts}
+    try:
+        with torch.device(device):
+            model = factory.from_config(used, dtype=chosen, trust_remote_code=False, **options)
+    except Exception as error:
+        raise InputError(f"transformers can't build {config}: {summarise(error)}") from error
+    if experts and not any("expert" in name for name, _ in model.named_modules()):
+        raise InputError(f"{config} has no experts, so the setting experts would do nothing")
+    if phase == "decode" and not experts:
+        _use_decoding_experts(model)
+    return GenerationStep(model.eval(), phase, int(batch), int(tokens), cache, tuple(notes))
+
+
+def _check_length(
+    source: PathLike, config: transformers.PreTrainedConfig, phase: str, tokens: int
+) -> None:
+    if (limit := position_limit(config)) is None:
+        return
+    # The new token needs a row of its own in a table of positions, which rotary models don't have.
+    most = limit - (phase == "decode" and not getattr(config, "rope_parameters", None))
+    if tokens > most:
+        raise InputError(
+            f"tokens={tokens} is past the limit of {source}, which has {limit} positions: "
+            f"the most for {phase} is {most}"
+        )
+
+
+def _use_decoding_experts(model: transformers.PreTrainedModel) -> None:
+    """On a GPU, `generate` makes this change once it has read the prompt."""
+    kinds = model.get_experts_implementation()
+    if "grouped_mm" in kinds.values():
+        model.set_experts_implementation(
+            {part: "batched_mm" if kind == "grouped_mm" else kind for part, kind in kinds.items()}
+        )

@@ -1,0 +1,134 @@
+"""The built-in graph `llm`, against what `generate` does with the same model."""
+
+import copy
+from collections import Counter
+
+import pytest
+
+import ape
+from ape.errors import InputError
+from ape.graph.graph import program_of
+from tests.frontends.torch import models
+from tests.frontends.torch.huggingface import tiny
+from tests.frontends.torch.huggingface.tiny import torch
+
+generation = pytest.importorskip("ape.frontends.torch.huggingface.generation")
+
+# These allocate, or give a few indices that the model may not use, and the graph then leaves out.
+UNTIMED = {"lift_fresh", "empty_like", "zeros_like", "arange", "clamp", "unsafe_view"}
+
+
+class Kernels(torch.utils._python_dispatch.TorchDispatchMode):
+    """Counts the ops that compute, with their results' shapes."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        name = op._schema.name.removeprefix("aten::").strip("_")
+        first = result[0] if isinstance(result, tuple | list) else result
+        if not op.is_view and name not in UNTIMED and first.ndim:
+            self.counts[name, tuple(first.shape)] += 1
+        return result
+
+
+@pytest.mark.parametrize(
+    ("kind", "phase"),
+    [
+        *(("llama", "prefill"), ("qwen3", "decode"), ("gpt2", "prefill"), ("phi3", "decode")),
+        *(("mistral", "decode"), ("gemma3", "prefill"), ("mixtral", "prefill")),
+        *(("qwen3_moe", "decode"), ("olmoe", "prefill")),
+    ],
+)
+def test_the_graph_has_the_kernels_and_the_results_of_an_eager_call(tmp_path, kind, phase):
+    step = generation.build_step(tiny.write(tmp_path, kind), phase, 2, 12, device="cpu")
+    step.model(**step.arguments())  # which fills what the model keeps between calls
+    arguments = step.arguments()
+    graph = ape.from_torch(step.model, kwargs=arguments)
+    with Kernels() as ours:
+        data = models.evaluate(graph)
+    arguments = copy.deepcopy(arguments)
+    with torch.no_grad(), Kernels() as theirs:
+        expected = step.model(**arguments)
+    gathering = Counter({(name, (2, 1, 32)): 1 for name in ("new_empty_strided", "copy")})
+    assert ours.counts - gathering == theirs.counts  # the last token's rows, for the head
+    torch.testing.assert_close(models.result_of(graph, data).logits, expected.logits)
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_the_steps_are_those_of_generate(tmp_path, cache):
+    path = tiny.write(tmp_path, "gemma2")
+    steps = [
+        generation.build_step(path, phase, 2, 12, cache=cache, device="cpu")
+        for phase in ("prefill", "decode")
+    ]
+    model, seen = steps[0].model, []
+
+    def note(_, args, kwargs, result):
+        layers = result.past_key_values.layers
+        lengths = [(layer.keys.shape, int(layer.get_seq_length())) for layer in layers]
+        seen.append((kwargs["input_ids"].shape, result.logits.shape, lengths))
+
+    model.register_forward_hook(note, with_kwargs=True)
+    options = {"min_new_tokens": 2, "max_new_tokens": 2, "cache_implementation": cache}
+    model.generate(steps[0].arguments()["input_ids"], **options)
+    for step in steps:
+        model(**step.arguments())
+    assert seen[2:] == seen[:2]
+
+
+def test_a_large_model_is_loaded_with_real_ids_and_no_weights(tmp_path):
+    sizes = {"hidden_size": 16384, "intermediate_size": 1 << 20, "dtype": "float16"}
+    path = tiny.write(tmp_path, "llama", **sizes).parent
+    graph = ape.load_graph("llm", config=str(path), phase="decode", batch="3", tokens="40")
+    weights = graph.samples["model.layers.0.mlp.up_proj.weight"]
+    assert (weights.is_meta, weights.dtype, weights.nbytes) == (True, torch.float16, 32 << 30)
+    assert graph.samples["past_key_values_0_keys"].shape == (3, 2, 40, 4096)
+    assert 0 <= graph.samples["input_ids"].min() <= graph.samples["input_ids"].max() < 64
+
+
+@pytest.mark.parametrize(
+    ("phase", "experts", "has_grouped"),
+    [("prefill", None, True), ("decode", None, False), ("decode", "grouped_mm", True)],
+)
+def test_experts_are_computed_as_generate_does_on_a_gpu(tmp_path, phase, experts, has_grouped):
+    path = tiny.write(tmp_path, "olmoe")
+    graph = ape.load_graph("llm", config=path, phase=phase, tokens=4, experts=experts)
+    labels = {node.job.label for node in program_of(graph).nodes}
+    assert ("grouped_mm" in labels, "bmm" in labels) == (has_grouped, not has_grouped)
+
+
+def test_the_dtype_is_the_configurations_unless_it_is_set(tmp_path):
+    def built(fields, **settings):
+        return generation.build_step(tiny.write(tmp_path, "llama", **fields), tokens=4, **settings)
+
+    assert built({"torch_dtype": "bfloat16"}).model.dtype is torch.bfloat16
+    assert built({"dtype": "bfloat16"}, dtype="float16").model.dtype is torch.float16
+    assert "names no dtype, so this is float32" in built({}).notes[0]
+
+
+def test_a_kernel_from_the_hub_is_not_fetched(tmp_path):
+    path = tiny.write(tmp_path, "llama", attn_implementation="someone/attention", dtype="float16")
+    step = generation.build_step(path, tokens=4)
+    assert step.model.config._attn_implementation == "sdpa"
+    assert "someone/attention" in step.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "cause"),
+    [
+        ("llama", {"tokens": 65}, "tokens=65 is past the limit .* most for prefill is 64"),
+        ("gpt2", {"tokens": 64, "phase": "decode"}, "the most for decode is 63"),
+        ("llama", {"batch": "0"}, "batch must be a whole number from 1 up, not 0"),
+        ("llama", {"tokens": 2.5}, "tokens must be a whole number"),
+        ("llama", {"phase": "train!"}, "phase must be prefill or decode"),
+        ("llama", {"dtype": "int4"}, "dtype must be bfloat16 or"),
+        ("llama", {"experts": "batched_mm", "tokens": 4}, "has no experts"),
+        ("mamba", {"phase": "decode", "tokens": 4}, "can make up only keys and values"),
+    ],
+)
+def test_wrong_settings_are_named(tmp_path, kind, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        ape.load_graph("llm", config=tiny.write(tmp_path, kind), **settings)

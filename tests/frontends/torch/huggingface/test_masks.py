@@ -1,0 +1,53 @@
+"""Which attention masks a graph holds."""
+
+import pytest
+
+import ape
+from ape.errors import InputError
+from ape.graph.graph import program_of
+from tests.frontends.torch import models
+from tests.frontends.torch.huggingface import tiny
+from tests.frontends.torch.huggingface.tiny import hf, torch
+
+IDS = torch.arange(12).reshape(2, 6)
+
+
+def is_masked(graph):
+    (attention,) = (node for node in program_of(graph).nodes if "attention" in node.name)
+    return len(attention.args) == 4
+
+
+def test_without_a_cache_or_a_mask_attention_is_causal_by_itself():
+    before = hf.masking_utils.is_tracing
+    assert not is_masked(ape.from_torch(tiny.model("llama", use_cache=False), IDS))
+    assert hf.masking_utils.is_tracing is before
+
+
+@pytest.mark.parametrize(
+    ("name", "sample", "later"),
+    [
+        ("attention_mask", torch.ones_like(IDS), (IDS != 1).long()),
+        ("position_ids", IDS % 6, IDS % 3),  # several sequences in each row
+    ],
+)
+def test_a_mask_that_depends_on_an_input_is_kept(name, sample, later):
+    model = tiny.model("llama", use_cache=False)
+    graph = ape.from_torch(model, IDS, {name: sample})
+    assert is_masked(graph)
+    assert any("has no padding" in note for note in graph.notes) == (name == "attention_mask")
+    actual = models.result_of(graph, models.evaluate(graph, (IDS, later)))
+    torch.testing.assert_close(actual.logits, model(IDS, **{name: later}).logits)
+
+
+def written_through_a_view(x):
+    flags = torch.zeros(3)
+    flags[1:].copy_(x[0, 1:3])
+    return flags
+
+
+@pytest.mark.parametrize("flags", [written_through_a_view, lambda x: torch.rand(3), torch.clone])
+def test_a_branch_on_what_may_vary_is_still_refused(flags):
+    model = models.Function(lambda x: x + 1 if flags(x).sum() > 0 else x - 1)
+    model.part = tiny.model("gpt2")
+    with pytest.raises(InputError, match="can't branch on a tensor's contents"):
+        ape.from_torch(model, IDS)

@@ -1,0 +1,41 @@
+"""Tiny configurations of the architectures that the `llm` graph covers."""
+
+import json
+
+import pytest
+
+torch = pytest.importorskip("torch")
+hf = pytest.importorskip("transformers")
+
+SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "vocab_size": 64}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 64}
+SIZES |= {f"{kind}_token_id": 0 for kind in ("pad", "bos", "eos")} | {"initializer_range": 0.2}
+MIXED = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]}
+MIXED |= {"sliding_window": 6, "head_dim": 16}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "dtype": "bfloat16"}
+LONG = {"type": "longrope", "short_factor": [1.0] * 4, "long_factor": [2.0] * 4}
+FIELDS = {
+    "llama": SIZES,
+    "qwen3": SIZES | {"head_dim": 16},
+    "mistral": SIZES | {"sliding_window": 6},
+    "gemma2": SIZES | MIXED,
+    "gemma3": {"text_config": SIZES | MIXED},
+    "phi3": SIZES | {"rope_scaling": LONG, "original_max_position_embeddings": 8},
+    "gpt2": {"n_embd": 32, "n_layer": 1, "n_head": 4, "n_positions": 64, "vocab_size": 64}
+    | {"bos_token_id": 0, "eos_token_id": 0},
+    "mixtral": SIZES | EXPERTS | {"num_local_experts": 4},
+    "qwen3_moe": SIZES | EXPERTS | {"moe_intermediate_size": 16},
+    "olmoe": SIZES | EXPERTS,
+}
+
+
+def write(folder, kind, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps({"model_type": kind, **FIELDS.get(kind, SIZES), **changes}))
+    return path
+
+
+def model(kind, **changes):
+    torch.manual_seed(0)
+    config = hf.AutoConfig.for_model(kind, **(FIELDS[kind] | changes))
+    return hf.AutoModelForCausalLM.from_config(config).eval()
