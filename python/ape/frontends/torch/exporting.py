@@ -22,6 +22,7 @@ from ape.frontends.torch.call_log import CallLog, logging_calls
 from ape.frontends.torch.calling import leaves_of
 from ape.frontends.torch.explaining import explained, quiet
 from ape.frontends.torch.math_mode import under_autocast
+from ape.frontends.torch.meta_as_cpu import meta_as_cpu
 from ape.frontends.torch.quick_export import quick_export
 from ape.frontends.torch.side_effects import undoing_side_effects
 from ape.frontends.torch.tensors import is_strided, strided_copy
@@ -78,6 +79,9 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
             undoing_side_effects(model) as monitor,
             logging_calls(model) as log,
             quick_export(model),
+            meta_as_cpu(
+                [*model.parameters(), *model.buffers(), *pytree.tree_leaves((args, kwargs))]
+            ),
             adapter.tracing() if adapter else contextlib.nullcontext(),
         ):
             program = torch.export.export(model, args, kwargs, strict=False)

@@ -15,6 +15,7 @@ from torch.export import ExportedProgram
 from ape.frontends.torch import portable, schemas
 from ape.frontends.torch.copying import copy_of_program
 from ape.frontends.torch.explaining import explained
+from ape.frontends.torch.meta_as_cpu import meta_as_cpu
 from ape.frontends.torch.tensors import is_plain, memory_of
 
 aten = torch.ops.aten
@@ -29,7 +30,12 @@ _WITH_DECLARED_VIEWS = {
 
 def functional(program: ExportedProgram) -> ExportedProgram:
     """A copy that overwrites nothing, and has no regions such as `torch.autocast`."""
-    with explained("PyTorch can't remove the model's in-place ops"):
+    stored = [*program.state_dict.values(), *program.constants.values()]
+    traced = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    # A program that the user exported on the meta device is left there.
+    was_on_cpu = not any(getattr(value, "is_meta", False) for value in traced)
+    failure = "PyTorch can't remove the model's in-place ops"
+    with explained(failure), meta_as_cpu(stored if was_on_cpu else ()):
         program = copy_of_program(program, share_tensors=True)
         _merge_tied(program)
         modules = [m for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]

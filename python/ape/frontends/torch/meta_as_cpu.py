@@ -29,4 +29,8 @@ def meta_as_cpu(leaves: Iterable[object]) -> contextlib.AbstractContextManager[o
 
 
 def _on_cpu(argument: object) -> object:
-    return _CPU if isinstance(argument, torch.device | str) and argument in (_META, "meta") else argument
+    return (
+        _CPU
+        if isinstance(argument, torch.device | str) and argument in (_META, "meta")
+        else argument
+    )

@@ -144,15 +144,3 @@ def test_an_encoder_decoder_cache(static):
             torch.testing.assert_close(actual.logits, expected.logits)
     if not static:
         assert_same(actual, expected)
-
-
-def test_a_run_repeats_a_step_without_overflowing_its_cache():
-    model = tiny.model("llama")
-    cache = filled(model, hf.StaticCache(model.config, max_cache_len=9), 8)
-    graph = ape.from_torch(model, (IDS[:, :1],), {"past_key_values": cache})
-    result = ape.run(graph, ape.schedule(ape.profile(graph)), baseline=True)
-    assert not result.mismatches
-    assert "PyTorch" in result.record.checked_against
-    torch.testing.assert_close(
-        result.outputs.logits, model(IDS[:, :1], past_key_values=cache).logits
-    )

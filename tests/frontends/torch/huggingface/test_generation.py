@@ -132,3 +132,20 @@ def test_a_kernel_from_the_hub_is_not_fetched(tmp_path):
 def test_wrong_settings_are_named(tmp_path, kind, settings, cause):
     with pytest.raises(InputError, match=cause):
         ape.load_graph("llm", config=tiny.write(tmp_path, kind), **settings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "phase", "cache"),
+    [
+        ("llama", "prefill", "dynamic"),
+        ("mixtral", "prefill", "static"),
+        ("gemma2", "decode", "static"),
+    ],
+)
+def test_the_graph_is_the_same_with_weights_and_without(tmp_path, kind, phase, cache):
+    def nodes(device):
+        path = tiny.write(tmp_path, kind)
+        graph = generation.build_step(path, phase, 2, 12, cache=cache, device=device).graph()
+        return [(node.job.signature, node.args) for node in program_of(graph).nodes]
+
+    assert nodes("meta") == nodes("cpu")
