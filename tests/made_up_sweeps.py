@@ -87,6 +87,8 @@ def transformer(batch=1, tokens=16, layers=2, phase="prefill", seconds=on_a_roof
         )
         for signature, key in keys.items()
     }
+    on_cpu = dict.fromkeys(keys, Cost(reason="not measured"))
+    on_cpu[nodes[-1].signature] = Cost(seconds=US, samples=9)  # as `only` leaves a GPU's host
     launches = {node.name: batch * US / 100 for node in nodes}
     penalties = Penalties(cpu_seconds=0, gpu_steps=len(nodes), seconds={"launch": launches})
     record = ProfileRecord(
@@ -98,7 +100,7 @@ def transformer(batch=1, tokens=16, layers=2, phase="prefill", seconds=on_a_roof
         home="cpu",
         graph=graph,
         machines=MACHINES,
-        costs={"cpu": dict.fromkeys(keys, Cost(reason="not measured")), "gpu": on_gpu},
+        costs={"cpu": on_cpu, "gpu": on_gpu},
         op_keys=keys,
         links=tuple(
             Link(source=a, destination=b, type=kind, points=usual_points(kind))

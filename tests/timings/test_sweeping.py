@@ -23,7 +23,7 @@ def test_a_real_sweep_shares_measurements_and_its_plans_run(tmp_path, monkeypatc
         monkeypatch.setattr(profiling, name, lambda *a, f=real: calls.append(f.__name__) or f(*a))
     monkeypatch.setenv("APE_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(profiling, "time_in_sequence", lambda *_: ())
-    sweep = ape.sweep(build, {"rows": [8, 2]}, refine=0, fresh=True)
+    sweep = ape.sweep(build, {"rows": [8, 2]}, refine=0, fresh=True, only=iter(["local"]))
 
     assert calls == ["measure_links", "measure_overheads"]
     assert sweep.grid == {"rows": (2, 8)}
@@ -43,8 +43,9 @@ def test_a_real_sweep_shares_measurements_and_its_plans_run(tmp_path, monkeypatc
 def made_up(monkeypatch):
     """Sweeps with no workers. `outcome(tokens)` gives each node's microseconds, or raises."""
     graph = ape.load_graph("dot")
+    workers = SimpleNamespace(cluster=ape.Cluster({"local": {}}))
     session = SimpleNamespace(cache=SimpleNamespace(), arrays=graph.frontend.arrays)
-    monkeypatch.setattr(sweeping, "start_workers", lambda *_, **__: contextlib.nullcontext())
+    monkeypatch.setattr(sweeping, "start_workers", lambda *_, **__: contextlib.nullcontext(workers))
     monkeypatch.setattr(sweeping, "ProfilingSession", lambda *_, **__: session)
 
     def sweep(outcome, grid, build=lambda tokens=1: graph, **options):
@@ -101,6 +102,7 @@ def test_what_was_measured_survives_an_early_end(made_up, error):
         ({"token": [2]}, {}, "no setting 'token'; it takes tokens=1"),
         ({"tokens": range(10**9)}, {}, "ape's limit is 1,000"),
         ({"tokens": 2}, {"refine": -1}, "`refine` must be a whole number"),
+        ({"tokens": 2}, {"only": ["gpu"]}, "^unknown machine 'gpu'"),
         ({"tokens": 2}, {"build": 3}, "`build` must be a function"),
         ({"tokens": 2}, {"build": lambda tokens: 1 / 0}, "no point .* tokens=2: ZeroDivisionError"),
         ({"tokens": 2}, {"build": lambda tokens: None}, "must be a Graph, not None"),

@@ -14,7 +14,10 @@ from ape.cli.measuring import SLOW_IMPORTS
 from ape.cli.options import (
     AsWrittenOption,
     ClusterOption,
+    DataKind,
+    DataOption,
     FreshOption,
+    OnlyOption,
     TimeoutOption,
     WorkersOption,
     chosen_cluster,
@@ -48,6 +51,8 @@ def sweep(
     ] = None,
     cluster: ClusterOption = None,
     workers: WorkersOption = None,
+    only: OnlyOption = None,
+    data: DataOption = DataKind.auto,
     fresh: FreshOption = False,
     cpu: Annotated[
         CpuRunner, typer.Option(help="Time NumPy calls, or PyTensor's compiled code.")
@@ -67,7 +72,9 @@ def sweep(
     with output.stdout_reserved():
         machines, preload = chosen_cluster(cluster, workers), (*libraries_of(graph), *SLOW_IMPORTS)
         graphs = Graphs(graph, grid, rewrite=not as_written)
-        measuring = SweepMeasurement(graphs, refine, cpu.value, MIN_SAMPLES, fresh)
+        measuring = SweepMeasurement(
+            graphs, refine, cpu.value, MIN_SAMPLES, fresh, only, data.value
+        )
         with output.progress_bars() as bars:
             result = measuring.run(
                 start_workers(machines, timeout, preload), bars, _after_each_point(out)

@@ -18,7 +18,7 @@ from ape.graph.settings import format_setting, format_settings
 from ape.report.text import first_few, plain
 from ape.units import format_bytes, format_seconds
 
-_MOST_WARNINGS = 4
+_MOST_REASONS, _MOST_WARNINGS = 8, 4
 
 
 def render_sweep(sweep: Sweep) -> Iterator[RenderableType]:
@@ -133,8 +133,10 @@ def caveats(sweep: Sweep, summary: Summary) -> Iterator[str]:
             warned[text].append(place)
     for machine, subject in subjects.items():
         yield f"Times on {machine} are estimates for {subject}."
-    for reason, places in affected.items():
+    for reason, places in list(affected.items())[:_MOST_REASONS]:
         yield f"No time at {first_few(places, 2)}: {reason}"
+    if len(affected) > _MOST_REASONS:
+        yield f"--json has {len(affected) - _MOST_REASONS} more reasons."
     for text, places in list(warned.items())[:_MOST_WARNINGS]:
         yield f"At {first_few(places, 2)} on {text}"
     if len(warned) > _MOST_WARNINGS:

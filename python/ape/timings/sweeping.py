@@ -5,7 +5,7 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from itertools import islice
 from typing import Any
@@ -26,7 +26,9 @@ from ape.graph.graph import Graph
 from ape.graph.protocols import Runner
 from ape.graph.settings import Setting, format_settings
 from ape.limits import MAX_SWEEP_POINTS
+from ape.timings.made_up.choosing import DataChoice
 from ape.timings.profiling import MIN_SAMPLES, check_options, measure_profile
+from ape.timings.selection import Selection
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Progress
 from ape.workers.mpi.allocation import run_on_rank_zero
@@ -45,6 +47,8 @@ def sweep(
     cluster: Cluster | None = None,
     *,
     refine: int | None = None,
+    only: Iterable[str] | None = None,
+    data: DataChoice = "auto",
     cpu: Runner = "numpy",
     min_samples: int = MIN_SAMPLES,
     timeout_seconds: float = 600,
@@ -60,7 +64,7 @@ def sweep(
     """
     check_options(cpu, min_samples)
     graphs = Graphs(build, grid)
-    measuring = SweepMeasurement(graphs, refine, cpu, min_samples, fresh)
+    measuring = SweepMeasurement(graphs, refine, cpu, min_samples, fresh, only, data)
 
     def work() -> Sweep:
         return measuring.run(start_workers(cluster, timeout_seconds), progress)
@@ -113,9 +117,18 @@ class SweepMeasurement:
     """One sweep being measured. `interrupted` says afterwards whether an interrupt cut it short."""
 
     def __init__(
-        self, graphs: Graphs, refine: int | None, runner: Runner, min_samples: int, fresh: bool
+        self,
+        graphs: Graphs,
+        refine: int | None,
+        runner: Runner,
+        min_samples: int,
+        fresh: bool,
+        only: Iterable[str] | None,
+        data: DataChoice,
     ) -> None:
         self._graphs, self._runner, self._min_samples = graphs, runner, min_samples
+        self._only = list(only) if isinstance(only, Iterator) else only
+        self._data = data
         self._fresh, self._begun = fresh, time.time()
         self._points = [SweepPoint(s, reason=_STOPPED) for s in grids.combinations(graphs.grid)]
         if refine is None:
@@ -140,6 +153,7 @@ class SweepMeasurement:
         grid, points, notes = self._graphs.grid, self._points, []
         try:
             with starting as workers:
+                Selection(workers.cluster, self._only)  # refuses a wrong name before any export
                 self._measure_all(workers, progress, after_each)
             notes += self._notes_on_refining()
         except (KeyboardInterrupt, RankLostError) as error:
@@ -181,7 +195,9 @@ class SweepMeasurement:
             return self._failed(point, error)
         try:
             session = self._session_for(graph, workers, progress)
-            record = measure_profile(session, graph, self._min_samples, like=self._first)
+            record = measure_profile(
+                session, graph, self._min_samples, self._first, only=self._only, data=self._data
+            )
         except RankLostError:
             raise
         except (ApeError, MemoryError) as error:

@@ -45,6 +45,7 @@ class Structure(Record, frozen=True, kw_only=True):
     nodes: tuple[NodeRecord, ...]
     values: dict[str, str]
     resident: tuple[str, ...] = ()
+    dataless: tuple[str, ...] = ()
     kept_until: dict[str, str] = msgspec.field(default_factory=dict)  # of the graphs' `native`
 
 
@@ -108,7 +109,7 @@ def _packed(grid: Grid, points: Sequence[SweepPoint], notes: Sequence[str]) -> S
         value_keys, values = _classes([graph.values.values() for graph in graphs])
         for index, own_signatures, own_values in zip(indices, signatures, values, strict=True):
             graph = replace(records[index].graph, nodes=(), values=own_values, resident=())
-            graph = _with_kept_until(graph, {})
+            graph = _with_kept_until(replace(graph, dataless=()), {})
             profile = replace(records[index], graph=graph, machines={}, links=())
             packed[index] = replace(
                 packed[index], structure=len(structures), signatures=own_signatures, profile=profile
@@ -120,6 +121,7 @@ def _packed(grid: Grid, points: Sequence[SweepPoint], notes: Sequence[str]) -> S
                 nodes=tuple(nodes),
                 values=keys,
                 resident=first.resident,
+                dataless=first.dataless,
                 kept_until=_kept_until(first),
             )
         )
@@ -157,7 +159,9 @@ def _grid(sweep: SweepRecord) -> Grid:
 
 def _outline(graph: GraphRecord) -> bytes:
     nodes = [replace(node, signature="") for node in graph.nodes]
-    return msgspec.json.encode((nodes, list(graph.values), graph.resident, _kept_until(graph)))
+    return msgspec.json.encode(
+        (nodes, list(graph.values), graph.resident, graph.dataless, _kept_until(graph))
+    )
 
 
 def _kept_until(graph: GraphRecord) -> dict[str, str]:
@@ -191,7 +195,9 @@ def _unpacked(sweep: SweepRecord, grid: Grid, point: PointRecord) -> SweepPoint:
         values = {name: own.values[key] for name, key in structure.values.items()}
     except KeyError as error:
         raise InputError(f"it lacks the signature or value {error} of its structure") from None
-    graph = replace(own, nodes=nodes, values=values, resident=structure.resident)
+    graph = replace(
+        own, nodes=nodes, values=values, resident=structure.resident, dataless=structure.dataless
+    )
     graph = replace(
         _with_kept_until(graph, structure.kept_until), settings=graph.settings | settings
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from ape.costs.formats.profile_file import ProfileRecord
+from ape.costs.sweeps.machines import swept_machines
 from ape.graph.record import GraphRecord, NodeRecord
 
 # Two graphs count as one structure if their unpaired nodes, views and copies aside, take no more
@@ -87,7 +88,8 @@ def _outline(graph: GraphRecord) -> list[tuple[object, ...]]:
 def _share_of_time(record: ProfileRecord, nodes: list[NodeRecord]) -> float:
     """The most on any machine. Where no node has a time, it is their share of the nodes."""
     shares = []
-    for costs in record.costs.values():
+    for machine in swept_machines(record):
+        costs = record.costs[machine]
         seconds = {key: 0.0 if cost.reason else cost.seconds for key, cost in costs.items()}
         if total := sum(seconds[node.signature] for node in record.graph.nodes):
             shares.append(sum(seconds[node.signature] for node in nodes) / total)

@@ -8,6 +8,7 @@ from typing import cast
 from ape.costs.formats.profile_file import ProfileRecord
 from ape.costs.sweeps.grid import Grid, Settings, middle, numeric_names
 from ape.costs.sweeps.growth import time_at
+from ape.costs.sweeps.machines import swept_machines
 from ape.costs.sweeps.points import SweepPoint, matching
 
 DOUBT_WORTH_MEASURING = 0.06  # as a share of the time
@@ -46,7 +47,7 @@ def _doubts(name: str, line: list[SweepPoint]) -> Iterator[tuple[float, float, f
     """For each gap on each machine: its low end, its middle, and the doubt there beyond noise."""
     settings = [cast(float, point.settings[name]) for point in line]
     records = {x: p.profile.record for x, p in zip(settings, line, strict=True) if p.profile}
-    for machine in next((record.costs for record in records.values()), ()):
+    for machine in next(map(swept_machines, records.values()), ()):
         totals = {x: total for x, each in records.items() if (total := _total(each, machine))}
         curve = [(x, seconds) for x, (seconds, _) in totals.items()]
         for low, high in pairwise(settings):
@@ -57,10 +58,11 @@ def _doubts(name: str, line: list[SweepPoint]) -> Iterator[tuple[float, float, f
 
 
 def _total(record: ProfileRecord, machine: str) -> tuple[float, float] | None:
-    """The sum of the nodes' times, and its spread as a share. None if memory cut the sum short."""
+    """The sum of the nodes' times, and its spread as a share. None if that is incomplete."""
     costs = [record.costs[machine][node.signature] for node in record.graph.nodes]
     timed = [cost for cost in costs if cost.reason is None]
     seconds = sum(cost.seconds for cost in timed)
-    if not seconds or any(cost.failed or "out_of_memory" in cost.flags for cost in costs):
+    cut_short = any(cost.failed or "out_of_memory" in cost.flags for cost in costs)
+    if not seconds or cut_short or machine not in swept_machines(record):
         return None
     return seconds, sum(cost.spread_seconds for cost in timed) / seconds

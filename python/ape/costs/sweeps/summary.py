@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, cast
 from ape.costs.estimating.estimate import Estimate
 from ape.costs.profile import Profile
 from ape.costs.sweeps.grid import Grid, Settings, is_numeric, numeric_names
+from ape.costs.sweeps.machines import swept_machines
 from ape.costs.sweeps.points import SweepPoint, matching, record_at
 from ape.costs.sweeps.refining import lines_along
 from ape.errors import InputError
@@ -46,7 +47,7 @@ class Summary:
         self._units = cache(self._unit_of_category)
         profiles = [point.profile for point in points if point.profile]
         modes = list(dict.fromkeys(mode for each in profiles for mode in _modes(each)))
-        modes = modes or [Mode(profiles[0].home, replay=False)]  # no node has a time anywhere
+        modes = modes or [Mode(profiles[0].home, replay=False)]
         with_graphs = {mode.machine for mode in modes if mode.replay}
         self.modes = sorted(modes, key=lambda mode: mode.machine not in with_graphs)  # GPUs first
 
@@ -165,13 +166,10 @@ def unit_name(unit: Sequence[str]) -> str:
 
 
 def _modes(profile: Profile) -> Iterator[Mode]:
-    for name, machine in profile.record.machines.items():
-        costs = profile.record.costs[name].values()
-        tried = any(cost.reason is None or "out_of_memory" in cost.flags for cost in costs)
-        if machine.same_as is None and tried:
-            yield Mode(name, replay=False)
-            if machine.type == "gpu":
-                yield Mode(name, replay=True)
+    for name in swept_machines(profile.record):
+        yield Mode(name, replay=False)
+        if profile.machine(name).type == "gpu":
+            yield Mode(name, replay=True)
 
 
 def _half_way(low: float, high: float) -> float | None:
