@@ -33,6 +33,7 @@ def on_a_roofline(work):
 
 def layout_of(shape):
     strides = tuple(2 * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = tuple(0 if length == 1 else each for length, each in zip(shape, strides, strict=True))
     return Layout("bfloat16", shape, strides, 2 * math.prod(shape))
 
 

@@ -231,8 +231,9 @@ class SweepMeasurement:
             count = "1 point was" if added == 1 else f"{added} points were"
             notes.append(f"{count} added to the grid, where a curve of time bends or steps.")
         if groups := refinements(self._graphs.grid, self._points):
+            place = {k: v for k, v in groups[0][0].items() if len(self._graphs.grid[k]) > 1}
             notes.append(
-                f"A curve may still bend or step near {format_settings(groups[0][0])}, so "
+                f"A curve may still bend or step near {format_settings(place)}, so "
                 f"intervals are wider there. The limit on added points is {self._refine}."
             )
         return notes

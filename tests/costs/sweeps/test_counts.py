@@ -8,6 +8,7 @@ FORMULAS = {
     "a multiple": lambda n: 24 * n,
     "a square": lambda n: 8 * n * n,
     "a cube": lambda n: n**3,
+    "a causal mask": lambda n: 256 * n * (n + 1) // 2,
     "one less": lambda n: n - 1,
     "after a prefix": lambda n: 32 * (n + 512),
     "patches and a class token": lambda n: (n // 16) ** 2 + 1,
@@ -22,10 +23,10 @@ def test_a_usual_formula_is_exact(name, settings):
     assert count_at(tuple((n, formula(n)) for n in settings), 96) == (formula(96), True)
 
 
-def test_a_triangular_count_needs_three_points():
-    known = tuple((n, n * (n + 1) // 2) for n in (4, 8, 16))
-    assert count_at(known, 6) == (21, True)
-    assert not count_at(known[:2], 6).exact
+def test_a_quadratic_needs_three_points_and_is_near_with_two():
+    known = tuple((n, n * (n + 7)) for n in (16, 128, 256))
+    assert count_at(known, 50) == (2850, True)
+    assert count_at(known[:2], 50) == (pytest.approx(2850, 0.1), False)
 
 
 def test_a_window_is_exact_on_either_side_and_not_across():

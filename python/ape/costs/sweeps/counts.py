@@ -8,6 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 from ape.costs.curves import interpolate
+from ape.costs.sweeps.growth import is_superlinear, time_at
 
 Known = tuple[tuple[float, float], ...]  # a setting and the count there, in rising order
 
@@ -43,7 +44,9 @@ def count_at(known: Known, setting: float) -> Derived:
                 for value in _by_formulas(exact, Fraction(setting)):
                     if value >= 0:
                         return Derived(round(value), value.denominator == 1)
-    return Derived(round(interpolate(known, setting)), exact=False)
+    curved = is_superlinear(*around)
+    guess = time_at(known, setting).value if curved else interpolate(known, setting)
+    return Derived(round(guess), exact=False)
 
 
 def _by_formulas(points: list[tuple[Fraction, Fraction]], x: Fraction) -> Iterator[Fraction]:
@@ -63,6 +66,10 @@ def _by_formulas(points: list[tuple[Fraction, Fraction]], x: Fraction) -> Iterat
         if confirmed:
             fits.append((abs(offset), scale * x**power + offset))
     yield from (value for _, value in sorted(fits))
+    for shift in (1, -1):  # a triangle, as in causal attention
+        scale = y1 / (x1 * (x1 + shift)) if x1 * (x1 + shift) else Fraction(0)
+        if all(scale * a * (a + shift) == b for a, b in points):
+            yield scale * x * (x + shift)
     if len(points) > 2:  # a quadratic, which a fourth point or the origin must confirm
         check = points[3] if len(points) > 3 else (Fraction(0), Fraction(0))
         if (len(points) > 3 or x0 > 0) and _on_polynomial(points[:3], check[0]) == check[1]:

@@ -38,7 +38,7 @@ def time_at(points: Points, work: float) -> Guess:
     below, above = points[index - 1], points[index]
     before, after = points[max(index - 2, 0) : index - 1], points[index + 1 : index + 2]
     straight = interpolate(points, work)
-    if below[0] > 0 and above[1] * below[0] > _SUPERLINEAR * below[1] * above[0] > 0:
+    if is_superlinear(below, above):
         power = _on_power_law(below, above, work)
         sides = [*((p, below) for p in before), *((above, p) for p in after)]
         others = [_on_power_law(*ends, work) for ends in sides if min(map(min, ends)) > 0]
@@ -48,6 +48,10 @@ def time_at(points: Points, work: float) -> Guess:
     right = _on_line(above, after[0] if after else (0.0, 0.0), work)
     bend = max((1 - _NOISE) * straight - max(left, right, min(below[1], above[1])), 0.0)
     return Guess(straight - bend / 2, min(abs(left - straight), abs(right - straight)))
+
+
+def is_superlinear(below: tuple[float, float], above: tuple[float, float]) -> bool:
+    return below[0] > 0 and above[1] * below[0] > _SUPERLINEAR * below[1] * above[0] > 0
 
 
 def _on_line(one: tuple[float, float], other: tuple[float, float], x: float) -> float:

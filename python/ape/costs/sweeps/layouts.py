@@ -67,8 +67,7 @@ class LayoutsAt:
         for axis in range(len(own.strides)):
             # An axis of length 1 may have any stride.
             longer = {x: each for x, each in alike.items() if each.shape[axis : axis + 1] != (1,)}
-            telling = longer if len(longer) > 1 else alike
-            strides.append(self._count({x: each.strides[axis] for x, each in telling.items()}))
+            strides.append(self._count({x: v.strides[axis] for x, v in (longer or alike).items()}))
         return tuple(strides)
 
     def _count(self, seen: Mapping[float, float]) -> int:
