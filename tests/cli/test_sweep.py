@@ -52,6 +52,8 @@ def test_show_and_report_take_a_profile_from_a_sweep(run, tmp_path):
     assert ape.Profile.load("at.json") == expected
     assert json.loads(result.stdout)["graph"]["settings"]["batch"] == 6
     assert run("report made.json --set batch=6 --set tokens=500 -o at.html").exit_code == 0
+    assert "\nbatch=6, tokens=500, layers=2, phase=prefill\n" in run("show at.json").stdout
+    assert "tokens=500, layers=2, phase=prefill" in (tmp_path / "at.html").read_text()
     assert "interpolated" in (tmp_path / "at.html").read_text()
     assert json.loads(run("report made.json -o all.html --json").stdout)["path"] == "all.html"
     assert "Against <bdi>tokens" in (tmp_path / "all.html").read_text()

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from ape.costs.profile import Profile
 from ape.costs.records import Cost, MachineRecord
+from ape.graph.settings import format_settings
 from ape.report.estimate_table import render_estimates
 from ape.report.link_table import render_links
 from ape.report.profile_remarks import caveats, predictions
@@ -39,6 +40,8 @@ def render_profile(
     uses_numpy = "numpy" in profile.machine(profile.home).versions
     runner = f", {record.cpu_runner} CPU runner" if uses_numpy else ""
     yield plain(f"{record.graph.name}: {len(profile.nodes)} nodes {form}{runner}", "bold")
+    if record.graph.settings:
+        yield plain(format_settings(record.graph.settings), "dim")
     for name, machine in record.machines.items():
         yield plain(f"{name}: {_hardware(machine)}", "dim")
     yield from render_estimates(profile, with_modules=by == "node")

@@ -7,6 +7,7 @@ from ape.costs.profile import Profile
 from ape.costs.sweeps.summary import Summary
 from ape.costs.sweeps.sweep import Sweep
 from ape.errors import MissingExtraError
+from ape.graph.settings import format_settings
 from ape.report import estimates, sweep_table
 from ape.report.html import costs, graph, layout, links, summary, sweep_charts, timeline
 from ape.report.ranking import measured_machines
@@ -81,6 +82,7 @@ def _environment() -> "jinja2.Environment":
     environment.filters |= {
         "seconds": format_seconds,
         "bytes": format_bytes,
+        "settings": format_settings,
         "number": "{:,}".format,
         "of": lambda part, whole: f"{part / whole:.3%}" if whole else "0%",
     }
