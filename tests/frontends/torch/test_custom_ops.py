@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import ape
 from tests.frontends.elsewhere import outputs_elsewhere, write_files
@@ -53,6 +55,14 @@ def test_custom_ops_in_or_beside_a_graph_file_reach_a_host_that_lacks_the_files(
     graph = ape.load_graph(tmp_path / "project/model.py")
     shutil.rmtree(tmp_path / "project")
     assert outputs_elsewhere(graph) == [[4, 8], [-4, -8]]
+
+
+def test_a_scripts_custom_op_is_profiled():
+    script = MODEL.format(imports=CUSTOM_OPS.format(name="script"), results="outer(x)") + (
+        "import ape\n"
+        "print(ape.profile(ape.from_torch(model, args)).cost('outer_1', 'local').reason)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "None\n"
 
 
 def test_ops_that_do_not_pickle_are_imported_from_beside_the_graph_file(tmp_path):
