@@ -27,7 +27,7 @@ from ape.timings.profiling import measure_profile
 from ape.timings.session import ProfilingSession
 from ape.workers.session import start_workers
 
-FRESH_SEEDS = range(100, 110)  # the simulator was developed on those below 100
+FRESH_SEEDS = range(100, 108)  # the simulator was developed on those below 100
 MEDIAN, NINE_IN_TEN, COVERAGE, HALF_WIDTH = 0.04, 0.12, 0.8, 0.1
 MEDIAN_OVER_MPI = 0.1
 

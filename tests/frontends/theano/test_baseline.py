@@ -13,11 +13,12 @@ def reference(output, value, **options):
     return ape.from_theano([x], [output], input_values={x: value}, **options).baseline.reference()
 
 
-def test_the_reference_has_the_librarys_outputs():
+def test_the_reference_has_the_librarys_outputs(caplog):
     value = np.arange(4.0)
     sums = pytensor.scan(lambda a, total: total + a, x, pt.zeros((), "float64"))[0]
     [result] = reference(pt.special.softmax(x, axis=0) + sums, value)
     np.testing.assert_allclose(result, scipy.special.softmax(value) + value.cumsum())
+    assert not caplog.records
 
 
 def test_the_reference_draws_from_a_copy_of_the_random_state():

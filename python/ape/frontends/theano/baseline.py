@@ -58,7 +58,9 @@ def _reference(graph: WrittenGraph, rewritten: bool) -> Sequence[Data] | None:
     """The outputs from the library's Python linker, with no rewrites."""
     library = library_of(graph.outputs[0])
     links = library.submodule("gof.link" if library.name == "theano" else "link.basic")
-    linker = links.WrapLinker([links.PerformLinker()], _IterationLimit())
+    # PyTensor 3.4 rewrites inner graphs by the linker's class, and has no rule for a WrapLinker.
+    wrapping = type("WrapLinker", (links.WrapLinker, links.PerformLinker), {})
+    linker = wrapping([links.PerformLinker()], _IterationLimit())
     try:
         with library.change_flags(cxx="", mode="FAST_COMPILE"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
