@@ -10,10 +10,9 @@ from ape.graph.graph import Graph, program_of
 from ape.graph.record import GraphRecord
 from ape.graph.recording import record_graph
 
-_MOST_COUNTS = 8  # a longer constant is data
-_USER_OPS_SUFFIX = (
-    "u"  # older digests of such graphs covered users' code, so they can't be compared
-)
+_MOST_COUNTS = 8  # elements of a constant; a longer one is taken for data, and not for sizes
+# Marks the digest of a graph with a user's op. Older ones covered its code, so they don't compare.
+_USER_OPS_SUFFIX = "u"
 
 
 class GraphKey(NamedTuple):

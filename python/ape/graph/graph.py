@@ -13,7 +13,7 @@ from ape.graph.protocols import Data, Frontend, Job
 
 
 class Calling:
-    """How a graph's own library is called: here, with arrays in order, which gives a list."""
+    """A graph's calling convention. This one takes arrays by position, and returns a list."""
 
     def inputs(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         if kwargs:
@@ -98,12 +98,12 @@ class Graph:
         def named(values: Iterable[Value]) -> tuple[str, ...]:
             return tuple(self.names[value] for value in values)
 
-        tasks = []
+        nodes = []
         for name, key in self.keys.items():
             node, job = self._jobs[key]
-            tasks.append(ProgramNode(name, job, named(node.args), named(node.outputs)))
+            nodes.append(ProgramNode(name, job, named(node.args), named(node.outputs)))
         samples = {self.names[value]: data for value, data in self.samples.items()}
-        return Program(tuple(tasks), samples, frozenset(named(self.seeded)), self.frontend)
+        return Program(tuple(nodes), samples, frozenset(named(self.seeded)), self.frontend)
 
     def __repr__(self) -> str:
         counts = f"{len(self.dag)} nodes, {len(self.inputs)} inputs, {len(self.outputs)} outputs"

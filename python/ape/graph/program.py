@@ -16,7 +16,7 @@ class ProgramNode:
     outputs: tuple[str, ...]
 
     def gpu_form_if_any(self) -> GpuForm | None:
-        """For those who don't need the reason why there is none."""
+        """The job's GPU form, or None if it has none."""
         try:
             return self.job.gpu_form()
         except NoGpuFormError:

@@ -8,7 +8,7 @@ from ape.graph.record import GraphRecord
 from ape.scheduling.plan import Execution, Plan
 from ape.units import format_shape
 
-_CURE = "profile and schedule this one"
+_HINT = "profile and schedule this one"
 
 
 def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
@@ -22,25 +22,25 @@ def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
                 raise InputError(
                     f"the plan was made for other shapes: there {name} is {planned.dtype} "
                     f"{format_shape(planned.shape)}, and here {given.dtype} "
-                    f"{format_shape(given.shape)}; {_CURE}"
+                    f"{format_shape(given.shape)}; {_HINT}"
                 )
     outline, counts, jobs, *_ = *execution.graph_fingerprint.split("-"), "", ""
     if outline != structure_digest(graph):
         other = "another graph" if execution.graph != graph.name else "another version of the graph"
         raise InputError(
             f"the plan was made for {other}, {execution.graph}, of {len(execution.sequence)} nodes "
-            f"(this one has {len(graph.nodes)}; rewrites differ between library versions); {_CURE}"
+            f"(this one has {len(graph.nodes)}; rewrites differ between library versions); {_HINT}"
         )
     if digests_differ(counts, graph.counts_digest):
         raise InputError(
             "the plan was made for another version of the graph, with other integer constants, "
-            f"such as a size or a number of steps; {_CURE}"
+            f"such as a size or a number of steps; {_HINT}"
         )
     _check_sequence(execution, graph)
     if digests_differ(jobs, graph.jobs_digest):  # no refusal: the plan is still a valid one
         warnings.warn(
             "some nodes are not quite those that were profiled (a loop's body, a constant, an op's "
-            f"options or a math mode differs), so the plan's prediction may not hold; {_CURE}",
+            f"options or a math mode differs), so the plan's prediction may not hold; {_HINT}",
             stacklevel=1,
         )
     return execution

@@ -32,8 +32,11 @@ def schedule(
     seed: int = 0,
     limit_seconds: float = LIMIT_SECONDS,
 ) -> Plan:
-    """`heft` is the paper's. `auto` improves on it by a bounded search, and is never worse than one
-    machine. `exact` goes on from there with CP-SAT for up to `limit_seconds`, and gives a bound.
+    """Choose each node's machine and order, and predict the time.
+
+    `heft` is the paper's method. `auto` is a bounded search, never predicted to be slower than
+    HEFT, one machine, round robin by chain or an even contiguous split. `exact` goes on from there
+    with CP-SAT for up to `limit_seconds`, and gives a lower bound.
 
     `pins` is `{node: machine}`. For a profile, `memory` caps machines, as in `{"a-gpu": "2GiB"}`,
     and `replay` says whether GPU nodes run as CUDA graphs; by default, if that is quicker.
@@ -110,7 +113,7 @@ def _check_can_run(costs: Costs, placement: Mapping[str, str], what: str) -> Non
 
 
 def _runnable(costs: Costs, placement: Mapping[str, str], order: Order) -> list[str]:
-    """One order that keeps the graph's and each machine's, and otherwise the one given."""
+    """One topological order of all the nodes, in which each machine's come as in `order`."""
     if isinstance(order, Mapping):
         check_known(order, costs.machines, "the order", "machine")
     listed = _listed(placement, order)

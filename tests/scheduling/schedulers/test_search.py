@@ -38,7 +38,7 @@ def best_simple_seconds(case, costs=None, pins=None, **options):
 def no_budget(monkeypatch):
     """Leaves only what `auto` does on a graph of any size."""
     monkeypatch.setattr(search, "_MOST_STEPS", 0)
-    monkeypatch.setattr(shortlist, "_MOST_WORK", 0)
+    monkeypatch.setattr(shortlist, "_STAGE_BUDGET", 0)
 
 
 @pytest.mark.parametrize("seed", range(len(SHAPES)))

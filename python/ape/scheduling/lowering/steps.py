@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-BULKY_COPY_NBYTES = 256 << 10  # from here on, overlap gains more than a second stream costs
+BULKY_COPY_NBYTES = 256 << 10  # from this size, overlap gains more than a second stream costs
 BULKY_MESSAGE_NBYTES = 2 << 10  # below this, every MPI sends without waiting for the receiver
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from ape.scheduling.schedulers.heft import by_upward_rank, earliest_finish
 from ape.scheduling.schedulers.problem import Problem, Schedule
 
-# The bound is on work and not on time, so that one seed gives one plan on any host.
+# Budgets are counts and not seconds, so that one seed gives one plan on any host.
 _MOST_TRIALS = 20_000
-_MOST_STEPS = 6_000_000  # in all trials; a step is one look at a task, or an edge, on a machine
+_MOST_LOOKS = 6_000_000  # at a task or an edge on a machine, in all trials
 _FIRST_TEMPERATURE, _COOLING = 1e-2, 1e-3  # as a share of the makespan; by the last trial
 
 
@@ -19,10 +19,10 @@ def improved(problem: Problem, known: Schedule, seed: int) -> Schedule:
     choices: list[Sequence[int]] = list(problem.eligible)
     current = earliest_finish(problem, order, choices)
     best = min(current, known, key=lambda schedule: schedule.makespan)
-    if problem.size < 2 or problem.machine_count < 2:
+    if problem.task_count < 2 or problem.machine_count < 2:
         return best
-    steps = problem.machine_count * (problem.size + sum(map(len, problem.parents)))
-    trials = min(_MOST_TRIALS, _MOST_STEPS // steps, 30 * problem.size**2)
+    looks = problem.machine_count * (problem.task_count + sum(map(len, problem.parents)))
+    trials = min(_MOST_TRIALS, _MOST_LOOKS // looks, 30 * problem.task_count**2)
     score, late = _score(current), _after_idling(current)
     for trial in range(trials):
         task = rng.choice(late if late and rng.random() < 0.5 else order)
@@ -41,7 +41,7 @@ def improved(problem: Problem, known: Schedule, seed: int) -> Schedule:
 
 
 def _score(schedule: Schedule) -> float:
-    """Most changes leave the makespan as it was, so every machine's last end counts too."""
+    """The makespan, averaged with the machines' mean finish, since most changes leave it equal."""
     finishes = {schedule.machines[task]: schedule.ends[task] for task in schedule.order}
     return (schedule.makespan + sum(finishes.values()) / len(finishes)) / 2
 
@@ -73,14 +73,13 @@ def _changed(
     if move < 0.7:
         choices[task] = [rng.choice(problem.eligible[task])]
     else:
-        choices[task] = rng.sample(
-            problem.eligible[task], len(problem.eligible[task])
-        )  # ties go to the first
+        eligible = problem.eligible[task]
+        choices[task] = rng.sample(eligible, len(eligible))  # shuffled, as ties go to the first
     return order, choices
 
 
 def _moved(problem: Problem, rng: random.Random, order: list[int], task: int) -> list[int]:
-    """To anywhere after its parents and before its children."""
+    """The order with the task at a random place after its parents and before its children."""
     parents = {parent for parent, _ in problem.parents[task]}
     others = [other for other in order if other != task]
     first = last = order.index(task)

@@ -80,7 +80,7 @@ class Candidate:
 
     @property
     def rank(self) -> tuple[int, float]:
-        """Lower is better."""
+        """What candidates are sorted by: the nearest to fitting first, then the quickest."""
         return self.total_excess, self.simulation.seconds
 
     @property
@@ -105,10 +105,11 @@ class Planner:
         # Predicting memory takes time, and no placement comes near most caps.
         most = most_possible(self.cost_model)
         self.caps = {name: cap for name, cap in self.topology.memory_nbytes.items() if cap < most}
+        self.is_large = len(self.nodes) > _LARGE_GRAPH_NODES
         self.modes = (True, False) if replay is None else (replay,)
 
     def candidate(self, placement: Placement, sequence: Sequence[str], replay: bool) -> Candidate:
-        """Raises `InputError` if no link can take a value to where it is needed."""
+        """Lowers the placement. Raises `InputError` if no link leads to where a value is needed."""
         return Candidate(self, placement, sequence, replay)
 
     def candidates(
@@ -121,7 +122,7 @@ class Planner:
 
     def _likeliest(self, placement: Placement) -> Iterable[Candidate]:
         """The placement's candidates or, on a large graph, the one with the longest CUDA graphs."""
-        if len(self.nodes) <= _LARGE_GRAPH_NODES:
+        if not self.is_large:
             return self.candidates(placement)
         sequence, replay = self.orders_for(placement)[-1], self.modes_for(placement)[0]
         return [self.candidate(placement, sequence, replay)]
@@ -182,7 +183,7 @@ class Planner:
 
     @cached_property
     def alternatives(self) -> dict[str, Alternative]:
-        """The plan with all that can run on each machine put there, whatever the pins and caps."""
+        """By machine, the time if it takes every node that it can. Pins and caps are ignored."""
         found = {}
         for machine in self.machines:
             placement = self.all_on(machine, self.eligible)

@@ -23,7 +23,7 @@ def unbranched(parents: Parents) -> list[int]:
 
 
 def through_first_child(parents: Parents) -> list[int]:
-    """At a fork, a chain goes on through the earliest child that needs one.
+    """At a fork, a chain goes on through the earliest child that has no chain yet.
 
     >>> through_first_child([[], [0], [0], [2], [1, 3]])
     [0, 0, 1, 1, 0]
@@ -32,7 +32,7 @@ def through_first_child(parents: Parents) -> list[int]:
 
 
 def through_last_child(parents: Parents) -> list[int]:
-    """At a fork, it goes on through the latest, as a loop's state does through the next step.
+    """At a fork, a chain goes on through the latest child, as a loop's state does.
 
     >>> through_last_child([[], [0], [0], [2], [1, 3]])
     [0, 1, 0, 0, 1]

@@ -73,7 +73,7 @@ class _SegmentPart:
 class Clocks:
     """Each machine's clock, as nodes are launched one by one.
 
-    `now` has the time at which each machine is next free, and `work_left` the least time of its
+    `now` has the time at which each machine is next free, and `seconds_left` the least time of its
     nodes that have yet to be launched.
     """
 
@@ -93,7 +93,7 @@ class Clocks:
         self._seconds = {m: least.running(m, replay) for m in set(placement.values())}
         self.now = dict.fromkeys(self._hosts, 0.0)
         self.now[self._home] = cost_model.checking_seconds(self._home)
-        self.work_left = least.loads(placement, replay)
+        self.seconds_left = least.loads(placement, replay)
         self._origins: dict[str, str] = {}
         self._moved: dict[str, set[str]] = {machine: set() for machine in self._hosts}
         self._unsent: dict[str, list[Ends]] = {}  # by value
@@ -109,7 +109,7 @@ class Clocks:
         self._send(self._outboxes.pop(self._home, ()))
 
     def launch(self, node: str) -> list[str]:
-        """Gives the hosts that must take a bulky message before the node's host can go on."""
+        """Launch a node, and give the hosts that must take a bulky message from it."""
         machine, origins, now = self._machines[node], self._origins, self.now
         host, args = self._hosts[machine], self._flow.args[node]
         if unsent := self._unsent:
@@ -132,7 +132,7 @@ class Clocks:
         for value in downloaded:
             self._take(value, host)
         seconds = self._seconds[machine][node]
-        self.work_left[machine] -= seconds
+        self.seconds_left[machine] -= seconds
         if machine == host:
             if host in self._parts:
                 self._end_segment(host)

@@ -45,14 +45,14 @@ class Estimator:
         replay: bool,
         limit_seconds: float = math.inf,
     ) -> Estimate | None:
-        """Gives None as soon as the call is sure to take longer than the limit.
+        """The estimate in this order, or None once the call is sure to pass the limit.
 
         Raises `InputError` if no link can take a value to where it is needed.
         """
         clocks = self.clocks(placement, replay)
-        now, work_left = clocks.now, clocks.work_left
+        now, seconds_left = clocks.now, clocks.seconds_left
         for node in sequence:
             clocks.launch(node)
-            if now[machine := placement[node]] + work_left[machine] > limit_seconds:
+            if now[machine := placement[node]] + seconds_left[machine] > limit_seconds:
                 return None
         return Estimate(clocks.finish(), placement, sequence, replay)

@@ -44,7 +44,7 @@ class _Model:
     def __init__(self, model: Any, problem: Problem, scale: float, horizon: int) -> None:
         self.model, self._problem, self._scale, self._horizon = model, problem, scale, horizon
         self._starts, self._ends = (
-            [model.new_int_var(0, horizon, "") for _ in range(problem.size)] for _ in range(2)
+            [model.new_int_var(0, horizon, "") for _ in range(problem.task_count)] for _ in range(2)
         )
         self._on = [{m: model.new_bool_var("") for m in eligible} for eligible in problem.eligible]
         busy: list[list[Any]] = [[] for _ in range(problem.machine_count)]
@@ -80,7 +80,7 @@ class _Model:
             (solver.value(a), solver.value(b))
             for a, b in zip(self._starts, self._ends, strict=True)
         ]
-        order = sorted(range(self._problem.size), key=spans.__getitem__)
+        order = sorted(range(self._problem.task_count), key=spans.__getitem__)
         return self._problem.in_this_order(order, machines)
 
     def _follow(self, task: int, parent: int, size: float) -> None:
@@ -94,7 +94,8 @@ class _Model:
                 self.model.add(start >= end + delay).only_enforce_if(there, here)
 
     def _ticks(self, time: float) -> int:
-        """Rounded down, but not by the error in a decimal such as 0.29; at most just too long."""
+        """A time in the solver's whole units, rounded down and capped just past the horizon."""
+        # The small term keeps a decimal such as 0.29 from losing a unit to floating point.
         return math.floor(min(time * self._scale + 1e-6, self._horizon + 1))
 
 

@@ -65,16 +65,16 @@ def _search_placements(planner: Planner, search: Search, problem: Problem, seed:
         yield from (placement for placement, _ in by_heft)
         yield from map(named, starts.varied())
 
-    was_crowded, best_single = bool(search.crowded), search.best
+    best_single = search.best
     search.consider_shortlist(shortlister, placements())
-    if search.crowded:
-        search.consider_filling()
-        if not was_crowded:  # placements that didn't fit may have pushed out some that do
-            search.consider_shortlist(shortlister, placements())
     single = (planner.all_on(machine, search.eligible) for machine in planner.machines)
     simple = itertools.chain(single, map(named, starts.simple()))
     search.consider_all(itertools.chain(by_heft, ((placement, None) for placement in simple)))
-    from_heft = (each for way in by_heft for each in planner.candidates(*way))
+    if search.over_cap:
+        search.consider_filling()
+        if not (planner.is_large and search.fits):  # what didn't fit may have pushed out what does
+            search.consider_shortlist(shortlister, placements(), is_last_resort=True)
+    from_heft = (each for found in by_heft for each in planner.candidates(*found))
     others = itertools.chain(filter(None, [best_single]), itertools.islice(from_heft, 1))
     local_search.improve(planner, search, shortlister, others, seed)
 

@@ -13,25 +13,29 @@ def heft(problem: Problem) -> Schedule:
 
 
 def by_upward_rank(problem: Problem) -> list[int]:
-    """A task's rank is the mean length of the longest path from its start to the graph's end."""
+    """The tasks by falling rank: the longest path, at mean costs, from each to the graph's end."""
     paces = [p for i, row in enumerate(problem.paces) for j, p in enumerate(row) if i != j]
     pace = statistics.fmean([p for p in paces if p < math.inf] or [0.0])
-    ranks = [0.0] * problem.size  # until a task's turn, the longest path that follows it
-    for task in reversed(range(problem.size)):
+    ranks = [0.0] * problem.task_count  # until a task's turn, the longest path that follows it
+    for task in reversed(range(problem.task_count)):
         eligible, times = problem.eligible[task], problem.times[task]
         ranks[task] += sum(times[machine] for machine in eligible) / len(eligible)
         for parent, size in problem.parents[task]:
             ranks[parent] = max(ranks[parent], size * pace + ranks[task])
     # Equal ranks keep their topological order, whatever rounding has made of them.
-    return sorted(range(problem.size), key=lambda task: -float(f"{ranks[task]:.12g}"))
+    return sorted(range(problem.task_count), key=lambda task: -float(f"{ranks[task]:.12g}"))
 
 
 def earliest_finish(
     problem: Problem, order: Sequence[int], choices: Sequence[Sequence[int]]
 ) -> Schedule:
     """Each task goes to whichever of its `choices` finishes it first, in a gap if it fits."""
-    machines, starts, ends = [0] * problem.size, [0.0] * problem.size, [0.0] * problem.size
-    opens = [[0.0] for _ in range(problem.machine_count)]  # each machine's idle segments
+    machines, starts, ends = (
+        [0] * problem.task_count,
+        [0.0] * problem.task_count,
+        [0.0] * problem.task_count,
+    )
+    opens = [[0.0] for _ in range(problem.machine_count)]  # each machine's idle gaps
     closes = [[math.inf] for _ in range(problem.machine_count)]
     for task in order:
         best = (math.inf, math.inf, choices[task][0], 0)
@@ -51,7 +55,7 @@ def earliest_finish(
         ends[task], starts[task], machines[task], gap = best
         if ends[task] < math.inf:
             _occupy(opens[machines[task]], closes[machines[task]], gap, starts[task], ends[task])
-    by_start = sorted(range(problem.size), key=lambda task: (starts[task], ends[task]))
+    by_start = sorted(range(problem.task_count), key=lambda task: (starts[task], ends[task]))
     return Schedule(machines, starts, ends, by_start)
 
 

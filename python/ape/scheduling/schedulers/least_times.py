@@ -36,7 +36,7 @@ class LeastTimes:
                         own = self._savings[topology.host_of(gpu) if kind == "node" else gpu, kind]
                         own |= {name: max(-s, own.get(name, 0.0)) for name, s in readings.items()}
         alike: dict[object, Ends] = {}  # links with the same points share their look-ups
-        self._twins = {
+        self._first_alike = {
             ends: alike.setdefault(link.points, ends) for ends, link in cost_model.links.items()
         }
         self.running, self.eager = functools.cache(self._running), functools.cache(self._eager)
@@ -92,7 +92,7 @@ class LeastTimes:
 
     def _upload(self, gpu: str, nbytes: int) -> tuple[float, float]:
         """The host's time to start an upload, and the time of the copy itself."""
-        price = self._cost_model.copy(self._twins[self._topology.host_of(gpu), gpu], nbytes)
+        price = self._cost_model.copy(self._first_alike[self._topology.host_of(gpu), gpu], nbytes)
         wire = price.wire + self._cost_model.overheads[gpu].upload_seconds
         # A value that no probe moved takes the penalty of others of about its size.
         return max(price.host - self._largest_saving(gpu, "upload"), 0.0), wire
@@ -100,14 +100,14 @@ class LeastTimes:
     def _download(self, gpu: str, nbytes: int) -> tuple[float, float, float]:
         """As `upload`, and the delay until the host sees that the copy has ended."""
         host = self._topology.host_of(gpu)
-        price = self._cost_model.copy(self._twins[gpu, host], nbytes)
+        price = self._cost_model.copy(self._first_alike[gpu, host], nbytes)
         on_host = max(price.host - self._largest_saving(gpu, "download"), 0.0)
         wire = price.wire + self._cost_model.overheads[gpu].download_seconds
         return on_host, wire, self._cost_model.latency(gpu, host)
 
     def message(self, ends: Ends, nbytes: int) -> MessagePrice:
         """A message's penalties are never negative."""
-        return self._cost_model.message(self._twins[ends], nbytes)
+        return self._cost_model.message(self._first_alike[ends], nbytes)
 
     def crossing(self, ends: Ends, nbytes: int) -> float:
         """The delay from a value being at one end of a link until it can be read at the other."""

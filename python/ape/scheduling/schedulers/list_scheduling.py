@@ -41,11 +41,11 @@ class ListScheduler:
         self._idle: set[str] = set()  # the machines that have no event
 
     def run(self, limit_seconds: float = math.inf) -> Estimate | None:
-        """Gives None as soon as the call is sure to take longer than the limit."""
+        """The estimate in the chosen order, or None once the call is sure to pass the limit."""
         while self._events:
             time, machine = heapq.heappop(self._events)
             if time >= self._free_at(machine):  # or a message has held it up meanwhile
-                if time + self._clocks.work_left[machine] > limit_seconds:
+                if time + self._clocks.seconds_left[machine] > limit_seconds:
                     return None
                 self._finish(machine, time)
                 if not self._ready[machine]:

@@ -10,7 +10,7 @@ from ape.scheduling.schedulers.moves import Moves
 from ape.scheduling.schedulers.search import Search
 from ape.scheduling.schedulers.shortlist import Shortlister
 
-# The bounds are on work and not on time, so that one seed gives one plan on any host.
+# Budgets are counts and not seconds, so that one seed gives one plan on any host.
 _MOST_MOVES = 200  # in each descent
 _FEWEST_MOVES = 20  # on a graph too large for so many, moves gain next to nothing
 _MOST_STEPS = 20_000  # that one descent lowers
@@ -31,7 +31,7 @@ def improve(
     moves, count = Moves(planner, search.eligible, seed), min(_MOST_MOVES, shortlister.affordable)
     if count < _FEWEST_MOVES or not moves.movable or search.best is None:
         return
-    if not search.crowded:  # estimates know nothing of memory
+    if not search.over_cap:  # estimates know nothing of memory
         _descend_by_estimates(search, search.best, shortlister, moves, count)
     starts = [search.best]
     with contextlib.suppress(InputError):
@@ -45,7 +45,7 @@ def improve(
 def _descend_by_estimates(
     search: Search, best: Candidate, shortlister: Shortlister, moves: Moves, count: int
 ) -> None:
-    """Gains that are each too small to simulate can add up."""
+    """Simulate only the last placement, so that gains too small to keep one by one add up."""
     start = estimate = shortlister.estimate(best.placement)
     if estimate is None:
         return
@@ -59,6 +59,7 @@ def _descend_by_estimates(
 def _descend(
     planner: Planner, search: Search, shortlister: Shortlister, moves: Moves, count: int
 ) -> None:
+    """Try `count` distinct moves, each from the best placement so far."""
     start, seen = search.best, set()
     for _ in range(4 * count):
         assert search.best is not None
@@ -79,7 +80,7 @@ def _try_move(
     limit = search.seconds_to_beat * (1 - _LEAST_GAIN)
     estimates = [shortlister.estimate(placement, limit)]
     sequence, modes = planner.machine_by_machine(placement), planner.modes_for(placement)
-    for replay in modes if search.crowded else modes[:1]:  # eager launches need less memory
+    for replay in modes if search.over_cap else modes[:1]:  # eager launches need less memory
         estimates.append(planner.estimator.estimate(placement, sequence, replay, limit))
     for estimate in sorted(filter(None, estimates)):
         search.try_unless_slower(estimate, _LEAST_GAIN)

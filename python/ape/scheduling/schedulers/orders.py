@@ -1,4 +1,4 @@
-"""Topological orders of nodes. `parents` has each node's parents, with its keys in graph order."""
+"""Topological orders of nodes. `parents` has each node's parents, and its own order breaks ties."""
 
 import heapq
 from collections import defaultdict
@@ -32,11 +32,12 @@ def machine_by_machine(
 
 
 def nearest_to_listed(parents: Parents) -> list[str]:
+    """Of the nodes that are ready, the one that is listed first goes next."""
     return machine_by_machine(parents, dict.fromkeys(parents, ""), [""])
 
 
 def by_earliest_start(parents: Parents, seconds: Callable[[str], float]) -> list[str]:
-    """By when each node could start, if it had a machine to itself and transfers were free.
+    """The nodes by when each could start, with a machine to itself and free transfers.
 
     >>> by_earliest_start({"a": "", "b": "a", "c": "", "d": "c"}, {"a": 5, "c": 1}.get)
     ['a', 'c', 'd', 'b']

@@ -10,7 +10,8 @@ from ape.errors import InputError
 
 
 class Schedule(NamedTuple):
-    """`order` is one in which every task follows its parents and those before it on its machine."""
+    """Each task's machine and times. In `order`, a task follows its parents and its machine's
+    earlier tasks."""
 
     machines: list[int]
     starts: list[float]
@@ -37,7 +38,7 @@ class Problem:
         paces: Sequence[Sequence[float]],
     ) -> None:
         self.times, self.parents, self.paces = times, parents, paces
-        self.size, self.machine_count = len(times), len(paces)
+        self.task_count, self.machine_count = len(times), len(paces)
 
     @classmethod
     def of_table(cls, table: CostTable, pins: Mapping[str, str] | None = None) -> Self:
@@ -72,7 +73,7 @@ class Problem:
 
     def in_this_order(self, order: list[int], machines: list[int]) -> Schedule:
         """Each machine takes its tasks in `order`, and starts each as soon as it can."""
-        starts, ends = [0.0] * self.size, [0.0] * self.size
+        starts, ends = [0.0] * self.task_count, [0.0] * self.task_count
         free = [0.0] * self.machine_count
         for task in order:
             machine = machines[task]
@@ -81,4 +82,4 @@ class Problem:
         return Schedule(machines, starts, ends, order)
 
     def on_one_machine(self, machine: int) -> Schedule:
-        return self.in_this_order(list(range(self.size)), [machine] * self.size)
+        return self.in_this_order(list(range(self.task_count)), [machine] * self.task_count)

@@ -1,4 +1,4 @@
-"""Searching for a profiled graph's placement. Estimates propose, and the simulator decides."""
+"""Searching for a profiled graph's placement. Estimates choose what to simulate."""
 
 import math
 from bisect import bisect_left
@@ -11,9 +11,10 @@ from ape.scheduling.schedulers.estimate import Estimate
 from ape.scheduling.schedulers.moves import moved
 from ape.scheduling.schedulers.shortlist import Shortlister
 
-# The bounds are on work and not on time, so that one seed gives one plan on any host.
+# Budgets count steps and not seconds, so that one seed gives one plan on any host.
 _MOST_STEPS = 80_000  # that are lowered for one shortlist
-_WORTH_A_LARGE_SIMULATION = 0.03  # the gain that an estimate must promise, late in that budget
+_LEAST_LATE_GAIN = 0.03  # that an estimate must promise once a quarter of those are spent
+_MOST_CUTS = 32  # the places at which a large graph may be cut to fill a machine, if a plan fits
 _ROUNDING = 1 + 1e-9  # an estimate adds the same times as the simulator, in another order
 
 
@@ -23,20 +24,24 @@ class Search:
     def __init__(self, planner: Planner, eligible: Eligible) -> None:
         self._planner, self.eligible = planner, eligible
         self.best: Candidate | None = None
-        self.crowded: dict[str, None] = {}  # the machines whose memory caps have been in the way
-        self.last_error = ""  # why the last placement that couldn't be lowered couldn't
+        self.over_cap: dict[str, None] = {}  # the machines whose memory caps have been in the way
+        self.last_error = ""  # from the latest placement that couldn't be lowered
         self.steps = 0  # lowered in this stage
         self._tried: dict[Hashable, float] = {}  # the least gain that was asked of each candidate
 
     def restarted(self, start: Candidate) -> "Search":
         """A new search whose best so far is `start`."""
         search = Search(self._planner, self.eligible)
-        search.best, search.crowded = start, self.crowded
+        search.best, search.over_cap = start, self.over_cap
         return search
 
     @property
     def seconds_to_beat(self) -> float:
         return self.best.simulation.seconds if self.best and not self.best.excess else math.inf
+
+    @property
+    def fits(self) -> bool:
+        return self.best is not None and not self.best.excess
 
     def consider(self, placement: Placement, sequence: Sequence[str] | None = None) -> None:
         """A placement with and without CUDA graphs, and in a few orders if none is given."""
@@ -47,22 +52,27 @@ class Search:
     def consider_single_machines(self) -> None:
         """Each machine with all that it can run, unless that is known to be too slow."""
         planner = self._planner
-        for machine, known in sorted(
-            planner.alternatives.items(), key=lambda item: item[1].seconds
-        ):
-            if known.seconds < self.seconds_to_beat:
+        for machine in sorted(planner.alternatives, key=lambda m: planner.alternatives[m].seconds):
+            if (known := planner.alternatives[machine]).seconds < self.seconds_to_beat:
                 self._try(planner.all_on(machine, self.eligible), known.sequence, known.replay)
         if self.best is None:
             self.consider(planner.all_on(planner.topology.home, self.eligible))
 
-    def consider_shortlist(self, shortlister: Shortlister, placements: Iterable[Placement]) -> None:
-        """The placements with the best estimates, until the budget for simulating is spent."""
+    def consider_shortlist(
+        self,
+        shortlister: Shortlister,
+        placements: Iterable[Placement],
+        is_last_resort: bool = False,
+    ) -> None:
+        """The placements with the best estimates, until the budget for simulating is spent.
+
+        A last resort estimates every placement, and goes past the budget until one fits.
+        """
         self.steps = 0
-        for estimate in shortlister.ranked(placements, self.seconds_to_beat, bool(self.crowded)):
-            slack = 1.0 if self.steps < _MOST_STEPS / 4 else 1 + _WORTH_A_LARGE_SIMULATION
-            if self.seconds_to_beat == math.inf or (
-                self.steps < _MOST_STEPS and estimate.seconds * slack < self.seconds_to_beat
-            ):
+        for estimate in shortlister.ranked(placements, self.seconds_to_beat, is_last_resort):
+            gain = 1 - estimate.seconds / self.seconds_to_beat if self.seconds_to_beat else 0.0
+            is_affordable = self.steps < _MOST_STEPS or (is_last_resort and not self.fits)
+            if is_affordable and (self.steps < _MOST_STEPS / 4 or gain > _LEAST_LATE_GAIN):
                 self.try_unless_slower(estimate)
 
     def consider_all(self, placements: Iterable[tuple[Placement, Sequence[str] | None]]) -> None:
@@ -80,7 +90,8 @@ class Search:
             orders = planner.orders_for(placement) if sequence is None else [sequence]
             try:
                 estimates += [
-                    estimator.estimate(placement, *way, limit) for way in product(orders, modes)
+                    estimator.estimate(placement, order, replay, limit)
+                    for order, replay in product(orders, modes)
                 ]
             except InputError as error:
                 self.last_error = str(error)
@@ -88,13 +99,16 @@ class Search:
             self.try_unless_slower(estimate)
 
     def consider_filling(self) -> None:
-        """Under memory caps: fill the crowded machines in turn, from either end of the graph."""
+        """Fill the machines in `over_cap` up to their caps in turn, from each end of the graph."""
         planner, cpus = self._planner, self._planner.topology.cpus
-        capped = sorted(self.crowded, key=lambda name: name in cpus)
-        roomy = [name for name in cpus if name not in capped]
+        capped = sorted(self.over_cap, key=lambda name: name in cpus)
+        others = [name for name in cpus if name not in capped]
+        base = (*others, *capped[::-1])[0]
+        if planner.is_large and self.fits:  # filling is slow, and seldom beats a split among CPUs
+            capped = [name for name in capped if name not in cpus]
         for nodes in (planner.nodes, planner.nodes[::-1]):
-            for replay in planner.modes:
-                placement, rest = planner.all_on((*roomy, *capped[::-1])[0], self.eligible), nodes
+            for replay in planner.modes if planner.topology.gpus else (False,):
+                placement, rest = planner.all_on(base, self.eligible), nodes
                 for machine in capped:
                     count = self._most_that_fit(placement, rest, machine, replay)
                     placement = moved(placement, rest[:count], machine, self.eligible)
@@ -105,6 +119,9 @@ class Search:
         self, placement: Placement, nodes: Sequence[str], machine: str, replay: bool
     ) -> int:
         """How many of the first `nodes` can move to the machine without passing its cap."""
+        is_rough = self._planner.is_large and self.fits
+        stride = max(len(nodes) // _MOST_CUTS, 1) if is_rough else 1
+        counts = [*range(0, len(nodes), stride), len(nodes)]
 
         def is_too_many(count: int) -> bool:
             changed = moved(placement, nodes[:count], machine, self.eligible)
@@ -112,10 +129,11 @@ class Search:
                 candidate = self._planner.candidate(changed, self._planner.nodes, replay)
             except InputError:
                 return True
-            self.keep_if_better(candidate)
+            if not is_rough:
+                self.keep_if_better(candidate)
             return machine in candidate.excess
 
-        return bisect_left(range(1, len(nodes) + 1), True, key=is_too_many)
+        return counts[bisect_left(counts[1:], True, key=is_too_many)]
 
     def try_unless_slower(self, estimate: Estimate, least_gain: float = 0.0) -> None:
         """Lower and simulate what was estimated, if it could be quicker than the best."""
@@ -138,10 +156,11 @@ class Search:
             self.keep_if_better(candidate, least_gain)
 
     def keep_if_better(self, candidate: Candidate, least_gain: float = 0.0) -> None:
-        """Time and memory are each slow to predict, so whichever is likelier to fail goes first."""
-        if not self.crowded and candidate.simulation.seconds >= self.seconds_to_beat:
+        """Make the candidate the best if it is nearer to fitting, or quicker by that share."""
+        # Time and memory are each slow to predict, so whichever is likelier to fail goes first.
+        if not self.over_cap and candidate.simulation.seconds >= self.seconds_to_beat:
             return
-        self.crowded |= dict.fromkeys(candidate.excess)
+        self.over_cap |= dict.fromkeys(candidate.excess)
         if self.best is not None and candidate.total_excess > self.best.total_excess:
             return
         rank = candidate.total_excess, candidate.simulation.seconds / (1 - least_gain)

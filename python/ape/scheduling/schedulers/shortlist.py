@@ -9,12 +9,13 @@ from ape.scheduling.schedulers.candidates import Placement, Planner
 from ape.scheduling.schedulers.estimate import Estimate
 from ape.scheduling.schedulers.list_scheduling import ListScheduler
 
-_MOST_WORK_ON_STARTS = 400_000  # in nodes and edges, over all of the estimates
-_MOST_WORK = 120_000  # likewise, for each later stage
-_MOST_GAIN_FROM_ORDER = 1.25  # so a placement that is slower than the best by more is dropped
+# Budgets are the graph's nodes and edges, times the number of estimates.
+_STARTS_BUDGET = 400_000  # for the starting placements
+_STAGE_BUDGET = 120_000  # for each later stage
+_MOST_GAIN_FROM_ORDER = 1.25  # a placement that takes over this many times the best is dropped
 _MANY_ESTIMATES = 40  # about the number of starting placements
 
-_Way = tuple[Placement, Sequence[str], bool]  # a placement, its order, and whether it is replayed
+_Variant = tuple[Placement, Sequence[str], bool]  # a placement, an order, and `replay`
 
 
 class Shortlister:
@@ -26,8 +27,8 @@ class Shortlister:
     def __init__(self, planner: Planner, priorities: Sequence[str]) -> None:
         self._planner, self._estimator, self._priorities = planner, planner.estimator, priorities
         size = len(planner.nodes) + len(planner.graph.edges)
-        self.affordable = max(_MOST_WORK // size, 2)
-        self._most_launches = max(_MOST_WORK_ON_STARTS // size, 12) * len(planner.nodes)
+        self.affordable = max(_STAGE_BUDGET // size, 2)
+        self._most_launches = max(_STARTS_BUDGET // size, 12) * len(planner.nodes)
         self._launches = 0
 
     def ranked(
@@ -48,12 +49,12 @@ class Shortlister:
             if self._launches > self._most_launches and not may_not_fit:
                 break
         limit = known_seconds if keeps_slow else least
-        for ways, most in (
+        for variants, most in (
             (self._other_orders, max(self.affordable // 2, 2)),
             (self._other_modes, max(self.affordable // 4, 1)),
         ):
-            others = islice((way for each in sorted(found) for way in ways(each)), most)
-            found += filter(None, [self._estimator.estimate(*way, limit) for way in others])
+            others = islice((other for each in sorted(found) for other in variants(each)), most)
+            found += filter(None, [self._estimator.estimate(*other, limit) for other in others])
         return sorted(found)
 
     def estimate(self, placement: Placement, limit_seconds: float = math.inf) -> Estimate | None:
@@ -67,11 +68,11 @@ class Shortlister:
         self._launches += len(scheduler.sequence) + len(placement) // 4  # for setting it up
         return estimate
 
-    def _other_orders(self, estimate: Estimate) -> list[_Way]:
+    def _other_orders(self, estimate: Estimate) -> list[_Variant]:
         """The placement in the orders that `ape.place` would try."""
         placement = estimate.placement
         return [(placement, each, estimate.replay) for each in self._planner.orders_for(placement)]
 
-    def _other_modes(self, estimate: Estimate) -> list[_Way]:
+    def _other_modes(self, estimate: Estimate) -> list[_Variant]:
         modes = self._planner.modes_for(estimate.placement)
         return [(estimate.placement, estimate.sequence, replay) for replay in modes[1:]]

@@ -37,7 +37,7 @@ class Starts:
 
     def simple(self) -> Iterator[list[int]]:
         """What a user would try first: round robin, and even splits of the graph's own order."""
-        size = self._problem.size
+        size = self._problem.task_count
         return self._distinct(
             [pool[part % len(pool)] for part in parts]
             for pool in self._pools
@@ -59,7 +59,7 @@ class Starts:
 
         for pool in self._pools:
             yield from by_chain(first, pool)
-            yield _in_even_parts(times, range(problem.size), pool)
+            yield _in_even_parts(times, range(problem.task_count), pool)
         positions = _depth_first_positions(self._parents)
         for pool in self._pools:
             for cover in reversed(others):
@@ -68,7 +68,7 @@ class Starts:
 
     def _even_splits(self, count: int) -> Iterator[list[int]]:
         """Each task's part, by each usual way to round, and then by the first machine's times."""
-        size, tasks = self._problem.size, range(self._problem.size)
+        size, tasks = self._problem.task_count, range(self._problem.task_count)
         least, left_over = divmod(size, count)
         yield [task * count // size for task in tasks]
         yield [task // math.ceil(size / count) for task in tasks]
@@ -104,7 +104,7 @@ def _by_earliest_finish(
     members: dict[int, list[int]] = {}
     for task, chain in enumerate(cover):
         members.setdefault(chain, []).append(task)
-    machines, ends = [0] * problem.size, [0.0] * problem.size
+    machines, ends = [0] * problem.task_count, [0.0] * problem.task_count
     booked = [0.0] * problem.machine_count  # when each machine would finish its chains
     for task in order:
         if chain_tasks := members.pop(cover[task], None):

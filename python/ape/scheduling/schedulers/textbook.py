@@ -20,9 +20,10 @@ _LARGE_NBYTES = 4 << 20
 
 
 def approximation(planner: Planner, pins: Placement) -> Problem:
-    """The nearest problem. A GPU node takes the longer of its two times, unless it is replayed.
+    """The problem that is most like the profile.
 
-    Each value is made larger by what a typical link could move during its latency.
+    A GPU node takes the longer of its device and launch times, unless it is replayed. Each value is
+    made larger by what a typical link could move during its latency.
     """
     links = {ends: planner.cost_model.links[ends] for ends in planner.topology.network}
     paces = {ends: link.seconds(_LARGE_NBYTES) / _LARGE_NBYTES for ends, link in links.items()}
