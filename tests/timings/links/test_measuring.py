@@ -48,6 +48,16 @@ def test_one_pair_is_measured_for_each_two_groups(timed):
         assert profile.transfer_time(1000, *ends) == pytest.approx(2e-6)
 
 
+def test_a_link_that_was_timed_with_no_watch_for_contention_is_reused_only_so(timed, monkeypatch):
+    def cached(ignoring):
+        monkeypatch.setenv("APE_IGNORE_CONTENTION", ignoring)
+        cluster = ape.Cluster({"a": {}, "b": {}}, {("a", "b"): "mpi"})
+        [link] = measuring.measure_links(toys.session(cluster))
+        return {point.age_seconds is not None for point in link.points}
+
+    assert [cached("1"), cached("1"), cached("0")] == [{False}, {True}, {False}]
+
+
 def test_a_cached_link_is_only_extended(timed):
     cluster = ape.Cluster({"a": {}, "b": {}}, {("a", "b"): "mpi"})
     measuring.measure_links(toys.session(cluster))

@@ -12,7 +12,7 @@ from ape.timings.links import gpu_copies, mpi_messages
 from ape.timings.links.sizes import Sizes, size_grid, trace
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
-from ape.workers import environment
+from ape.workers import environment, host_load
 from ape.workers.rpc.calls import Attempt
 
 
@@ -101,17 +101,19 @@ def _method(session: ProfilingSession, ends: Ends) -> str:
 
 def _table(session: ProfilingSession, ends: Ends) -> CacheTable[Point]:
     """A link's cost depends on the graph's array library, but not on the threads that nodes use."""
-    conditions: list[object] = [_method(session, ends)]
+    library = session.arrays.library
+    conditions: list[object] = [_method(session, ends), library]
     for name in ends:
         machine = session.machines[name]
         conditions += [
             {key: value for key, value in machine.hardware.items() if key != "threads"},
             [machine.versions.get(key) for key in ("ape", "python", "cuda", "cuda_driver")],
+            machine.environment.get(host_load.IGNORE_VARIABLE),
         ]
     if session.cluster.network[ends] == "mpi":
         conditions.append(_mpi_conditions(session, ends))
-    if (library := session.arrays.library) != "numpy":  # the first release knew only NumPy's
-        conditions.append([library, session.machines[ends[0]].versions.get(library)])
+    if library != "numpy":  # `ape links` has no graph, and so reports no version of NumPy
+        conditions.append(session.machines[ends[0]].versions.get(library))
     return session.cache.table(Point, *conditions)
 
 
