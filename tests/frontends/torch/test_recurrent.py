@@ -61,6 +61,8 @@ def test_a_weight_that_is_computed_in_each_call_is_left_where_it_is():
     model = nn.utils.parametrizations.weight_norm(nn.GRU(6, 8), "weight_hh_l0")
     [node] = recurrent_nodes(program_of(ape.from_torch(model, (X,))))
     assert node.job.rnn_weights is None
+    [flat] = recurrent_nodes(program_of(ape.from_torch(nn.GRU(6, 8), (X,))))
+    assert node.job.signature != flat.job.signature  # so neither is given the other's time
 
 
 @pytest.fixture

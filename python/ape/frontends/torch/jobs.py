@@ -11,7 +11,7 @@ from ape.frontends.torch import calls, value_dependence, work
 from ape.frontends.torch.calls import OpName
 from ape.frontends.torch.gpu import NO_CUDA
 from ape.frontends.torch.math_mode import MathMode
-from ape.frontends.torch.recurrent import RnnWeights
+from ape.frontends.torch.recurrent import RNN_OPS, RnnWeights
 from ape.graph.fingerprint import digest
 from ape.graph.protocols import Call, Data, GpuForm, Layout, Runner, ValueTrait, Work
 
@@ -47,7 +47,10 @@ class TorchJob:
 
     @property
     def signature(self) -> str:
-        return digest((self.description, self.args, self.kwargs, self.strides, self.mode))
+        facts = self.description, self.args, self.kwargs, self.strides, self.mode
+        if self.label in RNN_OPS and not self.rnn_weights:
+            return digest((*facts, "cuDNN repacks the weights in each call"))
+        return digest(facts)
 
     @property
     def user_op(self) -> str | None:

@@ -13,6 +13,7 @@ from ape.graph.dicts.dag import DagNode
 from ape.graph.protocols import Call, Data
 
 _GATES = {"gru": 3, "lstm": 4, "rnn_relu": 1, "rnn_tanh": 1}
+RNN_OPS = frozenset(_GATES)
 
 
 @dataclass(frozen=True)
