@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import ape
+from ape.costs.links import Link, Point
 from tests.workers.processes import run
 
 SAMPLE = Path(__file__).with_name("profile_v1.json")  # every later release must load this file
@@ -123,3 +124,10 @@ def test_a_damaged_profile_is_refused(tmp_path, damage, message):
     (tmp_path / "p.json").write_text(json.dumps(document))
     with pytest.raises(ape.ApeError, match=f"p.json.*{message}"):
         ape.Profile.load(tmp_path / "p.json")
+
+
+def test_a_point_may_leave_its_host_free():
+    link = Link(
+        source="a", destination="b", type="mpi", points=(Point(8, 1, 0, 9, host_seconds=0),)
+    )
+    assert (link.seconds(8), link.host_seconds(8)) == (1, 0)

@@ -71,7 +71,10 @@ class Link(Record, frozen=True, kw_only=True, dict=True, gc=True):
 
     @cached_property
     def _busy(self) -> Points:
-        return [(p.nbytes, min(p.host_seconds or p.seconds, p.seconds)) for p in self.points]
+        return [
+            (p.nbytes, p.seconds if p.host_seconds is None else min(p.host_seconds, p.seconds))
+            for p in self.points
+        ]
 
 
 class GpuTransfer(Record, frozen=True, kw_only=True):

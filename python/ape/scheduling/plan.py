@@ -75,7 +75,7 @@ class Execution(Record, frozen=True, kw_only=True):
     replay: bool  # whether segments of GPU nodes are replayed as CUDA graphs
     never_replayed: tuple[str, ...] = ()  # GPU nodes that a CUDA graph can't hold
     peak_nbytes: dict[str, Count]  # by machine
-    warnings: tuple[str, ...] = ()  # reasons to doubt the prediction
+    warnings: tuple[str, ...] = ()  # why the prediction may be off
 
 
 class Plan(Record, frozen=True, kw_only=True):

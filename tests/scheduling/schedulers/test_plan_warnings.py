@@ -85,3 +85,23 @@ def test_contention_is_named_only_if_the_plan_uses_that_time(make, named):
 def test_flags_decide_and_the_words_of_warnings_do_not(fields, expected):
     found = warnings_on(CPU, sines(cost=lambda *_: Cost(seconds=US, samples=9, **fields)))
     assert found[0].endswith(expected) if expected else not found
+
+
+def test_a_plan_counts_the_times_in_it_that_were_not_measured():
+    profile = sines(cost=lambda _, kind: Cost(seconds=US, samples=9 * (kind == "cpu")))
+    assert warnings_on(CPU, profile) == ()
+    [warning] = plan_of(profile, [CPU, CPU, CPU, GPU, GPU]).execution.warnings
+    assert warning == "Not every node time was measured: of 5, 2 given."
+
+
+def test_a_plan_warns_if_an_edited_time_on_a_gpu_has_no_effect():
+    def warnings_with(us):
+        cost = Cost(seconds=us * US, samples=9, replayed_seconds=100 * US)
+        return plan_of(
+            profile_of(chain(SMALL, 1), ONE_GPU, lambda *_: cost), [GPU]
+        ).execution.warnings
+
+    assert warnings_with(60) == ()
+    for edited_us in (1, 1000):
+        [warning] = warnings_with(edited_us)
+        assert "remove `replayed_seconds`" in warning

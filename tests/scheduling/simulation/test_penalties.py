@@ -85,6 +85,16 @@ def test_a_gpu_takes_the_context_of_the_one_that_was_measured_for_it():
     assert later - sooner == pytest.approx(7 * US)
 
 
+def test_a_cpu_node_pays_one_penalty_however_many_gpus_its_host_drives():
+    gpus = (GPU, "other")
+    cluster = ape.Cluster({CPU: {}} | {name: {"type": "gpu", "host": CPU} for name in gpus})
+    plain = profile_of(chain(SMALL), cluster, costing())
+    contexts = dict.fromkeys(gpus, Context(all_gpu=penalties(node={"Sin_2": 10})))
+    probed = ape.Profile(replace(plain.record, contexts=contexts))
+    later, sooner = (plan_of(each, [GPU, CPU, "other"]).makespan for each in (probed, plain))
+    assert later - sooner == pytest.approx(10 * US)
+
+
 def test_contexts_are_saved_and_one_for_an_unknown_value_is_refused(tmp_path):
     plain, path = profile_of(chain(SMALL), ONE_GPU), tmp_path / "profile.json"
     (good := with_context(plain, penalties(upload={"x": -2}), spread=0.1)).save(path)

@@ -41,6 +41,14 @@ def test_a_time_taken_under_contention_may_be_double_the_true_one():
     assert "while other work competed" in plan.execution.warnings[-1]
 
 
+@pytest.mark.parametrize("waits", [False, True])
+def test_launches_timed_under_contention_widen_the_interval_and_warn(waits):
+    costs = costing(device=1, host=1000, flags=("contended",), waits=waits)
+    plan = plan_of(with_context(profile_of(chain(SMALL), ONE_GPU, costs)), [GPU] * 3, replay=False)
+    assert shares(plan) == pytest.approx([0.5, 2], rel=0.02)
+    assert "while other work competed" in plan.execution.warnings[-1]
+
+
 def test_a_plan_that_the_gpu_bounds_ignores_the_hosts_unsteadiness():
     def high(device_us):
         profile = profile_of(chain(SMALL), ONE_GPU, costing(device=device_us))

@@ -1,9 +1,9 @@
-"""The reasons to doubt a plan's prediction. They come from the flags of the times that it uses."""
+"""Warnings that a plan's prediction may be off, from the flags and origins of its times."""
 
 from collections.abc import Iterator, Mapping
 
 from ape.costs.profile import Profile
-from ape.costs.records import Cost, Flag
+from ape.costs.records import Cost, Flag, describe_origins
 from ape.graph.routes import Ends
 from ape.scheduling.simulation.cost_model import CostModel
 from ape.scheduling.simulation.simulator import SimulationResult
@@ -13,6 +13,7 @@ _UNRELIABLE: dict[Flag, str] = {
     "contended": "that were timed while other work competed for the machine",
     "noisy": "whose measurements were noisy",
 }
+_FAR_RATIO, _FAR_SECONDS = 3, 20e-6  # a GPU's cache is up to about twice as quick as its memory
 _MOST_NAMED = 3
 
 
@@ -33,12 +34,20 @@ def plan_warnings(
             "graph is profiled again."
         )
     costs = {node: cost_model.costs[machine][node] for node, machine in placement.items()}
+    if origins := describe_origins(cost.origin for cost in costs.values()):
+        yield origins
     for node, cost in costs.items():
         if "mismatch" in cost.flags:
             yield f"When it was profiled, {node} gave another result on {placement[node]}."
+        if _has_two_far_times(cost, simulation.seconds):
+            yield (
+                f"{node} is priced at its `replayed_seconds` on {placement[node]}, which is far "
+                "from its `seconds`. If you edited `seconds`, remove `replayed_seconds`."
+            )
     for flag, description in _UNRELIABLE.items():
         nodes = _flagged(costs, flag)
-        if sum(costs[node].seconds for node in nodes) > _UNRELIABLE_SHARE * simulation.seconds:
+        seconds = sum(_flagged_seconds(costs[node], flag) for node in nodes)
+        if seconds > _UNRELIABLE_SHARE * simulation.seconds:
             worst = ", ".join(nodes[:_MOST_NAMED])
             yield f"Much of the time is in nodes {description}, such as {worst}."
     contended = {
@@ -64,10 +73,25 @@ def _has_older_overheads(profile: Profile, cost_model: CostModel, machine: str) 
     )
 
 
+def _has_two_far_times(cost: Cost, call_seconds: float) -> bool:
+    """Whether a GPU node's two device times differ by more than neighbours explain, and matter."""
+    if cost.replayed_seconds is None:
+        return False
+    low, high = sorted((cost.seconds, cost.replayed_seconds))
+    return high > _FAR_RATIO * low and high - low > max(
+        _FAR_SECONDS, _UNRELIABLE_SHARE * call_seconds
+    )
+
+
 def _flagged(costs: Mapping[str, Cost], flag: Flag) -> list[str]:
     """The nodes that have the flag, the slowest first."""
     nodes = (node for node, cost in costs.items() if flag in cost.flags)
-    return sorted(nodes, key=lambda node: -costs[node].seconds)
+    return sorted(nodes, key=lambda node: -_flagged_seconds(costs[node], flag))
+
+
+def _flagged_seconds(cost: Cost, flag: Flag) -> float:
+    """Contention slows a GPU node's launch too, whereas only its device time is called noisy."""
+    return max(cost.seconds, cost.host_seconds) if flag == "contended" else cost.seconds
 
 
 def _overheads_contended(cost_model: CostModel, machine: str) -> bool:

@@ -7,6 +7,7 @@ copy engines, goes by its two ends.
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Literal
 
+from ape.costs.records import Cost
 from ape.scheduling.lowering.steps import (
     Copy,
     Detach,
@@ -56,6 +57,11 @@ class _Host:
         before = (after,) if after else ()
         return Activity((self.name,), seconds, before, account=account, error=self.error, **fields)
 
+    def launches(self, seconds: float, cost: Cost) -> Activity:
+        """The host's part of an eager node, which was timed together with the node."""
+        error = self.errors.of_launch(cost)
+        return Activity((self.name,), seconds, account=("launches", self.name), error=error)
+
     def queues(self, gpu: str, seconds: float, error: float, **fields: Hashable) -> Activity:
         """Kernels, which start once the host has launched them."""
         return Activity((gpu,), seconds, (self.name,), account=("gpu", gpu), error=error, **fields)
@@ -86,20 +92,21 @@ def _launch(host: _Host, step: Launch, seconds: float) -> Activities:
     elif cost.waits:  # its time was measured with the host's in it
         yield from host.switches(machine, "kernels")
         both, account = (machine, host.name), ("gpu", machine)
-        yield Activity(both, seconds, subject=node, account=account, error=host.error)
+        error = max(host.error, host.errors.of_node(cost))
+        yield Activity(both, seconds, subject=node, account=account, error=error)
     elif not cost.seconds:  # a view
         yield Activity((), 0.0, (machine, host.name), subject=node)
-        yield host.works(seconds, "launches")
+        yield host.launches(seconds, cost)
     else:
         # A node of many kernels starts after its first launch, and ends after its last.
         overheads = host.model.overheads[machine]
         later_launches = min(max(cost.host_seconds - overheads.launch_seconds, 0.0), seconds)
         gap = max(overheads.launch_gap_seconds - overheads.replay_gap_seconds, 0.0)
         on_gpu, error = host.model.replayed(node, machine) + gap, uncertainty.of_gpu_node(cost)
-        yield host.works(seconds - later_launches, "launches")
+        yield host.launches(seconds - later_launches, cost)
         yield from host.switches(machine, "kernels")
         yield host.queues(machine, on_gpu, error, subject=node)
-        yield host.works(later_launches, "launches")
+        yield host.launches(later_launches, cost)
         yield host.queues(machine, 0.0, error, subject=node)
 
 

@@ -42,13 +42,14 @@ def host_times(cost_model: CostModel, host: str, steps: Sequence[Step]) -> HostT
     works = [cost_model.host_work(host, step) for step in steps]
     mix = mix_of(works)
     works += (cost_model.exit_work(gpu) for gpu in mix.gpu_steps)
-    penalties = cold_cache_penalties(cost_model, host, works)
+    unprobed = cold_cache_penalties(cost_model, host, works)
+    penalties = list(unprobed)
     for gpu, _ in reversed(mix.gpu_steps.most_common()):  # CPU nodes go by the busiest GPU's
         if context := cost_model.contexts.get(gpu):
             probed = _Probed(context, mix.cpu_seconds, mix.gpu_steps[gpu], cost_model.graph.nbytes)
             for index, work in enumerate(works):
                 if work.gpu == gpu or work.kind == "node":
-                    penalties[index] = probed.penalty(work, penalties[index])
+                    penalties[index] = probed.penalty(work, unprobed[index])
     seconds = [max(work.seconds + extra, 0.0) for work, extra in zip(works, penalties, strict=True)]
     exits = dict(zip(mix.gpu_steps, seconds[len(steps) :], strict=True))
     return HostTimes(seconds[: len(steps)], exits)

@@ -33,6 +33,10 @@ class HostErrors:
         spread = max((context.spread for context in contexts), default=0.0)
         self.of_steps = _CONTENDED if contended else _with_spread(self._least, spread)
 
+    def of_launch(self, cost: Cost) -> float:
+        """No spread is recorded for a launch, so only contention tells one from another step."""
+        return self.of_node(cost) if "contended" in cost.flags else self.of_steps
+
     def of_node(self, cost: Cost) -> float:
         return _of_node(cost, self._least)
 
