@@ -9,7 +9,7 @@ import contextlib
 import hashlib
 import time
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -78,6 +78,13 @@ class CacheTable(Generic[R]):
         if self._path:
             with contextlib.suppress(OSError):
                 self._path.unlink()
+
+    def migrate(self, old_conditions: Sequence[object], is_valid: Callable[[R], bool]) -> None:
+        """If this table is empty, start it with the valid records of an older table."""
+        if not _lines(self._path):
+            entries = self._decoded(_lines(self._cache.path_of(self._kind, old_conditions)))
+            valid = [e for e in entries if is_valid(e.record) and not _is_contended(e.record)]
+            self._recall(valid, rewrite=bool(valid))
 
     def _decoded(self, lines: Iterable[bytes]) -> list[_Entry[R]]:
         """The entries of the lines that are undamaged."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ape.cluster.cluster import Cluster
 from ape.costs.database import Cache, CacheTable, R
-from ape.costs.records import MachineRecord
+from ape.costs.records import Cost, MachineRecord
 from ape.errors import ApeError, WorkerError
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.fingerprint import GraphKey
@@ -61,6 +61,14 @@ class ProfilingSession:
             return self.cache.empty_table(kind)
         described = [self._conditions(name) for name in machines]
         return self.cache.table(kind, described, self.runner, CACHE_MODE, graph and graph.digest)
+
+    def node_table(self, machine: str) -> CacheTable[Cost]:
+        """The cached times of nodes alone in a loop, by signature. Any graph may use them."""
+        table = self.table(Cost, machine)
+        # The first release kept these in one table with times taken among some graph's nodes.
+        released = self._conditions(machine), self.runner, CACHE_MODE, "host clock, in sequence"
+        table.migrate(released, is_valid=lambda cost: cost.looped_seconds is None)
+        return table
 
     def notes(self) -> tuple[str, ...]:
         error = self.cache.write_error

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -154,13 +155,20 @@ def released_table():
     return Path(shutil.copy(RELEASED_NODE_TIMES, path))
 
 
-def test_no_time_comes_from_a_released_cache(released_table):
-    """That release noticed neither a busy host nor subnormals, so any of its times may be wrong."""
+def test_a_released_cache_gives_its_looped_times_and_no_others(released_table):
     graph = toys.graph(y=(np.sin, "x"), z=(np.add, "y", "y"))
     costs = profile_here(graph).record.costs["local"]
     lines = RELEASED_NODE_TIMES.read_text().split("\n")[1:]
     entries = [json.loads(line.partition(" ")[2]) for line in lines]
-    assert costs.keys() == {key for key, _, _ in entries}
-    for signature, _, old in entries:
-        assert old["seconds"] not in (costs[signature].seconds, costs[signature].looped_seconds)
+    in_sequence = {key: cost for key, _, cost in entries if "looped_seconds" in cost}
+    assert costs.keys() == in_sequence.keys()
+    for signature, old in in_sequence.items():
+        assert costs[signature].looped_seconds == old["looped_seconds"]
+        assert costs[signature].seconds != old["seconds"]
     assert released_table.read_bytes() == RELEASED_NODE_TIMES.read_bytes()
+
+
+def test_a_released_time_from_a_shared_gpu_is_left_behind(released_table):
+    body = b'["a",0,{"seconds":1,"samples":9,"warnings":["another process is using this GPU"]}]'
+    released_table.write_bytes(b"%08x %s" % (zlib.crc32(body), body))
+    assert not toys.session(frontend=toys.frontend_of()).node_table("local").recalled

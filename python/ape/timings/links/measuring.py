@@ -101,19 +101,19 @@ def _method(session: ProfilingSession, ends: Ends) -> str:
 
 def _table(session: ProfilingSession, ends: Ends) -> CacheTable[Point]:
     """A link's cost depends on the graph's array library, but not on the threads that nodes use."""
-    library = session.arrays.library
-    conditions: list[object] = [_method(session, ends), library]
+    conditions: list[object] = [_method(session, ends)]
     for name in ends:
         machine = session.machines[name]
         conditions += [
             {key: value for key, value in machine.hardware.items() if key != "threads"},
             [machine.versions.get(key) for key in ("ape", "python", "cuda", "cuda_driver")],
-            machine.environment.get(host_load.IGNORE_VARIABLE),
         ]
+        if ignoring := machine.environment.get(host_load.IGNORE_VARIABLE):
+            conditions.append(ignoring)
     if session.cluster.network[ends] == "mpi":
         conditions.append(_mpi_conditions(session, ends))
-    if library != "numpy":  # `ape links` has no graph, and so reports no version of NumPy
-        conditions.append(session.machines[ends[0]].versions.get(library))
+    if (library := session.arrays.library) != "numpy":  # the first release knew only NumPy's
+        conditions.append([library, session.machines[ends[0]].versions.get(library)])
     return session.cache.table(Point, *conditions)
 
 

@@ -52,7 +52,7 @@ def looped_times(
     skipped: frozenset[str],
 ) -> Iterator[NodeEvent]:
     """Report each node's op key and time. `key` is the program's `evaluation_key`."""
-    table = session.table(Cost, machine)  # any graph may use a time that was taken in a loop
+    table = session.node_table(machine)
     known = {
         signature: replace(cost, age_seconds=None) if cost.reason else cost
         for signature, cost in table.recalled.items()
