@@ -18,10 +18,11 @@ from apecore.errors import OutOfMemoryError
 from apecore.native import cuda
 from apecore.streams import Stream
 
-NEVER_STAGED_BELOW_NBYTES = 512 << 10
+# Below this size threads gain less than it costs to wake them among a program's other work.
+NEVER_STAGED_BELOW_NBYTES = 1 << 20
 
 _ALWAYS_STAGED_FROM_NBYTES = 8 << 20
-_TRIED_NBYTES = tuple(kib << 10 for kib in (512, 768, 1024, 1536, 2048, 3072, 4096, 6144))
+_TRIED_NBYTES = tuple(kib << 10 for kib in (1024, 1536, 2048, 3072, 4096, 6144))
 _TRIES, _PAUSE_SECONDS = 7, 1e-4  # threads are idle between the copies of a real program
 _MOST_THREADS, _NBYTES_PER_THREAD = 16, 256 << 10
 
@@ -61,7 +62,7 @@ def staging_pays(nbytes: int, to_device: bool) -> bool:
 def crossover(is_quicker: Callable[[int], bool]) -> int:
     """The least of the tried sizes at which a method wins, and wins at the next size too.
 
-    >>> crossover(lambda nbytes: nbytes == 512 << 10 or nbytes >= 2 << 20) >> 20
+    >>> crossover(lambda nbytes: nbytes == 1 << 20 or nbytes >= 2 << 20) >> 20
     2
     """
     wins = ((nbytes, is_quicker(nbytes)) for nbytes in _TRIED_NBYTES)

@@ -12,9 +12,9 @@ KIB = 1 << 10
 @pytest.mark.parametrize(
     ("winning", "threshold"),
     [
-        (lambda kib: True, 512),
-        (lambda kib: kib >= 1000, 1024),
-        (lambda kib: kib == 768 or kib >= 3000, 3072),  # one lucky reading doesn't count
+        (lambda kib: True, 1024),
+        (lambda kib: kib >= 1500, 1536),
+        (lambda kib: kib == 1024 or kib >= 3000, 3072),  # one lucky reading doesn't count
         (lambda kib: False, 8192),
     ],
 )
@@ -23,7 +23,7 @@ def test_staging_starts_where_it_keeps_winning(winning, threshold):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("from_kib", [768, 3072])
+@pytest.mark.parametrize("from_kib", [1536, 3072])
 def test_every_copy_of_ordinary_memory_follows_the_hosts_threshold(from_kib, monkeypatch, rng):
     threaded, staged_copy = [], cuda.staged_copy
     monkeypatch.setattr(copying, "_most_threads", lambda: 4)
@@ -43,7 +43,7 @@ def test_every_copy_of_ordinary_memory_follows_the_hosts_threshold(from_kib, mon
 @pytest.mark.device
 @pytest.mark.parametrize("to_device", [True, False])
 def test_a_threshold_is_measured_within_its_limits(to_device):
-    assert 512 * KIB <= copying._threshold(0, to_device) <= 8192 * KIB
+    assert 1024 * KIB <= copying._threshold(0, to_device) <= 8192 * KIB
 
 
 @pytest.mark.device
