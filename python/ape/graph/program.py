@@ -26,7 +26,7 @@ class ProgramNode:
         return [arrays.copy(data) if i in written else data for i, data in enumerate(args)]
 
     def gpu_form_if_any(self) -> GpuForm | None:
-        """For those who don't need the reason why there is none."""
+        """The job's GPU form, or None if it has none."""
         try:
             return self.job.gpu_form()
         except NoGpuFormError:

@@ -13,7 +13,7 @@ from ape.timings.links import gpu_copies, mpi_messages
 from ape.timings.links.sizes import Sizes, size_grid, trace
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
-from ape.workers import environment
+from ape.workers import environment, host_load
 from ape.workers.rpc.calls import Attempt
 
 
@@ -116,6 +116,8 @@ def _table(session: ProfilingSession, ends: Ends) -> CacheTable[Point]:
             {key: value for key, value in machine.hardware.items() if key != "threads"},
             [machine.versions.get(key) for key in ("ape", "python", "cuda", "cuda_driver")],
         ]
+        if ignoring := machine.environment.get(host_load.IGNORE_VARIABLE):
+            conditions.append(ignoring)
     if session.cluster.network[ends] == "mpi":
         conditions.append(_mpi_conditions(session, ends))
     if (library := session.arrays.library) != "numpy":  # the first release knew only NumPy's
