@@ -28,7 +28,7 @@ def check_plan_is_for(plan: Plan, graph: GraphRecord) -> Execution:
     try:
         _check_graph(execution, graph)
     except InputError:
-        raise InputError(f"{difference}; give the same settings, or {_CURE}") from None
+        raise InputError(f"{difference}; give the same settings, or {_HINT}") from None
     warnings.warn(f"{difference}; it fits, but its prediction may not hold", stacklevel=1)
     return execution
 
