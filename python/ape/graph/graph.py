@@ -58,6 +58,10 @@ class Graph:
     seeded: frozenset[Value] = frozenset()  # inputs whose samples ape made from their shapes
     dataless: frozenset[Value] = frozenset()  # their samples have a layout, and no contents
     updates: Mapping[Value, Value] = field(default_factory=dict)  # state, and its next value
+    # The library's names for parameters and buffers. By default, state goes by its values' names.
+    state_names: Mapping[str, Value] | None = None
+    # The graph with a copy for each write in place, as plans from the first release expect it.
+    copying_form: "Callable[[], Graph] | None" = None
     rewritten: bool = False
     name: str = "graph"
     calling: Calling = field(default_factory=Calling)

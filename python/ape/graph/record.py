@@ -101,6 +101,27 @@ class GraphRecord(Record, frozen=True, kw_only=True, dict=True, gc=True):
         """Each value that may share another's memory, and that other value."""
         return {view: base for node in self.nodes for view, base in node.views.items()}
 
+    @cached_property
+    def writers(self) -> dict[str, list[str]]:
+        """Each state that changes in place, and the nodes that write to it, in order.
+
+        It lives on the machine of the last. Any other state lives at home.
+        """
+        found = {}
+        for state, value in self.updates.items():
+            nodes = []
+            while (node := self.producers.get(value)) and value in node.overwrites:
+                nodes.append(node.name)
+                value = node.overwrites[value]
+            if nodes and value == state:
+                found[state] = nodes[::-1]
+        return found
+
+    @property
+    def updates_at_home(self) -> dict[str, str]:
+        """The state that each call replaces with a new value, and that value."""
+        return {old: new for old, new in self.updates.items() if old not in self.writers}
+
     @property
     def leaves(self) -> list[str]:
         """The values that no node makes."""
@@ -108,20 +129,20 @@ class GraphRecord(Record, frozen=True, kw_only=True, dict=True, gc=True):
 
     @property
     def staying(self) -> frozenset[str]:
-        """The values that stay where they are used between calls. Changing state lives at home."""
+        """The values that never change, and stay between calls wherever they are used."""
         return frozenset(self.resident) - self.updates.keys()
 
     @property
     def fed(self) -> list[str]:
-        """The values that a call starts with at home: inputs that aren't resident, and state."""
+        """What a call starts with at home: inputs that aren't resident, and the state there."""
         resident = set(self.resident)
         inputs = (name for name in self.inputs if name not in resident)
-        return list(dict.fromkeys([*inputs, *self.updates]))
+        return list(dict.fromkeys([*inputs, *self.updates_at_home]))
 
     @property
     def results(self) -> tuple[str, ...]:
-        """The values that a call ends with at home: the outputs, and the next state."""
-        return (*self.outputs, *self.updates.values())
+        """What a call ends with at home: the outputs, and the next value of the state there."""
+        return (*self.outputs, *self.updates_at_home.values())
 
     def nbytes(self, value: str) -> int:
         """A value's size, or 0 if that is unknown."""

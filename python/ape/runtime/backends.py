@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Protocol
 
 from ape.graph.protocols import Data
@@ -26,10 +25,21 @@ class Backend(Protocol):
     def keep(self, values: Mapping[str, Data]) -> None:
         """Put resident values where they are used."""
 
+    def rewind(self) -> None:
+        """Restore as much in-place state as a call on the same inputs needs to repeat the first."""
+
+    def state(self) -> dict[str, Data]:
+        """A copy of the state that changes in place."""
+
+    def wrote_state(self) -> bool:
+        """Whether the last call may have changed that state, even if it then failed."""
+
     def call(self, fed: Sequence[Data]) -> list[Data]: ...
 
-    def time(self, fed: Sequence[Data], call: Callable[[], object]) -> Samples:
-        """Time many calls. `call` makes one as a user in this process would."""
+    def time(
+        self, fed: Sequence[Data], call: Callable[[], object], rewind: Callable[[], None]
+    ) -> Samples:
+        """Time many calls. In this process, `call` makes one as a user would, after `rewind`."""
 
     def trace(self, fed: Sequence[Data]) -> list[Span]:
         """Make one call, with clocks around each step."""
@@ -58,15 +68,25 @@ class LocalBackend:
         self._held.enter_context(memory_kept())
         self._held.callback(self._executor.close)
         self.needs_on_host, self.keep = self._executor.needs_on_host, self._executor.keep
+        self.rewind, self.state = self._executor.rewind, self._executor.state
         self._watcher = first_watcher
+
+    def wrote_state(self) -> bool:
+        return self._executor.wrote_state
 
     def call(self, fed: Sequence[Data]) -> list[Data]:
         watcher, self._watcher = self._watcher, iter
         with self._limit():
             return self._executor.call(fed, watcher)
 
-    def time(self, fed: Sequence[Data], call: Callable[[], object]) -> Samples:
-        return sample_calls(partial(seconds_of, call))
+    def time(
+        self, fed: Sequence[Data], call: Callable[[], object], rewind: Callable[[], None]
+    ) -> Samples:
+        def timed_call() -> float:
+            rewind()
+            return seconds_of(call)
+
+        return sample_calls(timed_call)
 
     def trace(self, fed: Sequence[Data]) -> list[Span]:
         with self._limit():

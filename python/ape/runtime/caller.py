@@ -1,15 +1,16 @@
 """Feeding a back end: checking each call's inputs, and keeping the state between calls."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
 import apecore
-from ape.errors import ApeError, WrongTypeError
+from ape.errors import ApeError, InputError, WrongTypeError
 from ape.graph.program import Program
 from ape.graph.protocols import Data
 from ape.graph.record import GraphRecord
 from ape.runtime.backends import Backend
+
+_PARTLY_UPDATED = "the state may be partly updated; `reset()` puts it back as the graph has it"
 
 
 class Caller:
@@ -25,7 +26,8 @@ class Caller:
             program.samples,
             record.staying,
         )
-        self._inputs, self._fed, self._updated = record.inputs, record.fed, list(record.updates)
+        self._inputs, self._fed = record.inputs, record.fed
+        self._updated, self._in_place = list(record.updates_at_home), list(record.writers)
         self._varying = [name for name in record.inputs if name not in staying]
         self._on_host = {
             n for n, needed in zip(self._fed, backend.needs_on_host, strict=True) if needed
@@ -35,14 +37,33 @@ class Caller:
         self.reset()
 
     def outputs(self, inputs: Sequence[Any]) -> list[Data]:
-        results = self.backend.call(self.fed(inputs))
+        self._check_state()
+        fed = self.fed(inputs)
+        results = self._call_writing(fed) if self._in_place else self.backend.call(fed)
         if count := len(self._updated):
             results, state = results[:-count], results[-count:]
             self._advance(state, results)
         return results if self._output_gpu is None else list(map(self._on_gpu, results))
 
     def reset(self) -> None:
-        self._state = {name: self._arrays.copy(self._samples[name]) for name in self._updated}
+        """Put all state back as the graph has it."""
+        if self._in_place:
+            self._is_state_whole = False
+            self.backend.keep({name: self._samples[name] for name in self._in_place})
+        self._state = {name: self._samples[name] for name in self._updated}
+        self._is_state_whole = True
+
+    def rewind(self) -> None:
+        """Restore as much of the state as a call on the same inputs needs to repeat the first."""
+        if self._in_place:
+            self.backend.rewind()
+        self._state = {name: self._samples[name] for name in self._updated}
+
+    def state(self) -> dict[str, Data]:
+        """Each value that lasts between calls, in host memory. Those that change are copies."""
+        self._check_state()
+        at_home = {name: self._arrays.copy(data) for name, data in self._state.items()}
+        return self._resident | at_home | (self.backend.state() if self._in_place else {})
 
     def fed(self, inputs: Sequence[Any]) -> list[Data]:
         """What the back end takes for these inputs. Resident ones that have changed are moved."""
@@ -63,12 +84,30 @@ class Caller:
             self._resident |= changed
         return [fed[name] for name in self._fed]
 
+    def _call_writing(self, fed: Sequence[Data]) -> list[Data]:
+        """Make a call that changes state in place, and note if it fails after it has begun to."""
+        self._is_state_whole = False  # in case the back end can't say
+        try:
+            results = self.backend.call(fed)
+        except BaseException as error:
+            self._is_state_whole = not self.backend.wrote_state()
+            if not self._is_state_whole and isinstance(error, ApeError):
+                outcome = "the state is lost" if self.backend.lost else _PARTLY_UPDATED
+                error.args = (f"{str(error).rstrip('.')}. So {outcome}",)
+            raise
+        self._is_state_whole = True
+        return results
+
+    def _check_state(self) -> None:
+        if not self._is_state_whole:
+            raise InputError(f"an earlier call failed or was interrupted, so {_PARTLY_UPDATED}")
+
     def _advance(self, state: Sequence[Data], outputs: Sequence[Data]) -> None:
         """Keep the next state. It shares no memory with the outputs, which a user may overwrite."""
         storage = self._arrays.storage
         given_away = set(map(storage, outputs))
         self._state = {
-            name: copy.deepcopy(data) if storage(data) in given_away else data
+            name: self._arrays.copy(data) if storage(data) in given_away else data
             for name, data in zip(self._updated, map(self._at_home, state), strict=True)
         }
 

@@ -1,7 +1,6 @@
 """Executes one host's steps, and those of its GPUs, with the calls that the profile timed."""
 
 import contextlib
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -13,6 +12,7 @@ from ape.runtime.actions import Action, StepError, ValueTable, launch_action, st
 from ape.runtime.cuda_graphs import CudaGraphSegment, Recorder
 from ape.runtime.gpus import Gpu
 from ape.runtime.parts import Part
+from ape.runtime.state import HostState
 from ape.scheduling.lowering.steps import (
     Copy,
     Detach,
@@ -70,16 +70,25 @@ class Executor:
         fed, results = ([Slot(v, part.host) for v in own] for own in (part.fed, part.results))
         self._kept_on_gpu = set(results) - read_here if on_device else set()
         self._kept_on_gpu -= {step.source for step in steps if isinstance(step, Copy)}
-        self._fed, self._results = self._table.places(fed), self._table.places(results)
+        self._fed = self._table.places(fed)
+        self._results = self._table.places(map(self._given_away, results))
         self.needs_on_host = [slot in read_here for slot in fed]
+        state = dict(part.routine.state)
+        self._constants = part.routine.resident - state.keys()
+        self._state = HostState(state, part.rewound, part.arrays, self.gpus, self._table)
         self.actions = list(self._actions(steps))
+        for index, (run, step) in enumerate(self.actions if state else ()):
+            if self._overwrites(step):
+                self.actions[index] = Action(self._state.noting_write(run), step)
+                break
         shorten_blas_spin()
         self._table.places(part.routine.resident)
         self._between_calls: list[Data] = list(self._table.values)
 
     def keep(self, values: Mapping[str, Data]) -> None:
-        """Put resident values where they are used."""
-        for slot in self._part.routine.resident:
+        """Put resident values where they are used. State is copied, so they are never changed."""
+        self._state.set(values, self._between_calls)
+        for slot in self._constants:
             if slot.value in values:
                 data = values[slot.value]
                 if gpu := self.gpus.get(slot.machine):
@@ -89,12 +98,25 @@ class Executor:
                 self._between_calls[self._table.place(slot)] = data
         self._table.values[:] = self._between_calls
 
+    def rewind(self) -> None:
+        """Restore as much of the state as a call on the same inputs needs to repeat the first."""
+        self._state.rewind(self._between_calls)
+
+    def state(self) -> dict[str, Data]:
+        """A copy in host memory of the state that this host and its GPUs change in place."""
+        return self._state.copies(self._between_calls)
+
+    @property
+    def wrote_state(self) -> bool:
+        """Whether the last call may have changed that state, even if it then failed."""
+        return self._state.was_written
+
     def call(self, fed: Sequence[Data], watcher: Watcher = iter) -> list[Data]:
         """Run every step on the values that change between calls, and return the results.
 
         If a step fails, every message is still sent and received, so no other host hangs.
         """
-        values = self._table.values
+        values, self._state.was_written = self._table.values, False
         for place, data in zip(self._fed, fed, strict=True):
             values[place] = data
         try:
@@ -102,6 +124,7 @@ class Executor:
                 self._run_with_gpus(watcher)
             else:
                 self._run(watcher)
+            self._state.advance(self._between_calls)
             return [values[place] for place in self._results]
         finally:
             values[:] = self._between_calls
@@ -212,7 +235,7 @@ class Executor:
             case Send():
                 return partial(self._send, step, self._table.place(step.source))
         assert isinstance(step, Detach)
-        return partial(self._detach, self._table.place(step.slot))
+        return partial(self._detach, *self._table.places((step.slot, self._given_away(step.slot))))
 
     def _send(self, step: Send, place: int) -> None:
         assert self._messenger is not None
@@ -226,8 +249,18 @@ class Executor:
             raise data
         self._table.values[place] = data
 
-    def _detach(self, place: int) -> None:
-        self._table.values[place] = copy.deepcopy(self._table.values[place])
+    def _detach(self, source: int, destination: int) -> None:
+        self._table.values[destination] = self._arrays.copy(self._table.values[source])
+
+    def _given_away(self, result: Slot) -> Slot:
+        """Where the caller finds a result. The next state's own slot must not get its copy."""
+        is_state = any(result == new for _, new in self._part.routine.state)
+        return Slot(result.value, "") if is_state else result
+
+    def _overwrites(self, step: Step) -> bool:
+        if isinstance(step, Replay):
+            return any(map(self._overwrites, step.launches))
+        return isinstance(step, Launch) and step.node in self._part.writers
 
     def _launches_on(self, machine: str) -> bool:
         return any(isinstance(s, Launch) and s.machine == machine for s in self._part.routine.steps)

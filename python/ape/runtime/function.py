@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import weakref
+from collections.abc import Mapping
 from typing import Any, Self
 
 from ape.cluster.cluster import Cluster
@@ -43,7 +44,7 @@ def function(
         backend = _start_backend(prepared, on_device, timeout_seconds, held)
         held.callback(backend.close)
         caller = Caller(prepared.program, prepared.record, backend, gpus[0] if on_device else None)
-        return Function(graph.calling, caller, held.pop_all())
+        return Function(graph.calling, caller, held.pop_all(), _state_names(graph))
 
 
 class Function:
@@ -54,8 +55,15 @@ class Function:
     calls.
     """
 
-    def __init__(self, calling: Calling, caller: Caller, held: contextlib.ExitStack) -> None:
+    def __init__(
+        self,
+        calling: Calling,
+        caller: Caller,
+        held: contextlib.ExitStack,
+        state_names: Mapping[str, str] | None = None,
+    ) -> None:
         self._calling, self._lock = calling, threading.Lock()
+        self._state_names = state_names or {}
         self._caller: Caller | None = caller
         self._release = weakref.finalize(self, _close_unless_forked, held, os.getpid())
 
@@ -70,6 +78,15 @@ class Function:
                     self._release()
                 raise
         return self._calling.result(outputs)
+
+    def state(self) -> dict[str, Any]:
+        """The parameters, buffers and other state as the next call will find them, by name.
+
+        They are in host memory. Those that calls change are copies; don't write to the others.
+        """
+        with self._lock:
+            values = self._open().state()
+        return {name: values[value] for name, value in self._state_names.items()}
 
     def reset(self) -> None:
         """Put random states, and any other state, back as the graph has them."""
@@ -92,6 +109,13 @@ class Function:
         if self._caller is None:
             raise InputError("this function has been closed")
         return self._caller
+
+
+def _state_names(graph: Graph) -> dict[str, str]:
+    """For each name that `state()` gives, the name of its value."""
+    if graph.state_names is None:
+        return {graph.names[value]: graph.names[value] for value in graph.updates}
+    return {name: graph.names[value] for name, value in graph.state_names.items()}
 
 
 def _start_backend(

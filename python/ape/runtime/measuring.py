@@ -66,8 +66,10 @@ def _measure(prepared: PreparedPlan, backend: Backend) -> Measurement:
     inputs = [prepared.program.samples[name] for name in prepared.record.inputs]
     call = partial(caller.outputs, inputs)
     first_outputs, first_ended = call(), perf_counter()
-    samples = backend.time(caller.fed(inputs), call)
+    caller.rewind()
+    samples = backend.time(caller.fed(inputs), call, caller.rewind)
     report_progress()
+    caller.rewind()
     timeline = backend.trace(caller.fed(inputs))
     report_progress()
     caller.reset()

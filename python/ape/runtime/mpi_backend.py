@@ -55,7 +55,18 @@ class MpiBackend:
     def call(self, fed: Sequence[Data]) -> list[Data]:
         return self._feed(_PartRunner.call, fed)[0]
 
-    def time(self, fed: Sequence[Data], call: Callable[[], object]) -> Samples:
+    def rewind(self) -> None:
+        self._ask(_PartRunner.rewind)
+
+    def state(self) -> dict[str, Data]:
+        return {name: data for own in self._ask(_PartRunner.state) for name, data in own.items()}
+
+    def wrote_state(self) -> bool:
+        return self.lost or any(self._ask(_PartRunner.wrote_state))
+
+    def time(
+        self, fed: Sequence[Data], call: Callable[[], object], rewind: Callable[[], None]
+    ) -> Samples:
         return self._feed(_PartRunner.time, fed)[0]
 
     def trace(self, fed: Sequence[Data]) -> list[Span]:
@@ -65,6 +76,9 @@ class MpiBackend:
         if not self.lost:
             keys = [(self._runner.key,)] * len(self._ranks)
             self._call_each(references.release, keys, IMPORT_SECONDS)
+
+    def _ask(self, method: Callable[..., T]) -> list[T]:
+        return self._call_each(method, [(self._runner,)] * len(self._ranks), IMPORT_SECONDS)
 
     def _feed(self, method: Callable[..., T], fed: Sequence[Data]) -> list[T]:
         """Call a `_PartRunner` method in every rank. Only the home rank is given `fed`."""
@@ -110,6 +124,16 @@ class _PartRunner:
     def keep(self, values: Mapping[str, Data]) -> None:
         self._executor.keep(values)
 
+    def rewind(self) -> None:
+        self._executor.rewind()
+
+    def state(self) -> dict[str, object]:
+        pack = self._part.arrays.pack
+        return {name: pack(data) for name, data in self._executor.state().items()}
+
+    def wrote_state(self) -> bool:
+        return self._executor.wrote_state
+
     def call(self, fed: Sequence[Data]) -> list[Data]:
         return list(map(self._part.arrays.pack, self._executor.call(fed)))
 
@@ -118,7 +142,9 @@ class _PartRunner:
 
         def timed_call() -> float:
             with self._failing_together():
-                return seconds_of(lambda: self._executor.call(fed))
+                seconds = seconds_of(lambda: self._executor.call(fed))
+            self._executor.rewind()  # only now, or a rank that is still timing would share a core
+            return seconds
 
         def start_call() -> float:
             self._barrier(True)

@@ -7,6 +7,7 @@ from ape.cluster.cluster import Cluster
 from ape.graph.program import Program
 from ape.graph.protocols import ArrayBackend, Importer, Job, Runner
 from ape.graph.record import GraphRecord
+from ape.runtime.state import rewound_state
 from ape.scheduling.lowering.routines import lower
 from ape.scheduling.lowering.steps import Routine
 from ape.workers.hardware import devices_of
@@ -22,6 +23,8 @@ class Part:
     devices: Mapping[str, int]  # the host's GPUs
     arrays: ArrayBackend
     runner: Runner
+    writers: frozenset[str] = frozenset()  # the nodes that change state in place
+    rewound: frozenset[str] = frozenset()  # the state that is restored between timed calls
     fed: Sequence[str] = ()
     results: Sequence[str] = ()
     importer: Importer | None = None  # unpickling it gives a worker the library's settings
@@ -43,6 +46,8 @@ def parts_of(
 ) -> list[Part]:
     """The home machine's is first. A host with nothing to do has none."""
     sequence = [task.name for task in program.nodes] if sequence is None else sequence
+    rewound = rewound_state(program, graph)
+    writers = frozenset(node for nodes in graph.writers.values() for node in nodes)
     return [
         Part(
             host=host,
@@ -54,6 +59,8 @@ def parts_of(
             arrays=program.frontend.arrays,
             importer=program.frontend.importer,
             runner=runner,
+            writers=writers,
+            rewound=rewound,
             fed=graph.fed if host == cluster.home else (),
             results=graph.results if host == cluster.home else (),
         )

@@ -1,11 +1,12 @@
 """Checking that a plan is for a graph and a cluster, and cutting the graph by it."""
 
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ape.cluster.cluster import Cluster
 from ape.errors import InputError, WrongTypeError
-from ape.graph.fingerprint import with_digests
+from ape.graph.fingerprint import structure_digest, with_digests
 from ape.graph.graph import Graph, describe_dataless, program_of
 from ape.graph.program import Program
 from ape.graph.protocols import Layout
@@ -40,6 +41,7 @@ def prepare(graph: Graph, plan: Plan, cluster: Cluster | None) -> PreparedPlan:
             raise WrongTypeError(f"a {kind.__name__} is needed, not a {type(given).__name__}")
     check_is_cluster(cluster)
     check_has_data(graph)
+    graph = _form_for(plan, graph)
     record = with_digests(record_graph(graph, _moved_values(plan)), graph)
     execution, placement = check_plan_is_for(plan, record), plan.placement
     cluster = cluster or compatibility.cluster_for(execution)
@@ -62,6 +64,26 @@ def check_has_data(graph: Graph) -> None:
             f"a graph without weights can't be run: {describe_dataless(graph)}. "
             "Load the model and make its graph again; the same plan fits that"
         )
+
+
+def _form_for(plan: Plan, graph: Graph) -> Graph:
+    """The graph, or its copying form if the plan was made for that."""
+    if graph.copying_form is None or plan.execution is None:
+        return graph
+    planned = plan.execution.graph_fingerprint.partition("-")[0]
+    if planned == structure_digest(record_graph(graph)):
+        return graph
+    other = graph.copying_form()
+    if planned != structure_digest(record_graph(other)):
+        return graph
+    warnings.warn(
+        "the plan is from a version of ape that copies state in each call, and so runs that way; "
+        "profile the graph again to have the state changed in place",
+        stacklevel=1,
+    )
+    # The model may have been run since the graph was made.
+    samples = {value: graph.samples.get(value, data) for value, data in other.samples.items()}
+    return replace(other, samples=samples, name=graph.name, settings=graph.settings)
 
 
 def _moved_values(plan: Plan) -> Mapping[str, Layout]:

@@ -10,6 +10,7 @@ from ape.cluster.cluster import Cluster
 from ape.errors import InputError
 from ape.graph.graph import Baseline, Graph
 from ape.graph.protocols import Data
+from ape.graph.state import StatefulCall
 from ape.runtime import compatibility
 from ape.runtime.checking import Expected, expected_outputs, in_own_library
 from ape.runtime.measuring import measure_plan
@@ -122,6 +123,7 @@ def _time_baseline(baseline: Baseline) -> tuple[Expected, float]:
     def measure() -> tuple[Expected, float]:
         call = baseline.prepare()
         expected = Expected(baseline.name, list(call()))
-        return expected, apecore.measure(call, device="cpu", max_seconds=1).seconds
+        rewind = call.rewind if isinstance(call, StatefulCall) else None
+        return expected, apecore.measure(call, setup=rewind, device="cpu", max_seconds=1).seconds
 
     return in_own_library(f"the baseline, {baseline.name},", measure)

@@ -42,16 +42,22 @@ def _check_graph(graph: GraphRecord) -> None:
             if value in ready:
                 raise InputError(f"value {value!r} is made twice")
             ready.add(value)
-        if node.views or node.gpu_host_inputs or node.gpu_host_outputs:
+        if node.views or node.overwrites or node.gpu_host_inputs or node.gpu_host_outputs:
             _check_views_and_positions(node)
     check_known(graph.outputs, ready, "`graph.outputs`", "value")
     check_known(graph.resident, ready, "`graph.resident`", "value")
     check_known(graph.updates.values(), ready, "`graph.updates`", "value")
+    writers = {node for nodes in graph.writers.values() for node in nodes}
+    for node in graph.nodes:
+        if node.overwrites and node.name not in writers:
+            raise InputError(f"node {node.name!r} overwrites a value that is not state")
 
 
 def _check_views_and_positions(node: NodeRecord) -> None:
     check_known(node.views, node.outputs, f"`views` of node {node.name!r}", "output")
     check_known(node.views.values(), node.inputs, f"`views` of node {node.name!r}", "input")
+    if not node.overwrites.items() <= node.views.items():
+        raise InputError(f"`overwrites` of node {node.name!r} must be among its `views`")
     for side, values, positions in (
         ("inputs", node.inputs, node.gpu_host_inputs),
         ("outputs", node.outputs, node.gpu_host_outputs),

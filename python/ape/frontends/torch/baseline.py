@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 
 import torch
 from torch._prims_common import is_non_overlapping_and_dense_or_false
@@ -12,9 +13,10 @@ from ape.frontends.torch.calling import TorchCalling
 from ape.frontends.torch.calls import with_random_state
 from ape.frontends.torch.copying import copy_of_module, copy_of_program
 from ape.frontends.torch.exporting import Export
-from ape.frontends.torch.tensors import strided_copy
+from ape.frontends.torch.tensors import dtype_name, strided_copy
 from ape.graph.graph import Baseline
 from ape.graph.protocols import Data
+from ape.graph.state import StatefulCall, may_hold_positions
 
 
 def baseline_of(
@@ -22,11 +24,15 @@ def baseline_of(
     calling: TorchCalling,
     overwrites_inputs: bool,
     random_state: torch.Tensor | None,
+    written: Sequence[str],
 ) -> Baseline:
-    """The eager model, on a GPU if there is one. A graph with a `random_state` stays on the CPU."""
+    """The eager model, on a GPU if there is one. A graph with a `random_state` stays on the CPU.
+
+    `written` has the paths of the buffers that a call changes.
+    """
     on_gpu = torch.cuda.is_available() and random_state is None
     device, where = ("cuda", "GPU") if on_gpu else ("cpu", "CPU")
-    prepare_on = partial(_prepare, export, calling, overwrites_inputs, random_state)
+    prepare_on = partial(_prepare, export, calling, overwrites_inputs, random_state, written)
     imported = _state_of(export)
 
     def reference() -> Sequence[Data] | None:
@@ -53,6 +59,7 @@ def _prepare(
     calling: TorchCalling,
     overwrites_inputs: bool,
     random_state: torch.Tensor | None,
+    written: Sequence[str],
     device: str,
 ) -> Callable[[], Sequence[Data]]:
     if export.module is None:
@@ -71,7 +78,27 @@ def _prepare(
 
     if export.was_compiled:
         call = torch.compiler.set_stance("force_eager")(call)
-    return call if random_state is None else lambda: with_random_state(call)(random_state)[:-1]
+    seeded = call if random_state is None else lambda: with_random_state(call)(random_state)[:-1]
+    return StatefulCall(seeded, _rewinder(model, written)) if written else seeded
+
+
+def _rewinder(model: torch.nn.Module, paths: Sequence[str]) -> Callable[[], None]:
+    """A function that restores those of the buffers that may hold positions."""
+    buffers = ((get, get(model)) for get in map(attrgetter, paths))
+    initial = [
+        (get, buffer.detach().clone())
+        for get, buffer in buffers
+        if may_hold_positions(dtype_name(buffer.dtype), buffer.nbytes)
+    ]
+
+    def rewind() -> None:
+        with torch.inference_mode():  # in which any tensor may be written
+            for get, saved in initial:
+                get(model).copy_(saved)  # `forward` may have replaced the tensor
+        if any(saved.is_cuda for _, saved in initial):
+            torch.cuda.synchronize()
+
+    return rewind
 
 
 def _mover(sample: Data, device: str, copy: bool) -> Callable[[], Data]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,7 +31,8 @@ from ape.graph.graph import Graph
 from ape.graph.naming import Namer
 from ape.graph.protocols import Frontend
 
-_STORED = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_CONSTANT = InputKind.CONSTANT_TENSOR
+_STORED = (InputKind.PARAMETER, InputKind.BUFFER, _CONSTANT)
 _UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
@@ -75,6 +77,9 @@ def graph_of(export: Export, in_place: bool = True) -> Graph:
     unused = [
         sources.tensors[v] for v in sorted(sources.tensors.keys() - needed - {generator.value})
     ]
+    paths = {path: ref.value for path, ref in sources.stored.items() if ref.value in tensors}
+    written = [path for path, value in paths.items() if value in updates]
+    lifted = {s.target for s in program.graph_signature.input_specs if s.kind is _CONSTANT}
     return Graph(
         dag=dag_of(with_flat_weights(node, constants) for node in nodes),
         inputs=tuple(sources.inputs),
@@ -85,9 +90,11 @@ def graph_of(export: Export, in_place: bool = True) -> Graph:
         resident=resident,
         dataless=frozenset(value for value, tensor in tensors.items() if tensor.is_meta),
         updates=updates,
+        state_names={path: value for path, value in paths.items() if path not in lifted},
+        copying_form=partial(graph_of, export, in_place=False) if in_place and written else None,
         name="model" if export.module is None else type(export.module).__name__,
         calling=calling,
-        baseline=baseline_of(export, calling, overwrites_inputs, random_state),
+        baseline=baseline_of(export, calling, overwrites_inputs, random_state, written),
         native=native_run(export, nodes, translator.traced, unused),
         notes=(compiled.NOTE,) if export.was_compiled else (),
     )

@@ -21,14 +21,14 @@ from ape.scheduling.lowering.steps import (
 class StepOrder:
     """Orders the steps of a placed graph. A node's *turn* is its position in the sequence.
 
-    - A download starts as soon as its value is made.
+    - A download starts as soon as its value is made, or for state, when the call begins.
     - A message leaves before its sender launches another node, and before any node reads it.
     - A bulky message is received at the point where it is sent, since both hosts take part.
     - An upload, or the receive of a small message, comes just before the first step that reads it.
 
     Every host keeps to this one order, so the earliest step not yet taken can always be taken, and
     the steps can't deadlock. `steps` has each host's list, and `resident` the slots of its own
-    that are filled once, before the first call.
+    that are filled once, before the first call. `state` is as in `Routine`.
     """
 
     def __init__(
@@ -49,7 +49,14 @@ class StepOrder:
         self._on_demand: dict[Slot, Copy | Recv] = {}  # by the slot that they fill
         self.steps: dict[str, list[Step]] = {host: [] for host in topology.cpus}
         self.resident: dict[str, set[Slot]] = {host: set() for host in self.steps}
+        self.state: dict[str, list[tuple[Slot, Slot]]] = {host: [] for host in self.steps}
 
+        for value, writers in graph.writers.items():
+            machine = placement[writers[-1]]
+            slot, host = Slot(value, machine), self._hosts[machine]
+            self._transfers.made(value, machine)
+            self.resident[host].add(slot)
+            self.state[host].append((slot, Slot(graph.updates[value], machine)))
         for name in sequence:
             self._add_launch(graph.by_name[name], placement[name])
         results = [Slot(value, topology.home) for value in graph.results]
@@ -87,10 +94,12 @@ class StepOrder:
             self._on_demand[destination] = Recv(source, destination)
             return
         copy = Copy(source, destination, nbytes >= BULKY_COPY_NBYTES)
-        if producer and destination.machine == host:
+        if destination.machine != host:
+            self._on_demand[destination] = copy
+        elif producer:
             self._downloads[producer.name].append(copy)
         else:
-            self._on_demand[destination] = copy
+            self.steps[host].append(copy)
 
     def _write_steps(self, results: Iterable[Slot]) -> None:
         for turn, launch in enumerate(self._launches):

@@ -29,10 +29,11 @@ def add_frees(
     routines: Mapping[str, Routine], graph: GraphRecord, topology: Topology
 ) -> dict[str, Routine]:
     """The routines, with each value freed after its last use unless it outlives the call."""
-    return {
-        host: Routine(with_frees(steps, {*_results(graph, topology, host), *resident}), resident)
-        for host, (steps, resident) in routines.items()
-    }
+    freeing = {}
+    for host, (steps, resident, state) in routines.items():
+        kept = {*_results(graph, topology, host), *resident, *(new for _, new in state)}
+        freeing[host] = Routine(with_frees(steps, kept), resident, state)
+    return freeing
 
 
 def lower_without_frees(
@@ -48,14 +49,17 @@ def lower_without_frees(
     routines = {}
     for host, steps in order.steps.items():
         results, resident = _results(graph, topology, host), frozenset(order.resident[host])
+        state = dict(order.state[host])
         if host in gpu_hosts:
             steps = list(_with_waits(steps, host))
         steps += [Detach(s) for s in results if _is_borrowed(s.value, graph, topology, placement)]
         if host in gpu_hosts and replayable:
             # The caller may change a resident input where it lies, on the host.
             fixed = {slot for slot in resident if slot.machine != host or slot.value not in inputs}
-            steps = in_segments(steps, host, replayable, fixed, results)
-        routines[host] = Routine(steps, resident)
+            steps = in_segments(
+                steps, host, replayable, fixed - state.keys(), [*results, *state.values()]
+            )
+        routines[host] = Routine(steps, resident, tuple(state.items()))
     return routines
 
 
@@ -79,12 +83,14 @@ def _with_waits(steps: Iterable[Step], host: str) -> Iterator[Step]:
 def _is_borrowed(
     value: str, graph: GraphRecord, topology: Topology, placement: Mapping[str, str]
 ) -> bool:
-    """Whether a result's memory may belong to an input, a constant or a CUDA graph."""
+    """Whether a result's memory may belong to an input, a constant, state or a CUDA graph."""
     while node := graph.producers.get(value):
         if (machine := placement[node.name]) != topology.home:
             # A transfer makes a new array, but what a home GPU leaves on its host needs none.
             on_host = node.outputs.index(value) in node.gpu_host_outputs
             return on_host and topology.host_of(machine) == topology.home
+        if value in node.overwrites:
+            return True
         if value not in node.views:
             return False
         value = node.views[value]

@@ -81,7 +81,7 @@ class WaitCopy(Struct, frozen=True, gc=False):
 
 
 class Detach(Struct, frozen=True, gc=False):
-    """Copy an output whose memory may belong to an input, a constant or a replay."""
+    """Copy an output whose memory may belong to an input, a constant, state or a replay."""
 
     slot: Slot
 
@@ -90,10 +90,14 @@ Step = Launch | Replay | Copy | WaitCopy | Send | Recv | Detach | Free
 
 
 class Routine(NamedTuple):
-    """One host's steps for each call, and the slots that it keeps filled between calls."""
+    """One host's steps for each call, and the slots that it keeps filled between calls.
+
+    `state` has those of `resident` that nodes change in place, each with its next value's slot.
+    """
 
     steps: list[Step]
     resident: frozenset[Slot]
+    state: tuple[tuple[Slot, Slot], ...] = ()
 
 
 def reads(step: Step) -> tuple[Slot, ...]:

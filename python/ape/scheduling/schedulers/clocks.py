@@ -31,6 +31,7 @@ class Dataflow:
             for node in graph.nodes
         }
         self.leaves = [value for value in graph.leaves if value not in staying]
+        self.last_writers = {value: nodes[-1] for value, nodes in graph.writers.items()}
         self.results = [value for value in graph.results if value not in staying]
         self.readers: dict[str, list[str | None]] = defaultdict(list)  # None is the caller
         for name, args in self.args.items():
@@ -105,8 +106,10 @@ class Clocks:
         self._relocated: set[str] = set()  # made by eager launches, so no CUDA graph can read them
         self._launched = 0.0, 0.0  # the clocks of the latest node's machine and host, just after it
         for value in flow.leaves:
-            self._made(value, self._home, self._home)
-        self._send(self._outboxes.pop(self._home, ()))
+            machine = self._machines[flow.last_writers.get(value)]
+            self._made(value, machine, self._hosts[machine])
+        self._outboxes.clear()
+        self._send(self._unsent)
 
     def launch(self, node: str) -> list[str]:
         """Launch a node, and give the hosts that must take a bulky message from it."""

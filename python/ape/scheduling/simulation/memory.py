@@ -117,8 +117,12 @@ class _Ledger:
         self._lasting[on_host.machine] += self._nbytes(on_host)
         if upward:
             self.hold(step.destination)
-        elif step.source.value in self._cost_model.views:  # its gaps may have to be closed first
+        elif self._may_have_gaps(step.source.value):  # which must be closed first
             self._lasting[step.source.machine] += self._nbytes(step.source)
+
+    def _may_have_gaps(self, value: str) -> bool:
+        node = self._cost_model.graph.producers.get(value)
+        return bool(node and value in node.views and value not in node.overwrites)
 
     def _take(self, slot: Slot, private: bool = False) -> None:
         self._owners[slot] = slot

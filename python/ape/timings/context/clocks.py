@@ -62,7 +62,7 @@ class ClockedBackend(LocalBackend):
 
     def row(self) -> Row:
         """Make one call on the graph's samples, as a user's function would."""
-        self._caller.reset()
+        self._caller.rewind()
         start = perf_counter()
         self._caller.outputs(self._inputs)
         self._row[-1] += perf_counter() - start

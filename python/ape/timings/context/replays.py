@@ -38,9 +38,10 @@ def times_in_replay(
     stamped = dataclasses.replace(part, jobs={**part.jobs, **jobs})
     with contextlib.closing(Executor(stamped)) as executor, collector_paused():
         executor.keep(program.samples)
-        fed = [part.arrays.copy(program.samples[name]) for name in part.fed]
+        fed = [program.samples[name] for name in part.fed]
 
         def sweep() -> Sequence[float]:
+            executor.rewind()
             executor.call(fed)
             return stamps.seconds().tolist() if executor.replayed_all else ()
 

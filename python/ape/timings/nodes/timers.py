@@ -1,6 +1,6 @@
 """Timing one node in a loop, on a CPU or a GPU. This runs in a worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -29,7 +29,10 @@ class CpuNodeTimer:
 
     def __call__(self, evaluated: EvaluatedNode) -> Cost:
         call, arrays = bound_cpu_call(evaluated), evaluated.arrays
-        measure = partial(apecore.measure, call, device="cpu", min_samples=self.min_samples)
+        setup = _restorer(evaluated, call.args)
+        measure = partial(
+            apecore.measure, call, setup=setup, device="cpu", min_samples=self.min_samples
+        )
         cost = _cost(self.contention.measure(measure))
         gathering = tuple(_gather_seconds(arrays.as_array(data)) for data in evaluated.outputs)
         copies = any(
@@ -87,7 +90,8 @@ class GpuNodeTimer:
         )
 
 
-def bound_cpu_call(evaluated: EvaluatedNode) -> Callable[[], object]:
+def bound_cpu_call(evaluated: EvaluatedNode) -> partial[Sequence[Data]]:
+    """The node's call, on copies of any arguments that it overwrites."""
     return partial(evaluated.call, *evaluated.node.writable(evaluated.args, evaluated.arrays))
 
 
@@ -96,6 +100,20 @@ def bound_gpu_call(evaluated: EvaluatedNode) -> tuple[Callable[[], object], tupl
     form = evaluated.node.job.gpu_form()
     call = partial(form.call, *_gpu_args(form, evaluated))
     return call, _mismatches(form, evaluated, list(call()))
+
+
+def _restorer(evaluated: EvaluatedNode, args: Sequence[Data]) -> Callable[[], None] | None:
+    """A function that undoes the node's write. A loop of `x *= 0.9` ends in slow subnormals."""
+    job, as_array = evaluated.node.job, evaluated.arrays.as_array
+    if not job.overwrites or job.assigns_part:
+        return None
+    pairs = [(as_array(args[i]), as_array(evaluated.args[i])) for i in job.overwrites.values()]
+
+    def restore() -> None:
+        for written, original in pairs:
+            written[...] = original
+
+    return restore
 
 
 def _cost(checked: Checked[apecore.Timing]) -> Cost:

@@ -1,0 +1,28 @@
+"""Calling a graph that has state many times, as if each call were the first."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ape.graph.protocols import Data
+
+_SMALL_NBYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class StatefulCall:
+    """A baseline's call. `rewind()` restores the state that could make a later call fail."""
+
+    call: Callable[[], Sequence[Data]]
+    rewind: Callable[[], None]
+
+    def __call__(self) -> Sequence[Data]:
+        return self.call()
+
+
+def may_hold_positions(dtype: str, nbytes: int) -> bool:
+    """Whether state may be counters or indices. Any other is too large to restore for each call.
+
+    >>> may_hold_positions("float32", 4), may_hold_positions("int8", 1 << 20)
+    (True, False)
+    """
+    return nbytes <= _SMALL_NBYTES or dtype in ("int32", "int64")
