@@ -132,7 +132,7 @@ def test_tied_buffers_have_both_names_and_any_grad_mode_will_do():
         f = ape.function(graph, plan_for(graph))
     with f:
         assert_close(f(x), model(x))
-        assert_close(f.state(), dict(model.state_dict()))
+        torch.testing.assert_close(f.state(), model.state_dict())
 
 
 def test_a_run_and_its_baseline_keep_a_counter_within_a_short_cache():

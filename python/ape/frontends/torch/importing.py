@@ -1,7 +1,7 @@
 """From an exported program to a `Graph`."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -31,8 +31,8 @@ from ape.graph.graph import Graph
 from ape.graph.naming import Namer
 from ape.graph.protocols import Frontend
 
-_CONSTANT = InputKind.CONSTANT_TENSOR
-_STORED = (InputKind.PARAMETER, InputKind.BUFFER, _CONSTANT)
+_NAMED = (InputKind.PARAMETER, InputKind.BUFFER)
+_STORED = (*_NAMED, InputKind.CONSTANT_TENSOR)
 _UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
@@ -77,9 +77,8 @@ def graph_of(export: Export, in_place: bool = True) -> Graph:
     unused = [
         sources.tensors[v] for v in sorted(sources.tensors.keys() - needed - {generator.value})
     ]
-    paths = {path: ref.value for path, ref in sources.stored.items() if ref.value in tensors}
+    paths = {path: value for path, value in sources.paths(export.program) if value in tensors}
     written = [path for path, value in paths.items() if value in updates]
-    lifted = {s.target for s in program.graph_signature.input_specs if s.kind is _CONSTANT}
     return Graph(
         dag=dag_of(with_flat_weights(node, constants) for node in nodes),
         inputs=tuple(sources.inputs),
@@ -90,7 +89,7 @@ def graph_of(export: Export, in_place: bool = True) -> Graph:
         resident=resident,
         dataless=frozenset(value for value, tensor in tensors.items() if tensor.is_meta),
         updates=updates,
-        state_names={path: value for path, value in paths.items() if path not in lifted},
+        state_names=paths,
         copying_form=partial(graph_of, export, in_place=False) if in_place and written else None,
         name="model" if export.module is None else type(export.module).__name__,
         calling=calling,
@@ -125,6 +124,15 @@ class _Sources:
         value = self._names.plain(name)
         self.tensors[value] = tensor
         return Ref(value, tensor.dtype)
+
+    def paths(self, exported: ExportedProgram) -> Iterator[tuple[str, str]]:
+        """Each parameter's and buffer's path and value. Functionalisation drops tied ones."""
+        state = {**exported.state_dict, **exported.constants}
+        for spec in exported.graph_signature.input_specs:
+            if spec.kind in _NAMED:
+                tied = self._by_memory.get(memory_of(state[spec.target]))
+                if ref := self.stored.get(spec.target, tied):
+                    yield spec.target, ref.value
 
     def _argument(self, name: str, position: int, leaf: object) -> object:
         if not isinstance(leaf, torch.Tensor):

@@ -242,7 +242,7 @@ def _node(write: _Candidate, ordering: Sequence[Ref], mode: MathMode) -> DagNode
         write=writes.Write(
             tuple((OpName.of(op), args) for op, args in views),
             ordering_count=len(ordering),
-            is_partial=bool(views) or name in writes.INDEXED,
+            is_indexed=name in writes.INDEXED,
             is_assignment=name in writes.ASSIGNING and not accumulates,
         ),
     )

@@ -60,7 +60,7 @@ class TorchJob:
 
     @property
     def assigns_part(self) -> bool:
-        return bool(self.write and self.write.is_partial and self.write.is_assignment)
+        return bool(self.write and self.write.assigns_part)
 
     @property
     def user_op(self) -> str | None:

@@ -31,8 +31,12 @@ class Write:
 
     views: tuple[View, ...]
     ordering_count: int
-    is_partial: bool
+    is_indexed: bool
     is_assignment: bool
+
+    @property
+    def assigns_part(self) -> bool:
+        return self.is_assignment and (self.is_indexed or bool(self.views))
 
     def around(self, call: Call) -> Call:
         """`call` on the view. The result is the whole tensor."""
@@ -55,7 +59,18 @@ class Write:
     def work(self, args: Sequence[Layout]) -> Work | None:
         """The bytes of the other arguments, and of the elements that are visited."""
         whole, *others = args[: len(args) - self.ordering_count]
-        visited = max((each.size for each in others), default=0) if self.is_partial else whole.size
+        visited = None if self.is_indexed else self._viewed_size(whole)
+        if visited is None:
+            visited = max((each.size for each in others), default=0)
         nbytes = min(visited, whole.size) * (whole.nbytes // max(whole.size, 1))
         read = sum(each.distinct_nbytes for each in others)
         return Work(read + nbytes * (1 if self.is_assignment else 2)) if nbytes else None
+
+    def _viewed_size(self, whole: Layout) -> int | None:
+        """None if that may depend on the job's arguments."""
+        part = torch.empty(whole.shape, device="meta")
+        for op, args in self.views:
+            if any(isinstance(arg, calls.Placeholder) for arg in args):
+                return None
+            part = op.find()(part, *args)
+        return int(part.numel())
