@@ -14,4 +14,6 @@ def test_a_benchmark_imports_names_that_exist(path):
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] in ("ape", "apecore")
     ]
+    if any(node.module.startswith("ape.frontends.torch.huggingface") for node in imports):
+        pytest.importorskip("transformers")
     exec(compile(ast.Module(imports, []), path, "exec"), {})

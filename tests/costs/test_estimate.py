@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 import ape
 from ape.costs.overheads import Overheads
-from ape.costs.records import Cost
-from ape.graph.record import GraphRecord, NodeRecord, ValueRecord
+from ape.costs.records import Cost, NativeTimes
+from ape.graph.record import GraphRecord, NativeRecord, NodeRecord, ValueRecord
 from tests.report.examples import made_up_profile
 
 US, MIB = 1e-6, 1 << 20
@@ -140,6 +140,56 @@ def test_doubts_widen_the_interval_and_are_said():
     ):
         assert width(doubtful) > 1.05 * width(sound)
         assert words in " ".join(doubtful.estimate("local-gpu", replay=True).warnings)
+
+
+def in_pytorch(profile, native=None, **times):
+    record = profile.record
+    home = replace(record.machines["local"], versions={"torch": "2"})
+    return ape.Profile(
+        replace(
+            record,
+            machines=record.machines | {"local": home},
+            graph=replace(record.graph, native=native or NativeRecord()),
+            native_times=NativeTimes(**times) if times else None,
+        )
+    )
+
+
+def test_pythons_time_is_added_to_launches_and_apes_own_is_taken_off():
+    profile = chain(kernel(1), kernel(1), kernel(1))
+    timed = in_pytorch(profile, python_seconds={"n1": 20 * US}, runtime_seconds=4 * US)
+    assert (micros(timed), micros(timed, replay=True)) == (3 * 6 + 20 + 1, 3)
+    assert timed.estimate("local").seconds == pytest.approx(3e-3 + 8 * US)
+    assert timed.estimate("local-gpu").warnings == ()
+    assert width(in_pytorch(profile), replay=False) > width(timed, replay=False)
+    assert "was not timed" in in_pytorch(profile).estimate("local-gpu").warnings[0]
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_other_branches_widen_the_interval_of_the_way_of_running_that_takes_them(replay):
+    def estimates(**branches):
+        profile = in_pytorch(chain(kernel(50)), python_seconds={}, runtime_seconds=0, **branches)
+        return profile.estimate("local-gpu", replay), profile.estimate("local-gpu", not replay)
+
+    field = "depends_on_capture" if replay else "depends_on_tracing"
+    (plain, other), (doubtful, unchanged) = estimates(), estimates(**{field: True})
+    assert (doubtful.seconds, unchanged) == (plain.seconds, other)
+    assert doubtful.interval[replay] != plain.interval[replay]
+    assert "other branches" in doubtful.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"native": NativeRecord(kept_until={"n0": "n9"})}, "kept_until"),
+        ({"native": NativeRecord(in_place={"n1": "x"})}, "in_place"),
+        ({"python_seconds": {"n9": 0}, "runtime_seconds": 0}, "python_seconds"),
+    ],
+)
+def test_a_file_whose_native_facts_name_the_wrong_things_is_refused(tmp_path, fields, named):
+    in_pytorch(chain(kernel(1), kernel(1)), **fields).save(tmp_path / "p.json")
+    with pytest.raises(ape.ApeError, match=named):
+        ape.Profile.load(tmp_path / "p.json")
 
 
 def test_modules_add_up_to_the_whole():

@@ -19,6 +19,7 @@ class CallPair(NamedTuple):
 class PythonTimes(NamedTuple):
     seconds: Mapping[Key, float]  # of the model's own Python before each node
     depends_on_tracing: bool  # the model takes other branches when it is not being traced
+    depends_on_capture: bool  # or while a CUDA graph is being captured
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,7 @@ def measure_native_times(graph: Graph) -> NativeTimes | None:
             name: s for name, key in graph.keys.items() if (s := times.seconds.get(key))
         },
         depends_on_tracing=times.depends_on_tracing,
+        depends_on_capture=times.depends_on_capture,
         runtime_seconds=_runtime_seconds(graph.native.call_pairs()),
     )
 

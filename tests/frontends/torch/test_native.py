@@ -88,6 +88,16 @@ def test_unused_weights_take_room_and_unused_results_are_warned_of():
     assert "ops whose results (39.1 KiB) are never read" in estimate.warnings[0]
 
 
+def test_a_write_to_a_buffer_allocates_nothing():
+    def step(self, x):
+        self.cache[3] = x[0].sin()
+        return self.cache.sum(0)
+
+    model = Stateful(step, {"cache": torch.zeros(500, 100)})
+    peak = estimate_of(ape.from_torch(model, (X,))).peak_nbytes
+    assert peak == 6 * X.nbytes + X[0].nbytes == tracked_nbytes(model, X)
+
+
 def test_a_program_that_was_exported_elsewhere_says_that_lifetimes_are_unknown():
     estimate = estimate_of(ape.from_torch(torch.export.export(Function(with_locals), (X,))))
     assert estimate.peak_nbytes == 3 * X.nbytes
@@ -139,7 +149,7 @@ def test_pythons_time_goes_to_the_node_that_follows_it():
     times = measure_native_times(ape.from_torch(Function(forward), (X,)))
     assert times.python_seconds["cos_1"] > 0.015
     assert max(times.python_seconds, key=times.python_seconds.get) == "cos_1"
-    assert not times.depends_on_tracing
+    assert not (times.depends_on_tracing or times.depends_on_capture)
 
 
 @pytest.mark.parametrize("name", ["residual", "language"])
@@ -162,6 +172,12 @@ def test_timing_python_writes_no_state():
 def test_a_model_that_knows_when_it_is_traced_is_found_out():
     model = Function(lambda x: x.sin() if torch.compiler.is_compiling() else x.cos())
     assert measure_native_times(ape.from_torch(model, (X,))).depends_on_tracing
+
+
+def test_transformers_takes_other_branches_only_while_it_is_captured():
+    model, args, kwargs = transformers_model("vit")
+    times = measure_native_times(ape.from_torch(model.eval(), args, kwargs))
+    assert (times.depends_on_tracing, times.depends_on_capture) == (False, True)
 
 
 def test_a_model_that_has_changed_since_its_export_has_no_python_time():

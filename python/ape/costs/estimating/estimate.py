@@ -23,7 +23,9 @@ Limit = Literal["cpu", "launches", "compute", "bandwidth", "kernels"]
 
 _LIMITS: dict[Bound | None, Limit] = {"compute": "compute", "memory": "bandwidth"}
 _NOTABLE_SHARE = 0.02  # of the time; a doubt about less than this gets no warning
-_OF_OTHER_OPS = 0.1  # of the time, which a model may save by branches that a trace can't take
+# Shares of the time, for a model that takes other branches than it did when it was traced. Run
+# eagerly it can look at values to skip work, and while it is captured it can't.
+_SAVED_EAGERLY, _ADDED_BY_CAPTURE = 0.1, 0.25
 _NEARLY_FULL = 0.95
 
 
@@ -74,8 +76,10 @@ def estimate(record: ProfileRecord, machine: str, replay: bool) -> Estimate:
         play = pipeline.replay_clock if replay else pipeline.eager_clock
         overheads = record.overheads.get(machine, Overheads())
         low, clock, high = ([0.0, *play(times, overheads, deviation)] for deviation in (-1, 0, 1))
-        doubt = 1 + _OF_OTHER_OPS * _may_run_other_ops(record, replay)
-        seconds, interval = clock[-1], (low[-1] / doubt, high[-1])
+        seconds, interval = clock[-1], (low[-1], high[-1])
+        if _may_run_other_ops(record, replay):
+            saved, added = (0.0, _ADDED_BY_CAPTURE) if replay else (_SAVED_EAGERLY, 0.0)
+            interval = low[-1] / (1 + saved), high[-1] * (1 + added)
         steps = [end - start for start, end in pairwise(clock)]
         limit = _gpu_limit(times, costs, replay) if is_gpu else "cpu"
         warnings += _doubts(times, costs, steps)
@@ -180,8 +184,8 @@ def _doubts(
 
 
 def _may_run_other_ops(record: ProfileRecord, replay: bool) -> bool:
-    """The branches that avoid reading values for a trace also do so for a CUDA graph."""
-    return not replay and record.native_times is not None and record.native_times.depends_on_tracing
+    times = record.native_times
+    return times is not None and (times.depends_on_capture if replay else times.depends_on_tracing)
 
 
 def _native_warnings(record: ProfileRecord, limit: Limit | None, replay: bool) -> Iterator[str]:
@@ -197,10 +201,15 @@ def _native_warnings(record: ProfileRecord, limit: Limit | None, replay: bool) -
             f"It leaves out ops whose results ({format_bytes(native.omitted_nbytes)}) are never "
             "read. PyTorch runs them even so."
         )
-    if _may_run_other_ops(record, replay):
+    if replay and _may_run_other_ops(record, replay):
         yield (
-            "`forward` takes other branches when it is traced, and this is of the traced ops. "
-            "Run eagerly, it may skip work such as building an attention mask."
+            "`forward` takes other branches while a CUDA graph is captured, and this leaves them "
+            "out. They may add much work, such as an attention mask and a slower kernel for it."
+        )
+    elif _may_run_other_ops(record, replay):
+        yield (
+            "`forward` takes other branches when it is not traced, and this is of the traced ops. "
+            "Run eagerly, it may look at values and skip work."
         )
     if record.native_times is None and limit in ("cpu", "launches"):
         yield "The model's own Python between ops was not timed, and is left out."

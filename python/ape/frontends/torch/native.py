@@ -73,7 +73,7 @@ def _time_python(export: Export, first_of_call: Mapping[int, Key]) -> PythonTime
     calls, seconds = sorted(first_of_call), defaultdict[Key, float](float)
     for call, gap in enumerate(gaps.seconds):
         seconds[first_of_call[calls[min(bisect_left(calls, call), len(calls) - 1)]]] += gap
-    return PythonTimes(seconds, gaps.depends_on_tracing)
+    return PythonTimes(seconds, gaps.depends_on_tracing, gaps.depends_on_capture)
 
 
 def _omitted_nbytes(graph: fx.Graph, kept_calls: Container[int]) -> Iterator[int]:

@@ -6,9 +6,11 @@ is computed, no weight is read, and the time between two calls is the model's.
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from time import perf_counter
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -30,6 +32,7 @@ _DEVICE = torch.Tensor.device.__get__
 class CallGaps(NamedTuple):
     seconds: list[float]  # before each call, and after the last
     depends_on_tracing: bool  # `forward` makes other calls when it is not told that it is traced
+    depends_on_capture: bool  # or when it is told that a CUDA graph is being captured
 
 
 def time_between_calls(
@@ -43,28 +46,42 @@ def time_between_calls(
     def one_pass() -> Sequence[float]:
         given, named = pytree.tree_map(lambda leaf: leaf, (args, kwargs))  # in new containers
         try:
-            with torch.no_grad(), playback:
+            # The model's outermost hooks may be ape's own, so their time is left out.
+            with (
+                torch.no_grad(),
+                model.register_forward_pre_hook(playback.start_clock),
+                model.register_forward_hook(playback.stop_clock, prepend=True),
+                playback,
+            ):
                 playback.rewind()
                 model(*given, **named)
                 return playback.finish()
         finally:
             snapshot.restore()
 
-    passes, depends_on_tracing = None, True
-    # The model may fail in any way on answers that have no contents.
-    with quiet(), contextlib.suppress(Exception):
-        with contextlib.suppress(Exception):
-            one_pass()
-            depends_on_tracing = False
-        # Only a model that thinks it is traced takes the branches that export took.
-        as_traced = _compiling_state_context() if depends_on_tracing else contextlib.nullcontext()
-        with as_traced, collector_paused():
+    def makes_the_calls(context: AbstractContextManager[object]) -> bool:
+        # The model may fail in any way on answers that have no contents.
+        with context, contextlib.suppress(Exception):
+            return bool(one_pass())
+        return False
+
+    with quiet():
+        eagerly = makes_the_calls(contextlib.nullcontext())
+        captured = makes_the_calls(_as_if_capturing())
+        # Otherwise only a model that thinks it is traced takes the branches that export took.
+        context = contextlib.nullcontext if eagerly else _compiling_state_context
+        passes = None
+        with context(), collector_paused(), contextlib.suppress(Exception):
             passes, _ = collect(one_pass, _PASSES, key=sum)
     if passes is None:
         return None
     gaps = np.median(passes, axis=0)
     intercepting = np.quantile(gaps, _BARE_SHARE)
-    return CallGaps(np.maximum(gaps - intercepting, 0.0).tolist(), depends_on_tracing)
+    return CallGaps(np.maximum(gaps - intercepting, 0.0).tolist(), not eagerly, not captured)
+
+
+def _as_if_capturing() -> AbstractContextManager[object]:
+    return mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True)
 
 
 class _Playback(TorchFunctionMode):  # type: ignore[misc]
@@ -88,10 +105,16 @@ class _Playback(TorchFunctionMode):  # type: ignore[misc]
         self._gaps: list[float] = []
         self._left = perf_counter()
 
+    def start_clock(self, *_: object) -> None:
+        self._left = perf_counter()
+
+    def stop_clock(self, *_: object) -> None:
+        self._last_gap = perf_counter() - self._left
+
     def finish(self) -> list[float]:
         if len(self._gaps) != len(self._calls):
             raise LookupError("the model made fewer calls than it did")
-        return [*self._gaps, perf_counter() - self._left]
+        return [*self._gaps, self._last_gap]
 
     def __torch_function__(
         self,
