@@ -1,0 +1,191 @@
+"""Estimates from models with no weights, against real runs, `RuntimeEstimator` and `MemTracker`.
+
+    python benchmarks/estimates.py [CASE ...] [--save DIR] [--no-peers] [--seconds N] [--tiny]
+
+It needs transformers, and no network. Each model is predicted on the meta device, and only then
+built with random weights, in another process. The largest needs 20 GiB of GPU memory. `--tiny`
+shrinks the models and runs them on the CPU, where the one target is to agree with `MemTracker`.
+
+While a CUDA graph is captured, transformers builds attention masks that it leaves out of an eager
+call. So each model is captured twice: with the ops of its eager call ("replay"), which are those
+that ape estimates, and as it comes ("masked").
+"""
+
+import argparse
+import json
+import math
+import statistics
+import sys
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import estimate_runs as runs
+from estimate_cases import CASES
+from scoreboard import Scoreboard
+
+import ape
+from ape.errors import summarise
+from ape.timings.profiling import measure_profile
+from ape.timings.session import ProfilingSession
+from ape.units import format_bytes, format_seconds
+from ape.workers.rpc.process import LocalWorker
+from ape.workers.session import start_workers
+
+TARGETS = {  # the median error, and the worst
+    "replay": (0.03, 0.08),
+    "masked": (0.03, 0.08),
+    "eager": (0.07, 0.20),
+    "memory": (0.02, 0.02),
+}
+TIMEOUT_SECONDS = 120
+
+
+class Benchmark:
+    def __init__(self, options, board, workers, runner):
+        self.options, self.board, self.workers, self.runner = options, board, workers, runner
+        self.machine = "local" if options.tiny else "local-gpu"
+        self.errors = {measure: [] for measure in TARGETS}  # ape's, and its peer's or None
+        self.inside = defaultdict(list)
+
+    def steps(self, name):
+        """By name: whose figures each gives, and a generator of them that takes a case."""
+        tiny = self.options.tiny
+        elsewhere = {"real": runs.run_on_cpu if tiny else runs.run_on_gpu}
+        if not self.options.no_peers:
+            elsewhere["MemTracker"] = partial(runs.ask_mem_tracker, "cpu" if tiny else "cuda")
+            elsewhere |= {} if tiny else {"RuntimeEstimator": runs.ask_runtime_estimator}
+        return {"ape": ("ape", partial(self.predict, name))} | {
+            step: ("real" if step == "real" else "peers", partial(self.in_runner, work))
+            for step, work in elsewhere.items()
+        }
+
+    def in_runner(self, work, build):
+        """A failed capture or kernel spoils a process's CUDA context, so it gets a new process."""
+        try:
+            yield from self.runner.stream(work, build)
+        except Exception:
+            self.runner.close()
+            self.runner.start(runs.__name__)
+            raise
+
+    def case(self, name):
+        build = partial(CASES[name], tiny=self.options.tiny)
+        figures = {"ape": {}, "real": {}, "peers": {}, "took": {}, "failures": {}}
+        for step, (whose, work) in self.steps(name).items():
+            start = perf_counter()
+            try:
+                for measure, figure in work(build):
+                    figures[whose][measure] = figure
+            except Exception as error:  # the other figures and cases are still worth having
+                figures["failures"][step] = summarise(error)
+                print(f"{name}, {step}: {summarise(error)}", file=sys.stderr)
+                self.board.check(f"{name}, {step}: it failed", whose == "peers")
+            figures["took"][step] = round(perf_counter() - start, 1)
+            if self.options.save:
+                path = self.options.save / f"{name}.figures.json"
+                path.write_text(json.dumps(figures, indent=1))
+        self.report(name, **figures)
+
+    def predict(self, name, build):
+        start, call = perf_counter(), build("meta")
+        graph = ape.from_torch(call.model, kwargs=call.arguments())
+        yield "export", perf_counter() - start
+        session = ProfilingSession(self.workers, graph.frontend, "numpy")
+        profile = ape.Profile(measure_profile(session, graph, only=[self.machine]))
+        if self.options.save:
+            profile.save(self.options.save / f"{name}.json")
+        for measure in ["eager"] if self.options.tiny else ["eager", "replay", "masked"]:
+            estimate = profile.estimate(self.machine, replay=measure != "eager")
+            yield from {measure: estimate.seconds, f"{measure} interval": estimate.interval}.items()
+            if estimate.reason:
+                print(f"{name}, {measure}: {estimate.reason}", file=sys.stderr)
+        yield "memory", estimate.peak_nbytes
+
+    def report(self, name, ape, real, peers, took, failures):
+        cells = [self.score(measure, ape, real, peers) for measure in TARGETS]
+        steps = (f"{step} {s} s" + " (failed)" * (step in failures) for step, s in took.items())
+        self.board.row(name, *cells, ", ".join(steps))
+        if self.options.tiny and not self.options.no_peers:
+            ratio = ape.get("memory", math.inf) / peers.get("memory", math.nan)
+            self.board.check(f"{name}: within 2% of MemTracker", abs(ratio - 1) <= 0.02)
+
+    def score(self, measure, ape, real, peers):
+        """Keep the errors, and give the table's cell. No estimate is an infinite error."""
+        if measure not in real:
+            return ""
+        error = ape.get(measure, math.inf) / real[measure] - 1
+        peer = peers[measure] / real[measure] - 1 if measure in peers else None
+        self.errors[measure].append((error, peer))
+        shown = (format_bytes if measure == "memory" else format_seconds)(real[measure])
+        cell = f"{shown}: " + (f"{error:+.1%}" if math.isfinite(error) else "none")
+        if interval := ape.get(f"{measure} interval"):
+            self.inside[measure].append(interval[0] <= real[measure] <= interval[1])
+            cell += "" if self.inside[measure][-1] else " outside"
+        return cell + ("" if peer is None else f" ({peer:+.1%})")
+
+    def summarise(self):
+        headings = "median error", "worst", "the peer's median", "worst", "inside the interval"
+        self.board.table("measure", "cases", *headings)
+        for measure, pairs in self.errors.items():
+            if not pairs:
+                continue
+            ours = [abs(error) for error, _ in pairs]
+            theirs = [abs(peer) for _, peer in pairs if peer is not None]
+            figures = (
+                f"{f(e):.1%}" if e else "" for e in (ours, theirs) for f in (statistics.median, max)
+            )
+            inside = self.inside[measure]
+            self.board.row(measure, len(ours), *figures, sum(inside) if inside else "")
+            if not self.options.tiny:
+                self.check(measure, ours, [pair for pair in pairs if pair[1] is not None])
+
+    def check(self, measure, errors, with_peers):
+        median, worst = TARGETS[measure]
+        self.board.check(
+            f"{measure}: a median of {median:.0%}", statistics.median(errors) <= median
+        )
+        self.board.check(f"{measure}: at worst {worst:.0%}", max(errors) <= worst)
+        if measure == "memory":
+            return
+        if with_peers:
+            ours, theirs = (statistics.median(map(abs, e)) for e in zip(*with_peers, strict=True))
+            self.board.check(f"{measure}: better than RuntimeEstimator", ours < theirs)
+        else:
+            self.board.check(f"{measure}: compared with RuntimeEstimator", self.options.no_peers)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--save", type=Path, metavar="DIR", help="keep profiles and figures there")
+    parser.add_argument("--no-peers", action="store_true", help="compare with real runs alone")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="begin no case after this")
+    parser.add_argument("--tiny", action="store_true", help="small models, on the CPU")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {min(unknown)}; there are {', '.join(CASES)}")
+    if options.save:
+        options.save.mkdir(parents=True, exist_ok=True)
+    start, board = perf_counter(), Scoreboard(needs_gpu=not options.tiny)
+    print("Each cell has the real figure, ape's error, and in brackets its peer's.")
+    board.table("case", *TARGETS, "took")
+    # Two workers serve every case, since it takes seconds to import PyTorch.
+    with (
+        start_workers(None, TIMEOUT_SECONDS, ("torch", "ape.timings.nodes.timers")) as workers,
+        LocalWorker(timeout_seconds=TIMEOUT_SECONDS) as runner,
+    ):
+        runner.start(runs.__name__)
+        benchmark = Benchmark(options, board, workers, runner)
+        for name in options.cases or CASES:
+            if perf_counter() - start < options.seconds:
+                benchmark.case(name)
+            else:
+                board.check(f"{name}: there was no time to begin it", False)
+    benchmark.summarise()
+    board.finish()
+
+
+if __name__ == "__main__":
+    main()
