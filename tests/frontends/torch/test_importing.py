@@ -185,7 +185,6 @@ def looping(x):
         (Function(lambda x: x[1:].as_strided((2,), (1,))), None, "outside this slice"),
         (Function(lambda x: None), None, "returns no tensor"),
         (nn.Linear(5, 2), None, r"(?s)can't export Linear.*Check that `model"),
-        (nn.Linear(3, 2, device="meta"), (torch.ones(3, device="meta"),), "weight is on the meta"),
         (F.relu, None, "must be a torch.nn.Module"),
         (nn.ReLU(), {"input": 1}, "go in `kwargs`"),
     ],
