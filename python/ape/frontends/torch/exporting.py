@@ -24,6 +24,7 @@ from ape.frontends.torch.explaining import explained, quiet
 from ape.frontends.torch.math_mode import under_autocast
 from ape.frontends.torch.meta_as_cpu import meta_as_cpu
 from ape.frontends.torch.quick_export import quick_export
+from ape.frontends.torch.repeated_calls import ReusingRepeatedCalls
 from ape.frontends.torch.side_effects import undoing_side_effects
 from ape.frontends.torch.tensors import is_strided, strided_copy
 
@@ -76,6 +77,7 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
         with (
             explained(failure),
             torch.no_grad(),
+            ReusingRepeatedCalls() if adapter else contextlib.nullcontext(),
             undoing_side_effects(model) as monitor,
             logging_calls(model) as log,
             quick_export(model),

@@ -9,6 +9,7 @@ from ape.costs.records import Cost
 from ape.errors import InputError
 from tests.frontends.torch.huggingface import tiny
 from tests.frontends.torch.huggingface.tiny import hf, torch
+from tests.frontends.torch.test_native import estimate_of
 from tests.made_up import profile_of
 
 IDS = torch.randint(1, 64, (2, 16), generator=torch.Generator().manual_seed(0))
@@ -144,3 +145,30 @@ def test_an_encoder_decoder_cache(static):
             torch.testing.assert_close(actual.logits, expected.logits)
     if not static:
         assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+def test_a_dynamic_cache_is_held_once_but_for_the_layer_that_grows(kind):
+    model = tiny.model(kind, num_hidden_layers=2)
+    cache = model(IDS.repeat(32, 3)).past_key_values
+    ids, before = IDS.repeat(32, 1)[:, :1], copy.deepcopy(cache)
+    estimate = estimate_of(ape.from_torch(model, ids, {"past_key_values": cache}))
+
+    tracker = pytest.importorskip("torch.distributed._tools.mem_tracker").MemTracker()
+    tracker.track_external(model, *(t for x in before.layers for t in (x.keys, x.values)))
+    with tracker:
+        model(ids, past_key_values=before)
+    tracked = tracker.get_tracker_snapshot("peak")[torch.device("cpu")]["Total"]
+    assert estimate.peak_nbytes == pytest.approx(tracked, rel=0.02)
+
+
+def test_a_run_repeats_a_step_without_overflowing_its_cache():
+    model = tiny.model("llama")
+    cache = filled(model, hf.StaticCache(model.config, max_cache_len=9), 8)
+    graph = ape.from_torch(model, (IDS[:, :1],), {"past_key_values": cache})
+    result = ape.run(graph, ape.schedule(ape.profile(graph)), baseline=True)
+    assert not result.mismatches
+    assert "PyTorch" in result.record.checked_against
+    torch.testing.assert_close(
+        result.outputs.logits, model(IDS[:, :1], past_key_values=cache).logits
+    )
