@@ -72,6 +72,7 @@ class Snapshot:
 
 def _is_record(thing: object) -> bool:
     is_record = isinstance(thing, SimpleNamespace) or dataclasses.is_dataclass(type(thing))
+    is_record = is_record or type(thing).__module__ == "transformers.cache_utils"
     return is_record and hasattr(thing, "__dict__")
 
 

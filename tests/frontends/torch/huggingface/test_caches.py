@@ -7,6 +7,7 @@ import pytest
 import ape
 from ape.costs.records import Cost
 from ape.errors import InputError
+from tests.frontends.torch import models
 from tests.frontends.torch.huggingface import tiny
 from tests.frontends.torch.huggingface.tiny import hf, torch
 from tests.frontends.torch.test_native import estimate_of
@@ -125,6 +126,16 @@ def test_several_tokens_that_would_move_a_static_window_are_refused():
     assert type(hf.StaticCache(model.config, 16).layers[0]) is hf.StaticSlidingWindowLayer
 
 
+def test_a_cache_in_an_attribute_is_refused_and_left_as_it_was():
+    wrapper = models.Function(lambda ids: wrapper.inner(ids, past_key_values=wrapper.cache).logits)
+    wrapper.inner = tiny.model("gpt2")
+    wrapper.cache = filled(wrapper.inner, hf.DynamicCache(), 4)
+    keys = wrapper.cache.layers[0].keys
+    with pytest.raises(InputError, match=r"reads `self.cache.layers\[0\].keys` and replaces it"):
+        ape.from_torch(wrapper, IDS)
+    assert wrapper.cache.layers[0].keys is keys
+
+
 @pytest.mark.parametrize("static", [False, True])
 def test_an_encoder_decoder_cache(static):
     config = hf.T5Config(d_model=16, d_kv=4, d_ff=16, num_layers=1, num_heads=2, vocab_size=64)
@@ -151,7 +162,9 @@ def test_an_encoder_decoder_cache(static):
 def test_a_dynamic_cache_is_held_once_but_for_the_layer_that_grows(kind):
     model = tiny.model(kind, num_hidden_layers=2)
     cache = model(IDS.repeat(32, 3)).past_key_values
-    ids, before = IDS.repeat(32, 1)[:, :1], copy.deepcopy(cache)
+    ids = IDS.repeat(32, 1)[:, :1]
+    model(ids, past_key_values=cache)  # until now, a window was a view of the whole prompt's keys
+    before = copy.deepcopy(cache)
     estimate = estimate_of(ape.from_torch(model, ids, {"past_key_values": cache}))
 
     tracker = pytest.importorskip("torch.distributed._tools.mem_tracker").MemTracker()
