@@ -27,8 +27,8 @@ class _Template(NamedTuple):
 
     inputs: Sequence[fx.Node]  # those of its tensor arguments
     nodes: Sequence[fx.Node]  # the last is the result's
-    shared: int | None  # the argument whose memory the result has
-    is_argument: bool  # the result is that very tensor
+    viewed: Mapping[fx.Node, fx.Node]  # for a view, an earlier node that has its memory
+    returned: int | None  # the argument that is itself the result
 
 
 class _NotComparableError(Exception):
@@ -62,7 +62,7 @@ class ReusingRepeatedCalls(TorchFunctionMode):  # type: ignore[misc]
         if not inputs:
             return function(*args, **kwargs)
         repeats = tuple(map(inputs.index, inputs))
-        key = id(tracer), function, described, repeats, torch.get_default_dtype()
+        key = id(tracer), function, described, repeats, _global_settings()
         if template := self._templates.get(key):
             return _repeat(template, tensors, inputs, tracer)
         last = next(iter(reversed(tracer.graph.nodes)))
@@ -89,13 +89,25 @@ def _tracer_for(function: Callable[..., Any]) -> Any:
     return tracing.tracer if tracing and tracing.pre_dispatch else None
 
 
+def _global_settings() -> Hashable:
+    """Those that decide a result's dtype, or the kernel whose layout it has."""
+    cuda = torch.backends.cuda
+    return (
+        torch.get_default_dtype(),
+        torch.is_inference_mode_enabled(),
+        (torch.backends.cudnn.enabled, torch.backends.mkldnn.enabled),
+        (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled()),
+        (cuda.cudnn_sdp_enabled(), cuda.math_sdp_enabled(), *torch._C._get_sdp_priority_order()),
+    )
+
+
 def _describe(thing: Any, tensors: list[FakeTensor]) -> Hashable:
     """A key for some arguments. Their tensors are added to `tensors`."""
     kind = type(thing)
     if kind is FakeTensor and _is_ordinary(thing):
         tensors.append(thing)
         layout = thing.shape, thing.stride(), thing.storage_offset()
-        return layout, thing.dtype, thing.fake_device, thing.requires_grad
+        return layout, thing.dtype, thing.fake_device, thing.requires_grad, thing.constant is None
     if kind in _SETTINGS:
         return repr(thing)  # since 1, 1.0 and True are equal, and so are 0.0 and -0.0
     if kind is slice:
@@ -132,18 +144,26 @@ def _template(
     known = {*inputs, *nodes}
     if not nodes or not all(_is_pure(n) and known.issuperset(n.all_input_nodes) for n in nodes):
         return None
-    if type(result) is not FakeTensor or not _is_ordinary(result) or result.requires_grad:
+    if type(result) is not FakeTensor or result.constant is not None or result.requires_grad:
         return None
     for tensor, node in ((result, nodes[-1]), *zip(tensors, inputs, strict=True)):
         now = get_proxy_slot(tensor, tracer, None)
         if now is None or now.proxy.node is not (nodes[-1] if tensor is result else node):
             return None
-    sharing = [at for at, tensor in enumerate(tensors) if torch._C._is_alias_of(tensor, result)]
-    if not sharing:
-        return None if result.storage_offset() else _Template(inputs, nodes, None, False)
-    if len(sharing) > 1 or tensors[sharing[0]].dtype is not result.dtype:
-        return None
-    return _Template(inputs, nodes, sharing[0], tensors[sharing[0]] is result)
+    values, viewed = dict(zip(inputs, tensors, strict=True)), {}
+    for node in nodes:
+        if (value := node.meta.get("val")) is None:
+            continue
+        sharing = [each for each in values if torch._C._is_alias_of(values[each], value)]
+        if sum(each in inputs for each in sharing) > 1:  # the next call's may not share memory
+            return None
+        if sharing:
+            viewed[node] = sharing[0]
+        elif value.storage_offset():
+            return None
+        values[node] = value
+    returned = next((at for at, tensor in enumerate(tensors) if tensor is result), None)
+    return _Template(inputs, nodes, viewed, returned)
 
 
 def _is_pure(node: fx.Node) -> bool:
@@ -157,13 +177,18 @@ def _repeat(
     template: _Template, tensors: Sequence[FakeTensor], inputs: Sequence[fx.Node], tracer: Any
 ) -> FakeTensor:
     copies = dict(zip(template.inputs, inputs, strict=True))
+    values = dict(zip(template.inputs, tensors, strict=True))
     for node in template.nodes:
         args, kwargs = fx.map_arg((node.args, node.kwargs), copies.__getitem__)
         name = tracer.graph._target_to_str(node.target.overloadpacket.__name__)
         copy = copies[node] = tracer.create_node(node.op, node.target, args, kwargs, name)
         copy.meta |= {key: node.meta[key] for key in ("val", "tensor_meta") if key in node.meta}
-    shared = None if template.shared is None else tensors[template.shared]
-    result: Any = shared if template.is_argument else _like(copy.meta["val"], shared)
+        if (traced := node.meta.get("val")) is not None:
+            shared = values[template.viewed[node]] if node in template.viewed else None
+            copy.meta["val"] = values[node] = _like(traced, shared)
+    # The model gets a tensor of its own, since it may change that one's layout in place.
+    value = copy.meta["val"]
+    result = _like(value, value) if template.returned is None else tensors[template.returned]
     track_tensor(result, tracer.proxy(copy), constant=None, tracer=tracer)
     return result
 
