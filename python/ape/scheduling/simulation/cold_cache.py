@@ -9,7 +9,7 @@ from ape.costs.curves import interpolate
 from ape.scheduling.simulation.cost_model import CostModel, HostWork
 
 # Steps of one kind share their code, which the last of them has warmed. Each also has buffers and
-# driver records of its own, which have cooled for a whole call. This is the second's share.
+# driver records of its own, which were last used a whole call ago. This is the second's share.
 _OWN_SHARE = 1 / 3
 _TIMED_IN_SEQUENCE = frozenset({"node", "launch", "detach"})
 
@@ -25,9 +25,9 @@ def cold_cache_penalties(
             curve := cost_model.overheads[work.gpu or host].chill
         ):
             shared = interpolate(curve, pauses[index] + work.seconds)
-            cooled = shared + _OWN_SHARE * (interpolate(curve, whole) - shared)
-            # The step was timed after others like it, so that much cooling is in its time already.
-            penalties[index] = max(cooled - interpolate(curve, work.seconds), 0.0)
+            penalty = shared + _OWN_SHARE * (interpolate(curve, whole) - shared)
+            # The step was timed after others like it, so its own time includes that much penalty.
+            penalties[index] = max(penalty - interpolate(curve, work.seconds), 0.0)
     return penalties
 
 
