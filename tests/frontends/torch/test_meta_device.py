@@ -5,6 +5,7 @@ import copy
 import pytest
 
 import ape
+from ape.errors import InputError
 from ape.graph.fingerprint import fingerprint_of
 from ape.graph.graph import program_of
 from tests.frontends.torch import models
@@ -72,9 +73,9 @@ def test_a_plan_without_weights_runs_only_with_the_loaded_model():
     graph = ape.from_torch(on_meta(model), (x.to("meta"),))
     plan = ape.schedule(profile_here(graph))
     for run in (ape.function, ape.run):
-        with pytest.raises(ape.InputError, match=r"without weights can't be run: layer\.bias and"):
+        with pytest.raises(InputError, match=r"without weights can't be run: layer\.bias and"):
             run(graph, plan)
-    with pytest.raises(ape.InputError, match="can't be profiled on real data"):
+    with pytest.raises(InputError, match="can't be profiled on real data"):
         ape.profile(graph, data="real")
     with ape.function(ape.from_torch(model, (x,)), plan) as f:
         torch.testing.assert_close(f(x), model(x))

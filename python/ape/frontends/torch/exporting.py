@@ -65,32 +65,34 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
         )
     if isinstance(model, ExportedProgram) and not args and not kwargs:
         args, kwargs = model.example_inputs or ((), {})
-    if adapter := _adapter_for(model, tuple(args), dict(kwargs or {})):
-        model, args, kwargs = adapter.model, adapter.args, adapter.kwargs
+    adapter = _adapter_for(model, tuple(args), dict(kwargs or {}))
+    if adapter:
+        args, kwargs = adapter.args, adapter.kwargs
     # Export takes a tensor that is passed twice for one input, and the caller may change theirs.
     args, kwargs = pytree.tree_map_only(torch.Tensor, _copy, (tuple(args), dict(kwargs or {})))
     if isinstance(model, ExportedProgram):
         _check_arguments(model, args, kwargs)
         result = Export(model, args, kwargs, None, compiled.has_compiled_module(model))
     else:
-        failure = f"PyTorch can't export {type(model).__name__}"
-        with (
-            explained(failure),
-            torch.no_grad(),
-            ReusingRepeatedCalls() if adapter else contextlib.nullcontext(),
-            undoing_side_effects(model) as monitor,
-            logging_calls(model) as log,
-            quick_export(model),
-            meta_as_cpu(
-                [*model.parameters(), *model.buffers(), *pytree.tree_leaves((args, kwargs))]
-            ),
-            adapter.tracing() if adapter else contextlib.nullcontext(),
-        ):
-            program = torch.export.export(model, args, kwargs, strict=False)
-        result = Export(program, args, kwargs, model, monitor.saw_compile, log, adapter)
+        result = _trace(adapter.model if adapter else model, args, kwargs, adapter)
     if result.was_compiled:
         warnings.warn(compiled.NOTE, stacklevel=3)
     return result
+
+
+def _trace(model: torch.nn.Module, args: Any, kwargs: Any, adapter: "Adapter | None") -> Export:
+    with (
+        explained(f"PyTorch can't export {type(model).__name__}"),
+        torch.no_grad(),
+        ReusingRepeatedCalls() if adapter else contextlib.nullcontext(),
+        undoing_side_effects(model) as monitor,
+        logging_calls(model) as log,
+        quick_export(model),
+        meta_as_cpu([*model.parameters(), *model.buffers(), *pytree.tree_leaves((args, kwargs))]),
+        adapter.tracing() if adapter else contextlib.nullcontext(),
+    ):
+        program = torch.export.export(model, args, kwargs, strict=False)
+    return Export(program, args, kwargs, model, monitor.saw_compile, log, adapter)
 
 
 def load(path: Path) -> ExportedProgram:

@@ -111,7 +111,7 @@ def _describe(thing: Any, tensors: list[FakeTensor]) -> Hashable:
     if kind in _SETTINGS:
         return repr(thing)  # since 1, 1.0 and True are equal, and so are 0.0 and -0.0
     if kind is slice:
-        return kind, _describe((thing.start, thing.stop, thing.step), tensors)
+        return "slice", _describe((thing.start, thing.stop, thing.step), tensors)
     if kind in (tuple, list, torch.Size):
         return kind, *(_describe(item, tensors) for item in thing)
     raise _NotComparableError

@@ -82,6 +82,7 @@ class ArgumentTracker:
         self._outline, self._runner, self._arrays = outline, runner, program.frontend.arrays
         self._layouts, self._buffers = dict(outline.leaves), dict(outline.buffers)
         self._data = dict(program.samples)
+        self._made_up = set(outline.assumed)
         self._digests: dict[str, str] = {}
         self._uses = Counter(name for node in program.nodes for name in node.args)
         self._user_op_indices = user_op_indices(program.nodes)
@@ -143,8 +144,8 @@ class ArgumentTracker:
             return node.job.cpu_call(self._runner)(*node.writable(args, self._arrays))
         except Exception as error:
             hint = "Check the graph's inputs"
-            if not self._outline.assumed.isdisjoint(node.args):
-                hint = "Its arguments rest on made-up data: give the inputs or weights real values"
+            if not self._made_up.isdisjoint(node.args):
+                hint = "Its arguments rest on made-up data: profile it on real inputs and weights"
             raise InputError(
                 f"node {node.name} ({node.job.description}), which later nodes need, failed: "
                 f"{summarise(error).rstrip('.')}. {hint}"
@@ -157,6 +158,7 @@ class ArgumentTracker:
             ones = name in self._outline.leaves and not is_float(layout)
             recipe = Recipe(layout, 0, _ONES if ones else None, name in self._outline.weights)
             self._data[name] = recipe.make(self._arrays)
+            self._made_up.add(name)
         return self._data[name]
 
     def _valid(self, name: str, bounds: Range | None) -> Data:
