@@ -10,6 +10,7 @@ import ape
 from ape.timings.profiling import measure_profile
 from tests.frontends.torch import models
 from tests.frontends.torch.models import F, Stateful, nn, torch
+from tests.manual import examples
 from tests.timings import toys
 
 needs_cuda = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="PyTorch has no CUDA")
@@ -64,6 +65,10 @@ def test_a_node_too_large_for_the_host_has_a_reason_and_the_rest_have_times():
     assert "too large for this host: its data take 16 TiB" in vast.reason
     guess = profile.estimate("local")
     assert (guess.fits, guess.seconds) == (False, math.inf) and guess.peak_nbytes > 1 << 44
+
+
+def test_the_manuals_example_runs():
+    exec(examples("without-weights.md", "python"), {})
 
 
 LARGE_MODEL = """
