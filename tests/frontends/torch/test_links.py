@@ -35,9 +35,9 @@ def frontend(monkeypatch, tmp_path):
 
 
 def test_a_calls_overheads_are_timed_on_tensors(frontend):
-    measure_overheads(toys.session(frontend=toys.frontend_of()), toys.frontend_of())
+    measure_overheads(toys.session(frontend=toys.frontend_of()), toys.frontend_of(), ["local"])
     checked.clear()
-    [overheads] = measure_overheads(toys.session(frontend=frontend), frontend).values()
+    [overheads] = measure_overheads(toys.session(frontend=frontend), frontend, ["local"]).values()
     assert checked
     assert overheads.age_seconds is None
 

@@ -181,7 +181,7 @@ def test_a_run_repeats_a_step_without_overflowing_its_cache():
     graph = ape.from_torch(model, (IDS[:, :1],), {"past_key_values": cache})
     result = ape.run(graph, ape.schedule(ape.profile(graph)), baseline=True)
     assert not result.mismatches
-    assert "PyTorch" in result.record.checked_against
+    assert result.record.checked_against == "the graph's own library"
     torch.testing.assert_close(
         result.outputs.logits, model(IDS[:, :1], past_key_values=cache).logits
     )

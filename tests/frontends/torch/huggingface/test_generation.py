@@ -29,7 +29,7 @@ class Kernels(torch.utils._python_dispatch.TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         name = op._schema.name.removeprefix("aten::").strip("_")
         first = result[0] if isinstance(result, tuple | list) else result
-        if not op.is_view and name not in UNTIMED and first.ndim:
+        if not op.is_view and name not in UNTIMED and getattr(first, "ndim", 0):
             self.counts[name, tuple(first.shape)] += 1
         return result
 

@@ -1,6 +1,7 @@
 """Copying the nodes of repeated calls must give the very graph that export gives by itself."""
 
 import contextlib
+from collections import defaultdict
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.frontends.torch import models
 from tests.frontends.torch.huggingface import tiny
 from tests.frontends.torch.huggingface.tiny import torch
 
+call_log = pytest.importorskip("ape.frontends.torch.call_log")
 exporting = pytest.importorskip("ape.frontends.torch.exporting")
 repeated_calls = pytest.importorskip("ape.frontends.torch.repeated_calls")
 
@@ -16,6 +18,7 @@ repeated_calls = pytest.importorskip("ape.frontends.torch.repeated_calls")
 def facts(model, x):
     """The exported nodes, with their layouts, which of them share memory, and their lifetimes."""
     exported, memories, nodes = exporting.export(model, x, None), {}, []
+    lifetimes = defaultdict(int)  # of memory, since a copied view doesn't keep its base's object
     for node in exported.program.graph.nodes:
         nodes.append(
             (node.format_node(), node.meta.get("nn_module_stack"), node.meta.get("custom"))
@@ -23,7 +26,10 @@ def facts(model, x):
         if isinstance(value := node.meta.get("val"), torch.Tensor):
             memory = memories.setdefault(value.untyped_storage()._cdata, node.name)
             nodes.append((value.shape, value.stride(), value.storage_offset(), value.dtype, memory))
-    return nodes, exported.log.dropped
+            if mark := call_log.mark_of(node):
+                counts = (n for (call, _), n in exported.log.dropped.items() if call == mark.call)
+                lifetimes[memory] = max([lifetimes[memory], *counts])
+    return nodes, lifetimes
 
 
 def check_against_plain_export(monkeypatch, model, x):
