@@ -26,7 +26,7 @@ def coverage(graph):
     """Of the nodes that read or write more than a few elements, how many have a GPU form."""
     evaluated = evaluate_all(program_of(graph), "numpy").values()
     large = [t.node for t in evaluated if any(np.size(x) > SMALL for x in (*t.args, *t.outputs))]
-    return sum(task.gpu_form_if_any() is not None for task in large), len(large)
+    return sum(node.gpu_form_if_any() is not None for node in large), len(large)
 
 
 def pytensors_outputs(path, graph):
@@ -50,8 +50,8 @@ def matching_placements(path, graph, rng):
     for _ in range(PLACEMENTS):
         share = rng.uniform(0.2, 0.9)
         placement = {
-            task.name: "local-gpu" if rng.random() < share and task.gpu_form_if_any() else "local"
-            for task in program_of(graph).nodes
+            node.name: "local-gpu" if rng.random() < share and node.gpu_form_if_any() else "local"
+            for node in program_of(graph).nodes
         }
         pairs = zip(run_placed(graph, placement, cluster), expected, strict=True)
         matches += not any(graph.frontend.arrays.difference(*pair) for pair in pairs)

@@ -38,7 +38,7 @@ def test_a_failure_and_an_interrupt_lose_nothing_else(run):
 
 def test_show_has_a_row_for_each_point_and_says_where_limits_set_in(run):
     text = run("show made.json").stdout
-    assert text.count("too large") == 2
+    assert text.count("doesn't fit") == 2
     assert "With tokens=4096, it fits up to batch=14." in text
     assert "With tokens=128, launches limit an eager call up to batch=" in text
     printed = json.loads(run("show made.json --json").stdout)

@@ -23,7 +23,7 @@ _COMMENT = re.compile(r"(#|//).*|/\*(?s:.*?)(\*/|\Z)")
 _RANKFILE_LINE = re.compile(r"^rank \d+=(\S+).*")
 
 
-class _Entry(NamedTuple):
+class _HostLine(NamedTuple):
     address: str
     slots: int | None
     excluded: bool  # by Open MPI's `^host`
@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
 
 def parse(text: str) -> dict[str, dict[str, Any]]:
     """A machine for each host that may run a process. Its slots, summed, are its threads."""
-    hosts: dict[str, list[_Entry]] = defaultdict(list)
+    hosts: dict[str, list[_HostLine]] = defaultdict(list)
     for number, line in _lines(text):
         try:
             entry = _read_entry(line)
@@ -63,7 +63,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
             yield number, re.sub(" ?([=:]) ?", r"\1", " ".join(words))
 
 
-def _read_entry(line: str) -> _Entry:
+def _read_entry(line: str) -> _HostLine:
     first, *words = _RANKFILE_LINE.sub(r"\1 slots=1", line).split()
     if first.startswith("+"):
         raise InputError(f"{first!r} is a position in a job's allocation; give the host's name")
@@ -82,7 +82,7 @@ def _read_entry(line: str) -> _Entry:
     limit = _count(settings, "max_slots", what, least=0) or None
     if slots and limit and limit < slots:
         warn_unused(f"the limit of {limit} slots on {what}, which is given {slots}")
-    return _Entry(address, limit if slots is None else slots, first.startswith("^"))
+    return _HostLine(address, limit if slots is None else slots, first.startswith("^"))
 
 
 def _read_settings(words: list[str], what: str) -> dict[str, str]:

@@ -28,7 +28,7 @@ def render_sweep(sweep: Sweep) -> Iterator[RenderableType]:
     for machine in summary.machines:
         yield plain(f"{machine}: {hardware(sweep, machine)}", "dim")
         headings, rows = cells(summary, machine)
-        table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True)
+        table = Table(box=box.SIMPLE, show_edge=False, padding=0)
         for text, *column in zip(headings, *rows, strict=True):
             # A long heading wraps, so that the figures needn't.
             width = max(map(len, [*text.split(), *column]))
@@ -86,7 +86,7 @@ def cells(summary: Summary, machine: str) -> tuple[list[str], list[list[str]]]:
         if modes[1:] and (replayed := estimates[1]):
             yield from (eager.limit or "", _time(replayed), throughput(point, modes[1]))
         yield format_bytes(eager.peak_nbytes)
-        yield ", ".join(["too large"] * (eager.fits is False) + ["added"] * point.refined)
+        yield ", ".join(["doesn't fit"] * (eager.fits is False) + ["added"] * point.refined)
 
     def throughput(point: SweepPoint, mode: Mode) -> str:
         if (per_second := summary.per_second(point, mode)) is None:

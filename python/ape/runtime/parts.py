@@ -45,7 +45,7 @@ def parts_of(
     runner: Runner = "numpy",
 ) -> list[Part]:
     """The home machine's is first. A host with nothing to do has none."""
-    sequence = [task.name for task in program.nodes] if sequence is None else sequence
+    sequence = [node.name for node in program.nodes] if sequence is None else sequence
     rewound = rewound_state(program, graph)
     writers = frozenset(node for nodes in graph.writers.values() for node in nodes)
     return [

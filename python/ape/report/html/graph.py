@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ape.costs.profile import Profile
 from ape.graph.record import NodeRecord
 from ape.report.html.grouping import segments
-from ape.report.html.layout import Layout, lay_out
+from ape.report.html.layout import Arrangement, lay_out
 from ape.scheduling.plan import Plan
 
 _MOST_UNGROUPED = 120
@@ -39,7 +39,7 @@ class Edge:
 class Drawing:
     boxes: list[Box]
     edges: list[Edge]
-    layout: Layout
+    layout: Arrangement
     grouped: bool
     edges_left_out: int
     inner_transfers: Counter[int]  # by box, those between its own nodes

@@ -18,14 +18,14 @@ Arrow = tuple[int, int, Hashable]  # long arrows from one box run together if th
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     width: float
     height: float
     boxes: list[Position]  # the middle of each one's top side
     arrows: list[list[Position]]  # at its source, at each layer that it crosses, and at its target
 
 
-def lay_out(count: int, arrows: Sequence[Arrow]) -> Layout:
+def lay_out(count: int, arrows: Sequence[Arrow]) -> Arrangement:
     """Lay out `count` boxes, numbered in topological order, by Sugiyama's method."""
     depths = _depths(count, arrows)
     bends: dict[tuple[int, Hashable, int], int] = {}
@@ -45,7 +45,7 @@ def lay_out(count: int, arrows: Sequence[Arrow]) -> Layout:
     positions = [
         (xs[vertex] - left, _GAP + depth * _LAYER_HEIGHT) for vertex, depth in enumerate(depths)
     ]
-    return Layout(
+    return Arrangement(
         right - left,
         (len(layers) - 1) * _LAYER_HEIGHT + BOX_HEIGHT + 2 * _GAP,
         positions[:count],

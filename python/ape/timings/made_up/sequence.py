@@ -44,7 +44,7 @@ _SUSTAINED_SECONDS, _MOST_REPLAYS = 0.7, 1000
 _COLD_NBYTES = 128 << 20  # more than any L2 cache holds
 
 
-class _Step(NamedTuple):
+class _ReadyNode(NamedTuple):
     signature: str
     cost: Cost
     launch: Callable[[], None]
@@ -143,7 +143,7 @@ def _read(
 
 def _steps(
     outline: Outline, runner: Runner, results: Mapping[str, CallResult], stretch: Mapping[str, Cost]
-) -> Iterator[_Step]:
+) -> Iterator[_ReadyNode]:
     """Each node's launch, as the runtime makes it. Its results are freed at once."""
     tracker, table = ArgumentTracker(outline, runner), ValueTable()
     pool = _ArgumentPool(outline.program.frontend.arrays)
@@ -158,7 +158,7 @@ def _steps(
                 table.values[place] = each
             step = Launch(node.name, "", slots, tuple(Slot(name, "") for name in node.outputs))
             launch = launch_action(form.call, step, table, table.places(step.outputs))
-            yield _Step(result.key.signature, stretch[node.name], launch)
+            yield _ReadyNode(result.key.signature, stretch[node.name], launch)
         tracker.advance(arguments, result.key.outputs, result.views)
 
 
@@ -197,7 +197,7 @@ class _ArgumentPool:
         return (self._turns[recipe] - 1) % math.ceil(_COLD_NBYTES / max(recipe.layout.nbytes, 1))
 
 
-def _host_seconds(steps: Sequence[_Step]) -> dict[str, float]:
+def _host_seconds(steps: Sequence[_ReadyNode]) -> dict[str, float]:
     """Waits for the GPU happen between the clock's readings, so no launch is charged for them."""
     waits = [step.cost.waits or not i % _STEPS_BETWEEN_WAITS for i, step in enumerate(steps)]
 
@@ -221,7 +221,7 @@ def _host_seconds(steps: Sequence[_Step]) -> dict[str, float]:
     return {s: float(np.median(times[:, own].mean(axis=1))) for s, own in columns.items()}
 
 
-def _replayed_seconds(steps: Sequence[_Step]) -> dict[str, float]:
+def _replayed_seconds(steps: Sequence[_ReadyNode]) -> dict[str, float]:
     """The heavy nodes' times in the last of many replays. One more pair of stamps times a stamp."""
     steps = [step for step in steps if step.cost.replayable and step.cost.seconds]
     heavy = [i for i, step in enumerate(steps) if step.cost.seconds >= _HEAVY_SECONDS]
@@ -242,7 +242,7 @@ def _replayed_seconds(steps: Sequence[_Step]) -> dict[str, float]:
     return {signature: seconds for signature, seconds in means.items() if seconds > 0}
 
 
-def _launch_all(steps: Sequence[_Step], stamps: Stamps, intervals: Mapping[int, int]) -> None:
+def _launch_all(steps: Sequence[_ReadyNode], stamps: Stamps, intervals: Mapping[int, int]) -> None:
     for index, step in enumerate(steps):
         if index in intervals:
             stamps.start(intervals[index])
