@@ -2,12 +2,13 @@
 
 from apecore.timer.conditions import SHARED_GPU, read_conditions
 from apecore.timer.cpu import RULE
-from apecore.timer.gpu import NO_WORK, REPLAY, UNGATED
+from apecore.timer.gpu import DEVICE_WIDE, NO_WORK, REPLAY, UNGATED
 from apecore.timer.stamps import Stamps
 from apecore.timer.stopping import Rule, collect, sample_warnings
 from apecore.timer.transfers import HOST_DIRECTIONS, MEMORIES, byte_pattern
 
 __all__ = [
+    "DEVICE_WIDE",
     "HOST_DIRECTIONS",
     "MEMORIES",
     "NO_WORK",

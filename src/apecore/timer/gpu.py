@@ -14,7 +14,9 @@ from apecore.timer.redirecting import current_everywhere
 from apecore.timer.stopping import Rule, collect
 from apecore.timer.timing import Timing
 
-NO_WORK, REPLAY, UNGATED = "no GPU work", "graph replay", "ungated events"  # of `Timing.method`
+# Values of `Timing.method`.
+NO_WORK, REPLAY = "no GPU work", "graph replay"
+UNGATED, DEVICE_WIDE = "ungated events", "device-wide events"
 
 _REPLAY_SECONDS = 2e-4  # a graph's fixed cost is small beside this; much more would heat the GPU
 _CAPTURE_SECONDS = 3e-3
@@ -143,7 +145,7 @@ class _Measurement:
 
         if behaviour is Behaviour.WAITS:
             return self._timing(function, ungated, UNGATED, observed_behaviour)
-        method = "device-wide events" if all_streams else "gated events"
+        method = DEVICE_WIDE if all_streams else "gated events"
         return self._timing(function, gated, method, observed_behaviour)
 
     def _timing(

@@ -7,10 +7,11 @@ import pytensor.tensor as pt
 import pytest
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import FromFunctionOp
+from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.printing import Print
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar.basic import ScalarOp, same_out
+from pytensor.scalar.basic import ScalarOp
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Sum
 from pytensor.tensor.random.basic import NormalRV
@@ -83,6 +84,9 @@ def test_a_users_op_may_hold_what_cannot_be_pickled():
 class Twice(ScalarOp):
     nin = 1
 
+    def make_node(self, value):
+        return Apply(self, [value], [value.type()])
+
     def impl(self, value):
         return 2 * value
 
@@ -117,7 +121,7 @@ def nested(build):
     [
         (lambda: Scale(2)(x), True),
         (lambda: FromFunctionOp(np.exp, [x.type], [x.type], None)(x), True),
-        (lambda: Elemwise(Twice(same_out))(x), True),
+        (lambda: Elemwise(Twice())(x), True),
         (lambda: OwnSum(0)(x), True),
         (lambda: OwnNormal()(x, 1.0), True),
         (lambda: Print(global_fn=lambda *_: None)(x), True),

@@ -176,6 +176,5 @@ def test_on_the_gpu(seed, share, monkeypatch):
         chosen = {name: "cpu-gpu" for name in able if rng.random() < share}
         return dict.fromkeys(graph.nodes, "cpu") | chosen
 
-    for kernels in (torch.backends.cudnn.conv, torch.backends.cudnn.rnn):
-        monkeypatch.setattr(kernels, "fp32_precision", "ieee")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     check_placed(seed, {"cpu": {}, "cpu-gpu": {"type": "gpu", "host": "cpu"}}, place)

@@ -57,3 +57,12 @@ def test_the_compile_inside_torch_cond_is_not_the_users():
 def test_torchscript_is_refused_by_name():
     with pytest.raises(ape.ApeError, match="TorchScript can't be exported"):
         ape.from_torch(torch.jit.script(nn.Tanh()), (X,))
+
+
+def test_the_setting_that_pytorchs_export_cannot_read_is_named(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+        with pytest.raises(ape.ApeError, match=r"set `torch\.backends\.cudnn\.allow_tf32` instead"):
+            ape.from_torch(torch.nn.ReLU(), torch.ones(1))
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    assert len(ape.from_torch(torch.nn.ReLU(), torch.ones(1)).nodes) == 1

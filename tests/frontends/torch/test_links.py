@@ -58,4 +58,5 @@ def test_a_gpus_links_are_not_taken_from_numpys(frontend):
     measure_links(toys.session(cluster))
     for link in measure_links(toys.session(cluster, frontend)):
         assert {point.age_seconds for point in link.points} == {None}
-    assert measure_overheads(toys.session(cluster, frontend), frontend)["gpu"].guard_seconds > 0
+    overheads = measure_overheads(toys.session(cluster, frontend), frontend, cluster.machines)
+    assert overheads["gpu"].guard_seconds > 0

@@ -1,6 +1,8 @@
 """What an estimate knows of a model beside its nodes: Python's lifetimes, and Python's time."""
 
 import contextlib
+import subprocess
+import sys
 import time
 
 import pytest
@@ -150,6 +152,20 @@ def test_pythons_time_goes_to_the_node_that_follows_it():
     assert times.python_seconds["cos_1"] > 0.015
     assert max(times.python_seconds, key=times.python_seconds.get) == "cos_1"
     assert not (times.depends_on_tracing or times.depends_on_capture)
+
+
+def test_the_ops_that_time_apes_own_share_start_no_threads():
+    program = """
+import psutil, torch
+from ape.frontends.torch.call_pairs import call_pairs
+
+torch.set_num_threads(4)
+pairs, before = call_pairs(), psutil.Process().num_threads()
+for pair in pairs:
+    pair.job_call(*pair.args), pair.direct()
+print(psutil.Process().num_threads() - before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "0\n"
 
 
 @pytest.mark.parametrize("name", ["residual", "language"])

@@ -1,6 +1,8 @@
 """Tiny ops of the usual kinds, as jobs call them and as a model does.
 
 Jobs go through `torch.ops`, which parses arguments more slowly than PyTorch's own bindings.
+None of these uses PyTorch's threads, which can take milliseconds to wake on a busy host. `gelu`
+would, and so would a norm of more than one row.
 """
 
 from collections.abc import Callable
@@ -16,14 +18,14 @@ aten = torch.ops.aten
 
 
 def call_pairs() -> list[CallPair]:
-    x, weight, row = (torch.ones(shape, device="cpu") for shape in ((1, 2, 4), (4, 4), (4,)))
+    x, weight, row = (torch.ones(shape, device="cpu") for shape in ((1, 1, 4), (4, 4), (4,)))
     return [
         _pair(aten.linear.default, (x, weight, row), lambda: functional.linear(x, weight, row)),
         _pair(aten.add.Tensor, (x, x), lambda: x + x),
         _pair(aten.mul.Tensor, (x, row), lambda: x * row),
         _pair(aten.mul.Tensor, (x, 0.5), lambda: x * 0.5),
-        _pair(aten.gelu.default, (x,), lambda: functional.gelu(x)),
-        _pair(aten.reshape.default, (x, [1, 2, 2, 2]), lambda: x.view(1, 2, 2, 2)),
+        _pair(aten.silu.default, (x,), lambda: functional.silu(x)),
+        _pair(aten.reshape.default, (x, [1, 1, 2, 2]), lambda: x.view(1, 1, 2, 2)),
         _pair(aten.transpose.int, (x, 1, 2), lambda: x.transpose(1, 2)),
         _pair(aten.slice.Tensor, (x, 2, 0, 2), lambda: x[..., :2]),
         _pair(aten.to.dtype, (x, torch.float64), lambda: x.to(torch.float64)),

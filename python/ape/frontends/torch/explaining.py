@@ -28,6 +28,10 @@ _HINTS = {
     r"expected compiled_fn to be GraphModule": (
         "The model writes to a parameter or buffer that overlaps another: give each its own memory"
     ),
+    r"allow_tf32 is enabled for cuDNN": (
+        "PyTorch's export fails once cuDNN's `fp32_precision` is set: "
+        "set `torch.backends.cudnn.allow_tf32` instead"
+    ),
     r"": "Check that `model(*args, **kwargs)` runs, and then try `torch.export.export` on it",
 }
 _LIBRARIES = tuple(str(Path(file).parent) for file in (torch.__file__, __file__))

@@ -16,7 +16,7 @@ from ape.timings.bench.limits import least_seconds
 from ape.timings.contention import Checked, ContentionGuard
 from ape.timings.nodes.evaluating import EvaluatedNode
 from apecore.api.arrays import axis_order, block_size, is_dense
-from apecore.api.timing import NO_WORK, REPLAY, SHARED_GPU, UNGATED
+from apecore.api.timing import DEVICE_WIDE, NO_WORK, REPLAY, SHARED_GPU, UNGATED
 
 _MOST_GATHERED_NBYTES = 32 << 20
 _COLD_SECONDS = 0.02  # for sampling one node
@@ -75,7 +75,10 @@ class GpuNodeTimer:
     ) -> Cost:
         job = evaluated.node.job
         measure = partial(apecore.measure, call, min_samples=self.min_samples)
-        checked = self.contention.measure(measure, attrgetter("host_seconds"), on_gpu=True)
+        watched = partial(self.contention.measure, measure, attrgetter("host_seconds"), on_gpu=True)
+        checked = watched()
+        if checked.result.method == DEVICE_WIDE:
+            checked = watched()  # a burst of another process's work looks like another stream's
         cost, timing = _cost(checked), checked.result
         copies = bool(job.aliases) and timing.method != NO_WORK
         return replace(
