@@ -167,7 +167,7 @@ def runs_on_the_gpu(evaluated):
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="PyTorch is built for CPUs only")
 @pytest.mark.parametrize("share", [1, 0.5], ids=["all nodes", "half of the nodes"])
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_on_the_gpu(seed, share, monkeypatch):
+def test_on_the_gpu(seed, share):
     def place(graph):
         program, rng = program_of(graph), random.Random(seed)
         evaluated = map(Evaluator(program, "numpy").evaluate, program.nodes)
@@ -176,5 +176,5 @@ def test_on_the_gpu(seed, share, monkeypatch):
         chosen = {name: "cpu-gpu" for name in able if rng.random() < share}
         return dict.fromkeys(graph.nodes, "cpu") | chosen
 
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    check_placed(seed, {"cpu": {}, "cpu-gpu": {"type": "gpu", "host": "cpu"}}, place)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        check_placed(seed, {"cpu": {}, "cpu-gpu": {"type": "gpu", "host": "cpu"}}, place)

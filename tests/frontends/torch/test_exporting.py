@@ -59,10 +59,13 @@ def test_torchscript_is_refused_by_name():
         ape.from_torch(torch.jit.script(nn.Tanh()), (X,))
 
 
-def test_the_setting_that_pytorchs_export_cannot_read_is_named(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+def test_the_setting_that_pytorchs_export_cannot_read_is_named():
+    cudnn, model = torch.backends.cudnn, torch.nn.ReLU()
+    try:
+        cudnn.conv.fp32_precision = "ieee"
         with pytest.raises(ape.ApeError, match=r"set `torch\.backends\.cudnn\.allow_tf32` instead"):
-            ape.from_torch(torch.nn.ReLU(), torch.ones(1))
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    assert len(ape.from_torch(torch.nn.ReLU(), torch.ones(1)).nodes) == 1
+            ape.from_torch(model, torch.ones(1))
+        cudnn.allow_tf32 = False
+        assert len(ape.from_torch(model, torch.ones(1)).nodes) == 1
+    finally:
+        cudnn.allow_tf32 = True
