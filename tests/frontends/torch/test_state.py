@@ -8,7 +8,6 @@ import random
 import pytest
 
 import ape
-from ape.frontends.torch import importing
 from ape.graph.graph import program_of
 from ape.graph.recording import record_graph
 from ape.scheduling.schedulers import orders
@@ -70,7 +69,7 @@ def test_scattered_over_three_hosts(name, functionalised):
 
 @pytest.mark.parametrize("name", sorted(STEPS.keys() - {"view_from_before"}))
 def test_the_usual_writes_need_no_functionalisation_nor_any_data(name, monkeypatch):
-    monkeypatch.delattr(importing, "functional")
+    monkeypatch.delattr("ape.frontends.torch.importing.functional")
     args = torch.utils._pytree.tree_map(lambda tensor: tensor.to("meta"), step_args(0))
     graph = ape.from_torch(decoder(name).to("meta"), args)
     assert record_graph(graph).writers == record_graph(graph_of(name)).writers
