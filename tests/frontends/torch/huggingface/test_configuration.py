@@ -39,6 +39,14 @@ def test_a_name_is_looked_up_on_the_hub(tmp_path, download):
     assert_refused("someone/model", "limit of someone/model, which has 64 positions")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_windows_saved(tmp_path, encoding):
+    path = tiny.write(tmp_path, "llama")
+    expected = ape.load_graph("llm", config=path, tokens=4).nodes
+    path.write_text(path.read_text(), encoding)
+    assert ape.load_graph("llm", config=path, tokens=4).nodes == expected
+
+
 def test_a_missing_path_is_not_looked_up(tmp_path):
     for path in (tmp_path / "model", "model/config.json", "./model", "x" * 5000):
         assert_refused(path, "there is no file or folder")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,12 @@ def read_configuration(source: PathLike) -> transformers.PreTrainedConfig:
     """`source` is a file, a folder that has a config.json, or a model's name on the Hub."""
     if not isinstance(source, str | os.PathLike):
         raise wrong_type("the setting config", "a name or a path", source)
-    path = _find(os.fspath(source))
-    _check_fields(source, _fields_in(path))
+    fields = _fields_in(_find(os.fspath(source)))
+    _check_fields(source, fields)
     try:
-        config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
+        with tempfile.TemporaryDirectory() as folder:  # transformers reads only plain UTF-8
+            Path(folder, _FILE).write_text(json.dumps(fields))
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
         raise InputError(f"{source} is not a valid configuration: {_one_line(error)}") from error
     _check_causal(source, config)
