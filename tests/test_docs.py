@@ -23,6 +23,8 @@ def modules_with_examples():
 
 @pytest.mark.parametrize("name", list(modules_with_examples()))
 def test_docstrings(name):
+    if name.startswith("ape.frontends.torch."):
+        pytest.importorskip("torch")
     failed, attempted = doctest.testmod(importlib.import_module(name))
     assert (failed, attempted > 0) == (0, True)
 
@@ -43,6 +45,12 @@ def test_docstrings(name):
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(examples(page, "python"), {})
+
+
+def test_the_manuals_graph_file_takes_settings(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/graphs.md").read_text(), re.DOTALL)
+    (path := tmp_path / "model.py").write_text(next(b for b in blocks if "def graph(" in b))
+    assert ape.load_graph(path, batch=8).settings == {"batch": 8, "width": 256}
 
 
 @pytest.mark.parametrize(
