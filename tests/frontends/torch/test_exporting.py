@@ -65,6 +65,7 @@ def test_the_setting_that_pytorchs_export_cannot_read_is_named():
         cudnn.conv.fp32_precision = "ieee"
         with pytest.raises(ape.ApeError, match=r"set `torch\.backends\.cudnn\.allow_tf32` instead"):
             ape.from_torch(model, torch.ones(1))
+        assert (torch.backends.mkldnn.enabled, torch._C._get_nnpack_enabled()) == (True, True)
         cudnn.allow_tf32 = False
         assert len(ape.from_torch(model, torch.ones(1)).nodes) == 1
     finally:

@@ -21,7 +21,7 @@ from ape.frontends.torch import compiled
 from ape.frontends.torch.call_log import CallLog, logging_calls
 from ape.frontends.torch.calling import leaves_of
 from ape.frontends.torch.explaining import explained, quiet
-from ape.frontends.torch.math_mode import under_autocast
+from ape.frontends.torch.math_mode import restored_on_failure, under_autocast
 from ape.frontends.torch.meta_as_cpu import meta_as_cpu
 from ape.frontends.torch.quick_export import quick_export
 from ape.frontends.torch.repeated_calls import ReusingRepeatedCalls
@@ -83,6 +83,7 @@ def export(model: object, args: Any, kwargs: Mapping[str, Any] | None) -> Export
 def _trace(model: torch.nn.Module, args: Any, kwargs: Any, adapter: "Adapter | None") -> Export:
     with (
         explained(f"PyTorch can't export {type(model).__name__}"),
+        restored_on_failure(),
         torch.no_grad(),
         ReusingRepeatedCalls() if adapter else contextlib.nullcontext(),
         undoing_side_effects(model) as monitor,

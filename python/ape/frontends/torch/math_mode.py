@@ -1,12 +1,13 @@
 """PyTorch's global settings that decide which kernels run, and how exactly."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
-from torch.backends import cuda, cudnn, mkldnn
+from torch.backends import cuda, cudnn, mkldnn, nnpack
 
 
 class _Setting(NamedTuple):
@@ -42,6 +43,18 @@ _SETTINGS = {
     "plain attention": _Setting(cuda.math_sdp_enabled, cuda.enable_math_sdp),
 }
 _EPSILONS = {"tf32": 2.0**-10, "bf16": 2.0**-7}
+
+
+@contextlib.contextmanager
+def restored_on_failure() -> Iterator[None]:
+    """Export turns oneDNN and NNPACK off, and one of its failures leaves them so."""
+    mode = MathMode.current()
+    try:
+        with nnpack.flags(enabled=torch._C._get_nnpack_enabled()):
+            yield
+    except Exception:
+        mode.adopt()
+        raise
 
 
 def under_autocast() -> bool:
