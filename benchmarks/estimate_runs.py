@@ -39,7 +39,7 @@ def median_seconds(call, wait, arguments=dict):
 
 
 def cached_tensors(arguments):
-    layers = getattr(arguments.get("past_key_values"), "layers", ())
+    layers = getattr(arguments.get("cache", arguments.get("past_key_values")), "layers", ())
     return [each for layer in layers for each in (layer.keys, layer.values) if each is not None]
 
 

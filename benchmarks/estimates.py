@@ -6,9 +6,9 @@ It needs transformers, and no network. Each model is predicted on the meta devic
 built with random weights, in another process. The largest needs 20 GiB of GPU memory. `--tiny`
 shrinks the models and runs them on the CPU, where the one target is to agree with `MemTracker`.
 
-While a CUDA graph is captured, transformers builds attention masks that it leaves out of an eager
-call. So each model is captured twice: with the ops of its eager call ("replay"), which are those
-that ape estimates, and as it comes ("masked").
+While a CUDA graph is captured, some versions of transformers build attention masks that they leave
+out of an eager call. So each model is captured twice: with the ops of its eager call ("replay"),
+which are those that ape estimates, and as it comes ("masked").
 """
 
 import argparse

@@ -190,10 +190,16 @@ def test_a_model_that_knows_when_it_is_traced_is_found_out():
     assert measure_native_times(ape.from_torch(model, (X,))).depends_on_tracing
 
 
-def test_transformers_takes_other_branches_only_while_it_is_captured():
-    model, args, kwargs = transformers_model("vit")
-    times = measure_native_times(ape.from_torch(model.eval(), args, kwargs))
+def test_a_model_that_knows_when_it_is_captured_is_found_out(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    model = Function(lambda x: x.sin() if torch.cuda.is_current_stream_capturing() else x.cos())
+    times = measure_native_times(ape.from_torch(model, (X,)))
     assert (times.depends_on_tracing, times.depends_on_capture) == (False, True)
+
+
+def test_transformers_is_traced_with_the_branches_of_an_eager_call():
+    model, args, kwargs = transformers_model("vit")
+    assert not measure_native_times(ape.from_torch(model.eval(), args, kwargs)).depends_on_tracing
 
 
 def test_a_model_that_has_changed_since_its_export_has_no_python_time():

@@ -53,7 +53,10 @@ def test_the_graph_has_the_kernels_and_the_results_of_an_eager_call(tmp_path, ki
     with torch.no_grad(), Kernels() as theirs:
         expected = step.model(**arguments)
     gathering = Counter({(name, (2, 1, 32)): 1 for name in ("new_empty_strided", "copy")})
-    assert ours.counts - gathering == theirs.counts  # the last token's rows, for the head
+    writes = (node for node in program_of(graph).nodes if node.job.overwrites)
+    state = Counter(("clone", tuple(data[node.args[0]].shape)) for node in writes)
+    # The graph gathers the last token's rows for the head, and `evaluate` copies state to write it.
+    assert ours.counts - gathering - state == theirs.counts
     torch.testing.assert_close(models.result_of(graph, data).logits, expected.logits)
 
 
@@ -85,19 +88,23 @@ def test_a_large_model_is_loaded_with_real_ids_and_no_weights(tmp_path):
     graph = ape.load_graph("llm", config=str(path), phase="decode", batch="3", tokens="40")
     weights = graph.samples["model.layers.0.mlp.up_proj.weight"]
     assert (weights.is_meta, weights.dtype, weights.nbytes) == (True, torch.float16, 32 << 30)
-    assert graph.samples["past_key_values_0_keys"].shape == (3, 2, 40, 4096)
+    (keys,) = (sample for name, sample in graph.samples.items() if name.endswith("_0_keys"))
+    assert keys.shape == (3, 2, 40, 4096)
     assert 0 <= graph.samples["input_ids"].min() <= graph.samples["input_ids"].max() < 64
 
 
-@pytest.mark.parametrize(
-    ("phase", "experts", "has_grouped"),
-    [("prefill", None, True), ("decode", None, False), ("decode", "grouped_mm", True)],
-)
-def test_experts_are_computed_as_generate_does_on_a_gpu(tmp_path, phase, experts, has_grouped):
+@pytest.mark.parametrize("phase", ["prefill", "decode"])
+@pytest.mark.parametrize("experts", [None, "grouped_mm", "batched_mm"])
+def test_experts_are_computed_as_generate_does_or_a_note_says_how(tmp_path, phase, experts):
     path = tiny.write(tmp_path, "olmoe")
     graph = ape.load_graph("llm", config=path, phase=phase, tokens=4, experts=experts)
     labels = {node.job.label for node in program_of(graph).nodes}
-    assert ("grouped_mm" in labels, "bmm" in labels) == (has_grouped, not has_grouped)
+
+    # Later versions of transformers choose in each call, from the GPU and the sizes.
+    automatic = not experts and tiny.model("olmoe").config._experts_implementation == "auto"
+    batched = experts == "batched_mm" or (not experts and not automatic and phase == "decode")
+    assert ("grouped_mm" in labels, "bmm" in labels) == (not batched, batched)
+    assert any("may choose batched_mm" in note for note in graph.notes) == automatic
 
 
 def test_the_dtype_is_the_configurations_unless_it_is_set(tmp_path):

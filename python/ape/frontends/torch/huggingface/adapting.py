@@ -21,7 +21,8 @@ from transformers import Cache, cache_utils
 
 from ape.errors import InputError
 from ape.frontends.torch.attributes import Snapshot
-from ape.frontends.torch.huggingface import masks, static_caches
+from ape.frontends.torch.huggingface import static_caches
+from ape.frontends.torch.huggingface.eager_branches import eager_branches, remaining_differences
 from ape.frontends.torch.huggingface.flat_caches import (
     FlatCache,
     flatten,
@@ -62,7 +63,7 @@ class Adapter:
 
     def __init__(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
         named = _by_name(model, args, kwargs)
-        self._notes = masks.notes_on_masks(named)
+        self._notes = remaining_differences(model, named)
         self._has_padding_mask = any(
             name.endswith("attention_mask") and getattr(mask, "ndim", None) == 2
             for name, mask in named.items()
@@ -78,7 +79,7 @@ class Adapter:
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(masks.eager_masks())
+            stack.enter_context(eager_branches())
             for module in self.model.modules():
                 if getattr(module, "rope_type", None) == "longrope":
                     stack.enter_context(_without_state(module))

@@ -51,12 +51,20 @@ class GenerationStep:
         ids = torch.randint(vocabulary, shape, generator=seeded, device="cpu")
         arguments = {
             "input_ids": ids if self.model.device.type == "meta" else ids.to(self.model.device),
-            "past_key_values": self._new_cache(),
+            self._cache_keyword: self._new_cache(),
             "use_cache": True,
         }
-        if "logits_to_keep" in inspect.signature(self.model.forward).parameters:
+        if self._takes("logits_to_keep"):
             arguments["logits_to_keep"] = 1
         return arguments
+
+    def _takes(self, keyword: str) -> bool:
+        return keyword in inspect.signature(self.model.forward).parameters
+
+    @property
+    def _cache_keyword(self) -> str:
+        """Later versions of transformers rename it."""
+        return "cache" if self._takes("cache") else "past_key_values"
 
     def _new_cache(self) -> transformers.Cache:
         if self.cache == "static":
@@ -102,7 +110,7 @@ class GenerationStep:
         ids = torch.zeros((1, 1), dtype=torch.long, device=self.model.device)
         try:
             with torch.no_grad(), _MetaIsFalse():
-                self.model(input_ids=ids, past_key_values=cache, use_cache=True)
+                self.model(input_ids=ids, use_cache=True, **{self._cache_keyword: cache})
         except Exception as error:
             raise InputError(f"{name} fails on one token: {summarise(error)}") from error
         if not cache.is_initialized:
@@ -189,7 +197,7 @@ def _check_length(
 
 
 def _use_decoding_experts(model: transformers.PreTrainedModel) -> None:
-    """On a GPU, `generate` makes this change once it has read the prompt."""
+    """Where `grouped_mm` is the default, `generate` on a GPU leaves it after the prompt."""
     kinds = model.get_experts_implementation()
     if "grouped_mm" in kinds.values():
         model.set_experts_implementation(
