@@ -182,14 +182,11 @@ def test_a_node_that_exits_crashes_or_hangs_is_an_error(cause, call, place):
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize(
-    ("failure", "lost"), [(lambda: os._exit(0), "worker2|local"), (sys.exit, "worker2")]
-)
-def test_a_node_that_exits_a_rank_is_an_error(failure, lost):
-    """After `_exit` on a busy host, the other rank's connection is sometimes the first to close."""
+@pytest.mark.parametrize("failure", [lambda: os._exit(0), sys.exit])
+def test_a_node_that_exits_a_rank_is_an_error(failure):
     graph, cluster = failing_at(20, failure), ape.local_cluster(2)
     plan = plan_for(graph, {"sin_1": "local", "sudden_1": "worker2"}, cluster)
-    with pytest.raises(WorkerError, match=f"'({lost})'.* was lost"):
+    with pytest.raises(WorkerError, match=r"'worker2'.* was lost"):
         ape.run(graph, plan)
     assert_none_left()
 

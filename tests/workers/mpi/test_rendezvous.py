@@ -1,6 +1,10 @@
 import contextlib
+import select
 import socket
+import subprocess
+import sys
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -33,3 +37,24 @@ def test_silent_and_stalled_clients_keep_no_rank_waiting(sent):
             hello, channel = listener.next_rank(30)
             channel.close()
     assert hello == HELLO
+
+
+def test_the_controller_learns_of_a_ranks_death_before_the_launcher_does():
+    program = (
+        "import sys, msgspec; from ape.workers.mpi.rendezvous import *; "
+        "kept = connect(msgspec.json.decode(sys.argv[1], type=Endpoint), Hello(0, '', {})); input()"
+    )
+    launcher, inherited = socket.socketpair()
+    with Listener(other_hosts=False) as listener, launcher, select.epoll() as hang_ups:
+        command = [sys.executable, "-c", program, msgspec.json.encode(listener.endpoint)]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, pass_fds=[inherited.fileno()]
+        ) as rank:
+            inherited.close()
+            _, channel = listener.next_rank(60)
+            for each in (launcher, channel.socket):
+                hang_ups.register(each, select.EPOLLRDHUP)
+            rank.kill()
+        order = [descriptor for descriptor, _ in hang_ups.poll(0)]
+        assert order == [channel.socket.fileno(), launcher.fileno()]
+        channel.close()

@@ -6,6 +6,7 @@ have shown that they hold the job's key.
 """
 
 import contextlib
+import fcntl
 import queue
 import secrets
 import socket
@@ -13,6 +14,7 @@ import threading
 import time
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import answer_challenge, deliver_challenge
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
@@ -109,7 +111,8 @@ def connect(endpoint: Endpoint, hello: Hello) -> Channel:
     here = ["127.0.0.1"] if endpoint.hostname == socket.gethostname() else []
     for address in (*here, *endpoint.addresses):
         with contextlib.suppress(*_REFUSALS), contextlib.ExitStack() as unless_accepted:
-            connection = socket.create_connection((address, endpoint.port), _CONNECT_SECONDS)
+            with socket.create_connection((address, endpoint.port), _CONNECT_SECONDS) as opened:
+                connection = _with_highest_descriptor(opened)
             unless_accepted.callback(connection.close)
             channel: Any = _channel_over(connection, 6 * _HANDSHAKE_SECONDS)  # it may be queued
             answer_challenge(channel, endpoint.key.encode())
@@ -121,6 +124,16 @@ def connect(endpoint: Endpoint, hello: Hello) -> Channel:
         f"{hello.hostname} can't connect to port {endpoint.port} of {endpoint.hostname} "
         f"({', '.join(endpoint.addresses) or 'no network address'}); is a firewall in the way?"
     )
+
+
+def _with_highest_descriptor(connection: socket.socket) -> socket.socket:
+    """A duplicate that closes before the launcher's own connection does, if this process dies.
+
+    Linux releases a dead process's descriptors from the highest down. The launcher kills the other
+    ranks as soon as it notices, and the controller blames the first connection to close.
+    """
+    highest = max(int(each.name) for each in Path("/proc/self/fd").iterdir())
+    return socket.socket(fileno=fcntl.fcntl(connection, fcntl.F_DUPFD_CLOEXEC, highest))
 
 
 def _channel_over(connection: socket.socket, seconds: float) -> Channel:
