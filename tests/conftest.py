@@ -32,6 +32,11 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def _no_terminal_width(monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)  # which would wrap the commands' tables
+
+
+@pytest.fixture(autouse=True)
 def _gpu_or_skip(request, monkeypatch):
     marks = {mark.name for mark in request.node.iter_markers()} & {"gpu", "device"}
     if not marks and GPUS:

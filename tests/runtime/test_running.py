@@ -260,6 +260,7 @@ def test_forked_children_neither_use_nor_end_a_functions_workers():
             assert os.wait()[1] == 0
             assert call() == [100]
     """
-    done = run(sys.executable, "-c", code, cwd=Path(__file__).parents[2])
+    quiet = "-Wignore:This process:DeprecationWarning"  # Python's own, on a fork beside threads
+    done = run(sys.executable, quiet, "-c", code, cwd=Path(__file__).parents[2])
     assert (done.returncode, done.stderr) == (0, "")
     assert_none_left()

@@ -3,6 +3,7 @@ import json
 import math
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import ape
 from ape.cli.main import app
 
 HERE = Path(__file__).parent
+needs_or_tools = pytest.mark.skipif(not find_spec("ortools"), reason="needs OR-Tools")
 
 # Figure 3 of Topcuoglu, Hariri and Wu (IEEE TPDS, 2002): each task's times, and each edge's.
 TIMES = (
@@ -70,6 +72,7 @@ def validate(table, plan):
     assert len(plan.transfers) == crossing
 
 
+@needs_or_tools
 def test_the_papers_example():
     heft, auto, exact = (ape.schedule(PAPER, method) for method in ("heft", "auto", "exact"))
     assert (heft.makespan, exact.makespan, exact.bound) == (80, 73, 73)
@@ -83,6 +86,7 @@ def test_heft_fills_a_gap():
     assert [scheduled.node for scheduled in ape.schedule(table, "heft").order["b"]] == ["r", "q"]
 
 
+@needs_or_tools
 @pytest.mark.parametrize("seed", range(15))
 def test_every_schedule_is_valid_and_none_is_worse_than_the_last(seed):
     table = random_table(np.random.default_rng(seed), seed % 10)
@@ -100,6 +104,7 @@ def test_every_schedule_is_valid_and_none_is_worse_than_the_last(seed):
     assert exact.bound <= exact.makespan
 
 
+@needs_or_tools
 @pytest.mark.parametrize("seed", range(3))
 def test_exact_agrees_with_trying_everything(seed):
     table, best = random_table(np.random.default_rng(seed), 4), math.inf
@@ -115,7 +120,7 @@ def test_exact_agrees_with_trying_everything(seed):
     assert (plan.makespan, plan.bound) == pytest.approx((best, best), rel=1e-4)
 
 
-@pytest.mark.parametrize("method", ["heft", "auto", "exact"])
+@pytest.mark.parametrize("method", ["heft", "auto", pytest.param("exact", marks=needs_or_tools)])
 def test_machines_with_no_link_between_them_have_no_plan(method):
     compute = {"p": {"a": 1, "b": None}, "q": {"a": None, "b": 1}}
     with pytest.raises(ValueError, match=r"no feasible plan.*link"):

@@ -160,6 +160,7 @@ import psutil, torch
 from ape.frontends.torch.call_pairs import call_pairs, training_call_pairs
 
 torch.set_num_threads(4)
+torch.ones((), requires_grad=True).backward()  # which starts CUDA's and autograd's own threads
 before = psutil.Process().num_threads()
 for pair in (*call_pairs(), *training_call_pairs()):
     [call(*args) for call, args in pair.job_calls], pair.direct()

@@ -15,6 +15,7 @@ import ape
 from ape.errors import WorkerError
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.graph.protocols import Frontend
+from ape.workers import environment
 from ape.workers.session import start_workers
 from tests.timings import toys
 from tests.workers.namespaces import make_hosts, ssh_arguments
@@ -231,11 +232,13 @@ def test_a_lost_rank_ends_the_job_and_is_named(victim, how, message):
     assert not [path for path in shared if path.startswith("/dev/shm/") and Path(path).exists()]
 
 
-def test_a_job_on_one_host_listens_beyond_loopback_only_on_its_launchers_ports():
+def test_a_job_on_one_host_listens_beyond_loopback_only_on_its_launchers_ports(monkeypatch):
     def exposed(process):
         listening = (c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
         return {address for address in listening if not ip_address(address.ip).is_loopback}
 
+    for name in environment.variables(environment.TRANSPORT):  # a site's choice is respected
+        monkeypatch.delenv(name)
     with start_workers(pair()) as workers:
         for rank in workers.ranks.values():
             process = psutil.Process(rank.call(os.getpid))

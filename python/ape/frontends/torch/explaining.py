@@ -19,6 +19,9 @@ HOW_TO_TRAIN = "For a training step, give the plain module with `loss` and `opti
 _HINTS = {
     r"ScriptModule": "TorchScript can't be exported: give the module as it was before `torch.jit`",
     r"does not require grad": HOW_TO_TRAIN,
+    r"Expected FakeTensor, got": (
+        f"PyTorch 2.11 fails so if `forward` calls `torch.func.grad`. {HOW_TO_TRAIN}"
+    ),
     r"CheckpointError": (
         "A checkpointed module must do the same when it runs again: for transformers, pass "
         "`use_cache=False`"
