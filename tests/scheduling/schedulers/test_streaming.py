@@ -93,7 +93,7 @@ def eager_plan(graph, cap):
     return ape.place(profile, placement, memory={"gpu": cap}, stream=True, replay=False)
 
 
-@pytest.mark.parametrize(("room", "spare"), [(18, 6), (12, 3)])
+@pytest.mark.parametrize(("room", "spare"), [(18, 6), (14, 5), (12, 3)])
 def test_eager_nodes_get_room_for_gaps_as_large_as_their_arrays_or_what_is_left(room, spare):
     # The input, and two results at a time, each take as much as two weights.
     plan = eager_plan(layers(20, rows=512)[0], room_for(room))

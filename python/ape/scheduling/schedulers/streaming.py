@@ -14,7 +14,6 @@ from ape.scheduling.schedulers.search import Search
 from ape.scheduling.simulation.memory import gpu_block_nbytes
 
 _LEAST_HEADROOM = 0.05  # of the cap
-_HEADROOM_SHARES = (1, 3 / 4, 1 / 2, 1 / 4, 0)  # a plan leaves the first that its weights allow
 _GOOD_BLOCK_NBYTES = 16 << 20  # its upload takes far longer than its host takes to queue it
 _MOST_BUFFERS = 3
 _MOST_TRIES = 4  # streaming cuts CUDA graphs, which then keep more memory
@@ -64,10 +63,7 @@ def _fitting(planner: Planner, resident: Candidate, gpu: str) -> Iterator[Candid
     for buffers in range(_MOST_BUFFERS, 0, -1):
         saving = resident.excess[gpu]
         for _ in range(_MOST_TRIES):
-            for spare in (int(share * headroom) for share in _HEADROOM_SHARES):
-                if streaming := _streaming(sizes, saving + spare, buffers):
-                    break
-            else:
+            if not (streaming := _streaming(sizes, saving, headroom, buffers)):
                 break
             try:
                 candidate = resident.with_streaming(gpu, streaming)
@@ -76,7 +72,7 @@ def _fitting(planner: Planner, resident: Candidate, gpu: str) -> Iterator[Candid
             if gpu not in candidate.excess:
                 yield candidate
                 break
-            saving += candidate.excess[gpu] + spare
+            saving += candidate.excess[gpu] + headroom
 
 
 def _headroom(planner: Planner, resident: Candidate, gpu: str) -> int:
@@ -112,17 +108,24 @@ def _large(graph: GraphRecord, weights: Iterable[str]) -> Sizes:
     return {weight: n for weight in weights if (n := graph.nbytes(weight)) >= BULKY_COPY_NBYTES}
 
 
-def _streaming(sizes: Sizes, saving: int, buffers: int) -> Streaming | None:
-    """Blocks that save so many bytes, in the smallest buffers that allow it. None if none do."""
+def _streaming(sizes: Sizes, saving: int, headroom: int, buffers: int) -> Streaming | None:
+    """Blocks that save so many bytes and as much of the headroom as they can. None if none do.
+
+    The buffers are the smallest that allow that, so the largest weights may stay resident.
+    """
     ascending = sorted(sizes.values())
-    least_block = min(_GOOD_BLOCK_NBYTES, saving // 16)
-    for largest, available in dict(zip(ascending, accumulate(ascending), strict=True)).items():
-        capacity = max(largest, least_block)
-        if (wanted := saving + buffers * capacity) <= available:
-            small = {weight: nbytes for weight, nbytes in sizes.items() if nbytes <= largest}
-            blocks = _blocks(_evenly(small, wanted), capacity)
-            return Streaming(blocks=blocks, buffers=buffers)
-    return None
+    least_block = min(_GOOD_BLOCK_NBYTES, (saving + headroom) // 16)
+    savings = {  # by the size of the largest weight that is streamed
+        largest: total - buffers * max(largest, least_block)
+        for largest, total in zip(ascending, accumulate(ascending), strict=True)
+    }
+    if (wanted := min(saving + headroom, max(savings.values(), default=0))) < saving:
+        return None
+    largest = next(size for size, most in savings.items() if most >= wanted)
+    small = {weight: nbytes for weight, nbytes in sizes.items() if nbytes <= largest}
+    capacity = max(largest, least_block)
+    blocks = _blocks(_evenly(small, wanted + buffers * capacity), capacity)
+    return Streaming(blocks=blocks, buffers=buffers)
 
 
 def _evenly(sizes: Sizes, nbytes: float) -> Sizes:
