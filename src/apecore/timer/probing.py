@@ -15,6 +15,7 @@ from apecore.timer.stopping import Rule, collect
 _BATCH_SECONDS = 1e-3
 _MAX_CALLS_PER_BATCH = 12  # a stream's queue is finite, and filling it behind a gate would block
 _ATTEMPTS = 3  # a pause on a busy host can make one attempt fail
+_SLOW_SECONDS = 0.02
 _NOISE_SECONDS = 3e-6
 _LAUNCH_TIMING_SECONDS = 4e-3
 _LAUNCHES_TIMED = 60
@@ -63,7 +64,7 @@ class ProbedFunction:
 
     def gate_timeout(self, calls: int) -> float:
         """The seconds that a gate should wait for this many calls to be queued."""
-        return 2e-3 + 4 * calls * self.host_seconds
+        return 2e-3 + (2 if self._is_slow else 4) * calls * self.host_seconds
 
     def probe(self, *, quickly: bool = False) -> Behaviour:
         """Classify the function, from a batch of calls behind a gate.
@@ -75,7 +76,7 @@ class ProbedFunction:
             return Behaviour.WAITS
         timeout, known = self.gate_timeout(self._batch_calls), len(self._host_times)
         behaviour = Behaviour.WAITS
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(1 if self._is_slow else _ATTEMPTS):
             self._make_ready()
             reading = self._timer.gated(self._batch, self._stream, timeout * 2**attempt, True)
             if not reading.held:
@@ -121,6 +122,11 @@ class ProbedFunction:
                     return graphs[-1]
                 behaviour = Behaviour.USES_ANOTHER_STREAM
         return behaviour
+
+    @property
+    def _is_slow(self) -> bool:
+        """A pause on the host is short beside such a call, and waiting out a gate is costly."""
+        return self.host_seconds > _SLOW_SECONDS
 
     def _waits(self) -> bool:
         """Whether single calls outlast a gate. A slow one gets one attempt, as that is costly."""

@@ -9,6 +9,8 @@ import pytest
 
 import apecore
 from apecore.native import cuda
+from apecore.timer.gpu_timer import LONG_TIMEOUT_SECONDS, timer_for
+from apecore.timer.probing import ProbedFunction
 
 pytestmark = pytest.mark.gpu
 
@@ -62,6 +64,21 @@ def test_code_that_waits_falls_back():
     assert timing.method == "ungated events"
     assert "waits for the GPU" in timing.warnings[0]
     assert timing.seconds >= CYCLES / timing.sm_clock_mhz / 1e6
+
+
+def test_a_slow_call_that_waits_is_tried_behind_few_gates(monkeypatch):
+    timeouts, launch = [], cuda.launch_gate
+
+    def noting(address, ticket, nanoseconds, stream):
+        timeouts.append(nanoseconds / 1e9)
+        launch(address, ticket, nanoseconds, stream)
+
+    def slow():
+        time.sleep(0.6), spin(), apecore.synchronize()
+
+    monkeypatch.setattr(cuda, "launch_gate", noting)
+    ProbedFunction(slow, None, timer_for(0), apecore.current_stream()).probe()
+    assert len([seconds for seconds in timeouts if seconds > LONG_TIMEOUT_SECONDS]) == 1
 
 
 def test_a_pageable_download_falls_back():
