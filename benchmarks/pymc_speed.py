@@ -23,6 +23,7 @@ from ape.units import format_seconds
 
 RATIO, MARGIN_SECONDS, VERDICT_RATIO = 1.2, 10e-6, 1.15
 ROUNDS, ROUND_SECONDS = 15, 0.03
+NUDGE = 1e-13
 
 
 def seconds_of(functions, vector):
@@ -49,6 +50,19 @@ def plans_for(profile):
     return plans
 
 
+def check_results(board, case, ours, theirs, vector):
+    """Within 1e-6, or within what rounding the point does to PyMC's own result, if that is more.
+
+    An eigendecomposition's gradient divides by the gaps between eigenvalues, which may be tiny.
+    """
+    expected, found = np.hstack(theirs(vector)), np.hstack(ours(vector))
+    nudged = [np.hstack(theirs(vector + step * NUDGE)) for step in range(1, 9)]
+    usual, rounding = 1e-6 * (1 + np.abs(expected)), 2 * np.ptp(nudged, axis=0)
+    if np.any((errors := np.abs(found - expected)) > usual):
+        print(f"{case} differs by {errors.max():.2g}; rounding explains {rounding.max():.2g}")
+    board.check(f"{case} matches PyMC", np.all(errors <= np.maximum(usual, rounding)))
+
+
 def compare(board, name, scale):
     model, case = MODELS[name](scale), f"{name} ×{scale:g}"
     vector = pm.blocking.DictToArrayBijection.map(model.initial_point(random_seed=0)).data
@@ -59,8 +73,7 @@ def compare(board, name, scale):
     with ExitStack() as held:
         functions = {k: held.enter_context(ape.function(graph, p)) for k, p in plans.items()}
         if name != "minibatch":  # each function draws its own
-            for ours, expected in zip(functions["ape"](vector), theirs(vector), strict=True):
-                board.check(f"{case} matches PyMC", np.allclose(ours, expected, 1e-6, 1e-6))
+            check_results(board, case, functions["ape"], theirs, vector)
         seconds = seconds_of({"PyMC": theirs, **functions}, vector)
     plan, on_gpu = plans["ape"], [seconds[key] for key in plans if key != "ape"]
     used = " and ".join(machine for machine, nodes in plan.order.items() if nodes)

@@ -33,6 +33,9 @@ def with_external_logp(model: Any, function: Callable[..., Sequence[Data]]) -> I
     vars(view).update(vars(model))
     density = _DENSITIES[key] = _Density(function)
     try:
+        start = model.initial_point(random_seed=0)
+        for _ in range(2):  # loading kernels and capturing them don't belong in the sampler's time
+            density([start[variable.name] for variable in variables])
         yield view
     except Exception:
         if density.error is None:
