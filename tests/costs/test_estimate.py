@@ -166,6 +166,14 @@ def test_pythons_time_is_added_to_launches_and_apes_own_is_taken_off():
     assert "was not timed" in in_pytorch(profile).estimate("local-gpu").warnings[0]
 
 
+def test_launches_after_a_wait_in_the_models_python_do_not_hide_behind_earlier_kernels():
+    profile = chain(kernel(100), kernel(1), kernel(1))
+    times = {"python_seconds": {}, "runtime_seconds": 0}
+    assert micros(in_pytorch(profile, **times)) == 10 + 100 + 2
+    waiting = in_pytorch(profile, **times, after_waits=("n1",))
+    assert (micros(waiting), micros(waiting, replay=True)) == (10 + 100 + 2 * 10 + 1, 102)
+
+
 @pytest.mark.parametrize("replay", [False, True])
 def test_other_branches_widen_the_interval_of_the_way_of_running_that_takes_them(replay):
     def estimates(**branches):
@@ -185,6 +193,7 @@ def test_other_branches_widen_the_interval_of_the_way_of_running_that_takes_them
         ({"native": NativeRecord(kept_until={"n0": "n9"})}, "kept_until"),
         ({"native": NativeRecord(in_place={"n1": "x"})}, "in_place"),
         ({"python_seconds": {"n9": 0}, "runtime_seconds": 0}, "python_seconds"),
+        ({"python_seconds": {}, "runtime_seconds": 0, "after_waits": ("n9",)}, "after_waits"),
     ],
 )
 def test_a_file_whose_native_facts_name_the_wrong_things_is_refused(tmp_path, fields, named):

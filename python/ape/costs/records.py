@@ -113,6 +113,7 @@ class NativeTimes(Record, frozen=True, kw_only=True):
     python_seconds: dict[str, Seconds]  # by node: more, for the model's own Python before it
     runtime_seconds: Seconds  # less for every node, for the way that ape calls an op
     pace_seconds: Seconds = 0.0  # that those two were scaled to; 0 if they were not
+    after_waits: tuple[str, ...] = ()  # nodes before which the model's Python waits for its GPU
     depends_on_tracing: bool = False  # the model takes other branches when it runs eagerly
     depends_on_capture: bool = False  # or while a CUDA graph is captured
 

@@ -1,6 +1,6 @@
 """What a graph's nodes don't say of the model as its own library runs it. Estimates use this."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,8 +20,9 @@ class CallPair(NamedTuple):
 
 class PythonTimes(NamedTuple):
     paces: Mapping[Key, float]  # the model's Python before each node, as multiples of the pace
-    depends_on_tracing: bool  # the model takes other branches when it is not being traced
-    depends_on_capture: bool  # or while a CUDA graph is being captured
+    after_waits: Collection[Key] = ()  # nodes before which it reads a tensor, to choose a branch
+    depends_on_tracing: bool = False  # the model takes other branches when it is not being traced
+    depends_on_capture: bool = False  # or while a CUDA graph is being captured
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,7 @@ def measure_native_times(graph: Graph) -> NativeTimes | None:
         python_seconds={name: own * pace for name, own in paces.items() if own},
         runtime_seconds=runtime_paces * pace,
         pace_seconds=pace,
+        after_waits=tuple(name for name, key in graph.keys.items() if key in times.after_waits),
         depends_on_tracing=times.depends_on_tracing,
         depends_on_capture=times.depends_on_capture,
     )

@@ -31,6 +31,7 @@ class NodeTime(NamedTuple):
     gpu_error: float = 0.0
     waits: bool = False  # it starts once the GPU is idle, and holds both for `gpu_seconds`
     hot_only: bool = False  # it reads cold data, and has no time for that
+    after_wait: bool = False  # the host waits for the GPU before it launches this
 
 
 def times_on(record: ProfileRecord, machine: str, replay: bool) -> list[NodeTime]:
@@ -42,7 +43,11 @@ def times_on(record: ProfileRecord, machine: str, replay: bool) -> list[NodeTime
         scale = pace.usual_seconds / native.pace_seconds if pace and native.pace_seconds else 1.0
         runtime_seconds = scale * native.runtime_seconds
         times = [
-            _called_directly(time, scale * native.python_seconds.get(node.name, 0), runtime_seconds)
+            _called_directly(
+                time._replace(after_wait=node.name in native.after_waits),
+                scale * native.python_seconds.get(node.name, 0),
+                runtime_seconds,
+            )
             for node, time in zip(record.graph.nodes, times, strict=True)
         ]
     if lacks_python_times(record):

@@ -18,6 +18,8 @@ def eager_clock(times: Sequence[NodeTime], overheads: Overheads, deviation: int 
     for time in times:
         launch = _deviated(time.host_seconds, time.host_error, deviation)
         kernels = _deviated(time.gpu_seconds, time.gpu_error, deviation)
+        if time.after_wait:
+            host = max(host, gpu)
         if time.waits:
             host = gpu = max(host + launch, gpu) + kernels
         else:

@@ -165,6 +165,7 @@ def _check_native(record: "ProfileRecord") -> None:
     graph = record.graph
     if times := record.native_times:
         check_known(times.python_seconds, graph.by_name, "`native_times.python_seconds`", "node")
+        check_known(times.after_waits, graph.by_name, "`native_times.after_waits`", "node")
     if native := graph.native:
         values = {*graph.producers, *(value for node in graph.nodes for value in node.inputs)}
         check_known(native.kept_until, values, "`graph.native.kept_until`", "value")

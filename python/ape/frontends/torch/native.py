@@ -76,11 +76,7 @@ def _time_python(export: Export, first_of_call: Mapping[int, Key]) -> PythonTime
     if export.was_compiled or branches:  # running it again would start the compiler
         return None
     gaps = time_between_calls(export.module, export.args, export.kwargs, export.log.calls)
-    if gaps is None:
-        return None
-    return PythonTimes(
-        gaps.by_node(first_of_call), gaps.depends_on_tracing, gaps.depends_on_capture
-    )
+    return gaps.by_node(first_of_call) if gaps else None
 
 
 def _omitted_nbytes(graph: fx.Graph, kept_calls: Container[int]) -> Iterator[int]:

@@ -24,6 +24,7 @@ from ape.frontends.torch.call_log import LoggedCall, TensorType, is_getter
 from ape.frontends.torch.capture import as_if_capturing
 from ape.frontends.torch.explaining import quiet
 from ape.graph.dicts.dag import Key
+from ape.graph.native import PythonTimes
 from apecore.api.execution import collector_paused
 from apecore.api.timing import Rule, collect, in_paces
 
@@ -34,15 +35,21 @@ _DEVICE = torch.Tensor.device.__get__
 
 class CallGaps(NamedTuple):
     paces: list[float]  # before each call, and after the last, in multiples of the host's pace
+    reads: list[int]  # the calls that read a tensor's contents, and so wait for its GPU
     depends_on_tracing: bool  # `forward` makes other calls when it is not told that it is traced
     depends_on_capture: bool  # or when it is told that a CUDA graph is being captured
 
-    def by_node(self, first_of_call: Mapping[int, Key]) -> dict[Key, float]:
-        """The paces before each node. A call that has no node passes its own on to the next."""
+    def by_node(self, first_of_call: Mapping[int, Key]) -> PythonTimes:
+        """A call that has no node passes its paces, and its wait, on to the next."""
         calls, paces = sorted(first_of_call), defaultdict[Key, float](float)
+
+        def node_of(call: int) -> Key:
+            return first_of_call[calls[min(bisect_left(calls, call), len(calls) - 1)]]
+
         for call, gap in enumerate(self.paces):
-            paces[first_of_call[calls[min(bisect_left(calls, call), len(calls) - 1)]]] += gap
-        return paces
+            paces[node_of(call)] += gap
+        after_waits = set(map(node_of, self.reads))
+        return PythonTimes(paces, after_waits, self.depends_on_tracing, self.depends_on_capture)
 
 
 def time_between_calls(
@@ -87,7 +94,8 @@ def time_between_calls(
         return None
     gaps = np.median(passes, axis=0)
     intercepting = np.quantile(gaps, _BARE_SHARE)
-    return CallGaps(np.maximum(gaps - intercepting, 0.0).tolist(), not eagerly, not captured)
+    reads = [at for at, call in enumerate(calls) if call.function is torch.Tensor.__bool__]
+    return CallGaps(np.maximum(gaps - intercepting, 0.0).tolist(), reads, not eagerly, not captured)
 
 
 class _Playback(TorchFunctionMode):  # type: ignore[misc]

@@ -5,6 +5,7 @@ import pytest
 import ape
 from ape.errors import InputError
 from ape.graph.graph import program_of
+from ape.timings.native import measure_native_times
 from tests.frontends.torch import models
 from tests.frontends.torch.huggingface import tiny
 from tests.frontends.torch.huggingface.tiny import hf, torch
@@ -37,6 +38,13 @@ def test_a_mask_that_depends_on_an_input_is_kept(name, sample, later):
     assert any("has no padding" in note for note in graph.notes) == (name == "attention_mask")
     actual = models.result_of(graph, models.evaluate(graph, (IDS, later)))
     torch.testing.assert_close(actual.logits, model(IDS, **{name: later}).logits)
+
+
+def test_a_branch_on_a_tensor_is_noted_as_a_wait_for_the_gpu():
+    model = models.Function(lambda x: (x.cos() + 1 if torch.arange(3).any() else x).sin())
+    model.part = tiny.model("gpt2")
+    graph = ape.from_torch(model, torch.ones(3))
+    assert measure_native_times(graph).after_waits == ("cos_1",)
 
 
 def written_through_a_view(x):

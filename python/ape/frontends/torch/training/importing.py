@@ -177,7 +177,8 @@ def _time_python(
     """The forward pass's, or no paces. The trace has the branches that an eager step takes."""
     args, kwargs = arguments
     gaps = time_between_calls(model, args, kwargs, calls) if calls and first_of_call else None
-    return PythonTimes(gaps.by_node(first_of_call) if gaps else {}, False, False)
+    times = gaps.by_node(first_of_call) if gaps else PythonTimes({})
+    return times._replace(depends_on_tracing=False, depends_on_capture=False)
 
 
 def _check_modules(model: torch.nn.Module) -> None:
