@@ -16,7 +16,7 @@ _MARK = "ape_source"
 _APE = Path(__file__).parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _INSTALLED = frozenset(["site-packages", "dist-packages"])
-_GRAPH_BUILDERS = ("theano", "pytensor", "pymc", "pymc_extras")  # wherever they are installed
+_GRAPH_BUILDERS = {"theano", "pytensor", "pymc", "pymc_extras"}  # wherever they are installed
 
 
 def source_of(variable: Variable) -> Source | None:
@@ -117,7 +117,9 @@ def _author(file: str) -> Literal["ape", "library", "user"]:
     path = Path(file)
     if path.is_relative_to(_APE):
         return "user" if path.parent.name == "examples" else "ape"
-    packages = (sys.modules[name].__path__[0] for name in _GRAPH_BUILDERS if name in sys.modules)
-    in_a_library = any(map(path.is_relative_to, (_STANDARD_LIBRARY, *packages)))
+    packages = [
+        Path(sys.modules[name].__path__[0]) for name in _GRAPH_BUILDERS & sys.modules.keys()
+    ]
+    in_a_library = any(path.is_relative_to(each) for each in (_STANDARD_LIBRARY, *packages))
     is_installed = not _INSTALLED.isdisjoint(path.parts)
     return "library" if in_a_library or is_installed or file.startswith("<frozen") else "user"
