@@ -4,7 +4,6 @@ import weakref
 from typing import Self
 
 from apecore import pool
-from apecore.linalg.handles import open_handles
 
 
 class PrivatePool:
@@ -15,7 +14,6 @@ class PrivatePool:
 
     def __init__(self) -> None:
         self._pool = pool.Pool(parent=pool.POOL)
-        self._handles: list[object] = []  # captured cuBLAS calls use their handles' workspaces
         weakref.finalize(self, self._pool.close).atexit = False
 
     @property
@@ -28,4 +26,3 @@ class PrivatePool:
 
     def __exit__(self, *_: object) -> None:
         pool.CURRENT.pool = self._outer
-        self._handles = [*{*self._handles, *open_handles()}]

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import defaultdict
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 import ape
 import apecore
 from apecore import staging
+from apecore.linalg.handles import Handle
 from apecore.native import cuda
 from tests.conftest import GPUS
 from tests.graphs import assert_all_match
@@ -82,6 +84,23 @@ def test_calls_and_other_maps_may_come_between_and_a_map_may_be_dropped(any_timi
             assert_all_match(f(*other), formulas(np, *other))
             assert_all_match(forward, formulas(np, *item))
             assert_all_match(backward, formulas(np, *other))
+
+
+def test_two_functions_that_run_at_once_share_no_workspace(rng, monkeypatch):
+    def product(lib, x, scale):
+        return [lib.dot(x.reshape((8, -1)), x.reshape((-1, 8))) * scale]
+
+    graph, items = graph_of(BULKY, product), items_of(rng, BULKY)
+    streams_by_handle, use_on = defaultdict(set), Handle.use_on
+    monkeypatch.setattr(
+        Handle, "use_on", lambda h, stream: streams_by_handle[h].add(stream) or use_on(h, stream)
+    )
+    with overlapping(graph, replay=True) as f, overlapping(graph, replay=True) as g:
+        both = zip(f.map(items), g.map(items[::-1]), items, items[::-1], strict=True)
+        for forward, backward, item, other in both:
+            assert_all_match(forward, product(np, *item))
+            assert_all_match(backward, product(np, *other))
+    assert [len(streams) for streams in streams_by_handle.values()] == [1, 1]
 
 
 def test_a_resident_input_changes_between_items(any_timing, rng):

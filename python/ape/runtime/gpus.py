@@ -11,8 +11,9 @@ from ape.scheduling.lowering.steps import Copy, Slot
 from apecore.api.arrays import copy_of
 from apecore.api.execution import Download, Upload
 from apecore.api.kernels import write
+from apecore.api.linalg import give_own_handles
 
-# PyTorch keeps a workspace for good for each stream that it has seen, so streams are reused.
+# Each of these streams has cuBLAS workspaces for good, ape's and PyTorch's, so they are reused.
 _SPARE_STREAMS: dict[int, list[apecore.Stream]] = defaultdict(list)
 
 
@@ -43,6 +44,7 @@ class Gpu:
             spares = _SPARE_STREAMS[device]
             self.stream = spares.pop() if spares else apecore.Stream()
             self.upward, self.downward = (apecore.Stream(blocking=False) for _ in range(2))
+        give_own_handles(self.stream)
         self.uploaders: dict[Copy, Uploader] = {}
         self._waits: dict[Slot, Callable[[], None]] = {}
 

@@ -24,7 +24,7 @@ ONE = {dtype: address + dtype.itemsize for dtype, address in ZERO.items()}
 
 
 class Handle:
-    """A library's handle for one GPU and one thread. It keeps the default math mode: no TF32."""
+    """A library's handle, for one caller at a time. It keeps the default math mode: no TF32."""
 
     def __init__(self, name: str) -> None:
         self._name, self._bindings = name, library(name)
@@ -57,22 +57,28 @@ class Handle:
             raise kind(f"{self._name}'s {function.__name__} failed: {error}") from None
 
 
-# By library, GPU and thread. A `threading.local` would be emptied after each call that a thread
-# of another language makes into Python, as nutpie's do.
-_HANDLES: dict[tuple[str, int, int], Handle] = {}
+# By library and owner: a stream, or a GPU and a thread. A `threading.local` would be emptied after
+# each call that a thread of another language makes into Python, as nutpie's do.
+_HANDLES: dict[tuple[str, Stream | tuple[int, int]], Handle] = {}
+_OWNING_STREAMS: set[Stream] = set()
+
+
+def give_own_handles(stream: Stream) -> None:
+    """Keep the stream for good, with handles that no other stream uses.
+
+    A CUDA graph goes on using the workspace of the handle that it was captured with. Two graphs
+    that share one would overwrite each other's data if they ran at once.
+    """
+    _OWNING_STREAMS.add(stream)
 
 
 def handle(name: str, stream: Stream) -> Handle:
-    """This thread's handle to "cuBLAS" or "cuSOLVER", set to queue its work on `stream`."""
-    key = name, stream.device, threading.get_ident()
+    """The stream's or else this thread's handle to "cuBLAS" or "cuSOLVER", set to use `stream`."""
+    key = name, stream if stream in _OWNING_STREAMS else (stream.device, threading.get_ident())
     if key not in _HANDLES:
         _HANDLES[key] = Handle(name)
     _HANDLES[key].use_on(stream)
     return _HANDLES[key]
-
-
-def open_handles() -> list[Handle]:
-    return list(_HANDLES.values())
 
 
 def common_dtype(*arrays: DeviceArray) -> np.dtype:
