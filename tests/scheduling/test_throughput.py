@@ -176,6 +176,13 @@ def test_on_one_gpu_the_period_is_the_slowest_of_upload_kernels_and_download(
     assert ape.Plan.load(tmp_path / "plan.json") == plan
 
 
+@pytest.mark.parametrize(("times", "most"), [((1, 5, 4), 9), ((12, 5, 4), 12.6)])
+def test_the_interval_allows_for_an_upload_and_a_download_that_slow_each_other(times, most):
+    pipeline = on_a_gpu(times[0] * MS, *times[1:]).execution.pipeline
+    assert pipeline.period_seconds == pytest.approx(max(times) * MS, rel=0.01)
+    assert pipeline.interval[1] == pytest.approx(most * MS, rel=0.02)
+
+
 def test_copies_take_turns_with_kernels_if_overlap_gains_little_or_its_buffers_do_not_fit():
     alone = on_a_gpu(5 * MS, 2, 3, "latency").execution.peak_nbytes["gpu"]
     in_map = on_a_gpu(5 * MS, 2, 3).execution.peak_nbytes["gpu"]

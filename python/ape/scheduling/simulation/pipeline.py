@@ -36,8 +36,21 @@ def steady_state(
 def overlapped_state(
     cost_model: CostModel, routine: Routine, copies: OverlappedCopies
 ) -> SteadyState:
-    """Of the home machine and one GPU, whose copies run beside its kernels."""
-    return _once_full([overlapped_call(cost_model, routine, copies)], filling=3)
+    """Of the home machine and one GPU, whose copies run beside its kernels.
+
+    Uploads and downloads were each timed alone. Together they share the host's memory, so the
+    interval extends to the time that they take in turn.
+    """
+    state = _once_full([overlapped_call(cost_model, routine, copies)], filling=3)
+    in_turn = sum(
+        cost_model.links[copy.source.machine, copy.destination.machine].seconds(
+            cost_model.graph.nbytes(copy.source.value)
+        )
+        for copy in (*copies.uploads, *copies.downloads)
+        if copy.bulky
+    )
+    low, high = state.interval
+    return state._replace(interval=(low, max(high, in_turn)))
 
 
 def _once_full(queues: Sequence[Sequence[Activity]], filling: int) -> SteadyState:
