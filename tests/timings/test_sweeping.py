@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 from types import SimpleNamespace
 
 import pytensor.tensor as pt
@@ -49,7 +50,8 @@ def made_up(monkeypatch):
     monkeypatch.setattr(sweeping, "ProfilingSession", lambda *_, **__: session)
 
     def sweep(outcome, grid, build=lambda tokens=1: graph, **options):
-        def measure(_, built, *__, **___):
+        def measure(_, built, *__, meanwhile, **___):
+            meanwhile()
             seconds = outcome(tokens := built.settings["tokens"]) * US
             return transformer(2, tokens, seconds=lambda _: seconds).record
 
@@ -81,6 +83,25 @@ def test_a_point_that_fails_costs_only_itself(made_up):
     with pytest.warns(UserWarning, match="1 of the sweep's points .* tokens=32: it hung"):
         sweep = made_up(failing_at(32, WorkerError("it hung")), {"tokens": [16, 32, 64]})
     assert [point.reason for point in sweep.points] == [None, "it hung", None]
+
+
+@pytest.mark.parametrize(
+    ("has_weights", "order"), [(True, "b1 m1 b2 b3 m3 b4 m4"), (False, "b1 b2 m1 b3 b4 m3 m4")]
+)
+def test_a_graph_with_no_weights_is_built_while_the_last_is_measured(made_up, has_weights, order):
+    graph, events = ape.load_graph("dot"), []
+
+    def build(tokens):
+        events.append(f"b{tokens}")
+        if tokens == 2:
+            raise ValueError("an even length")
+        return (
+            graph if has_weights else dataclasses.replace(graph, dataless=frozenset(graph.inputs))
+        )
+
+    with pytest.warns(UserWarning, match="1 of the sweep's points .* tokens=2: .*an even length"):
+        made_up(lambda n: events.append(f"m{n}") or 10, {"tokens": [1, 2, 3, 4]}, build, refine=0)
+    assert events == order.split()
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), RankLostError("rank 1 died")])

@@ -1,6 +1,6 @@
 """Measuring the other nodes that some models run while a CUDA graph is captured."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ape.costs.formats.profile_file import Captured
 from ape.costs.records import NativeTimes
@@ -30,12 +30,22 @@ def captured_graph(graph: Graph, times: NativeTimes | None) -> Graph | None:
 
 
 def measure_captured(
-    session: ProfilingSession, graph: Graph, gpus: Sequence[str], min_samples: int
+    session: ProfilingSession,
+    graph: Graph,
+    gpus: Sequence[str],
+    min_samples: int,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Captured:
     """No plan runs these nodes, so made-up data will do, whatever the profile's own nodes had."""
     selection = Selection(session.cluster, gpus)
     builder = measure_on_made_up_data(
-        session, graph, outline_of(graph), selection, min_samples, only_replayed=True
+        session,
+        graph,
+        outline_of(graph),
+        selection,
+        min_samples,
+        meanwhile=meanwhile,
+        only_replayed=True,
     )
     costs = builder.costs(session.cluster)
     return Captured(graph=builder.graph_record(), costs=costs, op_keys=builder.op_keys)

@@ -1,7 +1,7 @@
 """`ape.profile`: measure a graph's nodes on every machine, and the links between them."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import chain
@@ -111,8 +111,12 @@ def measure_profile(
     only: Iterable[str] | None = None,
     data: DataChoice = "auto",
     compile: bool = False,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> ProfileRecord:
-    """`like` is an earlier profile of this session, whose links and overheads serve again."""
+    """`like` is an earlier profile of this session, whose links and overheads serve again.
+
+    `meanwhile` may be called once, while this process waits for a GPU's times on made-up data.
+    """
     cluster = session.cluster
     selection = Selection(cluster, only)
     outline = outline_if_chosen(graph, data)
@@ -121,7 +125,12 @@ def measure_profile(
     import_captured = cache(partial(captured_graph, graph, native_times))
     if outline:
         builder = measure_on_made_up_data(
-            session, graph, outline, selection, min_samples, meanwhile=import_captured
+            session,
+            graph,
+            outline,
+            selection,
+            min_samples,
+            meanwhile=lambda: import_captured() or meanwhile(),
         )
         largest_nbytes = min(builder.largest_nbytes(), _MOST_LINK_NBYTES)
     else:
@@ -153,7 +162,7 @@ def measure_profile(
         links=links,
         overheads=overheads,
         native_times=native_times,
-        captured=measure_captured(session, captured, selection.gpus, min_samples)
+        captured=measure_captured(session, captured, selection.gpus, min_samples, meanwhile)
         if captured
         else None,
     )

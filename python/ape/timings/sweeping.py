@@ -141,6 +141,7 @@ class SweepMeasurement:
         self._session: ProfilingSession | None = None
         self._first: ProfileRecord | None = None
         self._first_error: Exception | None = None
+        self._built_ahead: Graph | Exception | None = None
         self.interrupted = False
 
     def run(
@@ -178,7 +179,7 @@ class SweepMeasurement:
         while done < len(points):
             if progress:
                 progress(_STAGE, format_settings(points[done].settings), done, len(points))
-            points[done] = self._measured(points[done], workers, progress)
+            points[done] = self._measured(done, workers, progress)
             after_each(points[done], Sweep(grid, points))
             done += 1
             if done == len(points) and left:
@@ -186,17 +187,25 @@ class SweepMeasurement:
                 points += (SweepPoint(each, reason=_STOPPED, refined=True) for each in group)
                 left -= len(group)
 
-    def _measured(
-        self, point: SweepPoint, workers: Workers, progress: Progress | None
-    ) -> SweepPoint:
+    def _measured(self, index: int, workers: Workers, progress: Progress | None) -> SweepPoint:
+        point, following = self._points[index], self._points[index + 1 : index + 2]
+        graph, self._built_ahead = self._built_ahead or self._built(point), None
+        if isinstance(graph, Exception):
+            return self._failed(point, graph)
+
+        def build_ahead() -> None:
+            if following and graph.dataless:  # two graphs with weights might not fit together
+                self._built_ahead = self._built(following[0])
+
         try:
-            graph = self._graphs.build(point.settings)
-        except Exception as error:
-            return self._failed(point, error)
-        try:
-            session = self._session_for(graph, workers, progress)
             record = measure_profile(
-                session, graph, self._min_samples, self._first, only=self._only, data=self._data
+                self._session_for(graph, workers, progress),
+                graph,
+                self._min_samples,
+                self._first,
+                only=self._only,
+                data=self._data,
+                meanwhile=build_ahead,
             )
         except RankLostError:
             raise
@@ -204,6 +213,12 @@ class SweepMeasurement:
             return self._failed(point, error)
         self._first = self._first or record
         return dataclasses.replace(point, profile=Profile(record), reason=None)
+
+    def _built(self, point: SweepPoint) -> Graph | Exception:
+        try:
+            return self._graphs.build(point.settings)
+        except Exception as error:
+            return error
 
     def _failed(self, point: SweepPoint, error: Exception) -> SweepPoint:
         if self._first is None and self._first_error is None:

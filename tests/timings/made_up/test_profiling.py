@@ -1,6 +1,7 @@
 import math
 import os
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytensor
@@ -13,7 +14,9 @@ from ape.costs.records import Cost
 from ape.errors import InputError
 from ape.timings.contention import ContentionGuard
 from ape.timings.made_up import choosing, sequence
+from ape.timings.made_up.measuring import MadeUpTimes
 from ape.timings.made_up.outline import outline_of
+from ape.timings.made_up.stages import measure_on_made_up_data
 from ape.timings.profiling import measure_profile
 from tests.timings import toys
 
@@ -182,3 +185,26 @@ def test_a_gpus_stretch_gives_a_launch_time_for_each_signature(rng):
     [checked] = sequence._read(ContentionGuard(), outline, "numpy", 0, {}, stretch, False)
     assert len(checked.result.host_paces) == 3  # a product, a tanh and a sum
     assert min(checked.result.host_paces.values()) > 0 and not checked.result.cpu_seconds
+
+
+@pytest.mark.parametrize(
+    ("only_replayed", "order"), [(False, "meanwhile nodes read"), (True, "nodes meanwhile read")]
+)
+def test_other_work_is_never_done_while_launches_are_timed(rng, monkeypatch, only_replayed, order):
+    graph, events = network(rng, width=8), []
+
+    def read(*_):
+        events.append("read")
+        yield None
+
+    def time_nodes(*arguments, real=MadeUpTimes.events):
+        yield from real(*arguments)
+        events.append("nodes")
+
+    monkeypatch.setattr(sequence, "_read", read)
+    monkeypatch.setattr(MadeUpTimes, "events", time_nodes)
+    session = toys.session(None, graph.frontend)
+    as_a_gpu = SimpleNamespace(gpus=["local"], cpus=[], hosts=[])
+    options = {"meanwhile": lambda: events.append("meanwhile"), "only_replayed": only_replayed}
+    measure_on_made_up_data(session, graph, outline_of(graph), as_a_gpu, 3, **options)
+    assert events == order.split()

@@ -7,7 +7,7 @@ node. A GPU then replays it as a CUDA graph, with its own clock read between the
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from time import perf_counter
 from typing import NamedTuple
@@ -52,8 +52,12 @@ def time_in_sequence(
     machine: str,
     builder: ProfileBuilder,
     only_replayed: bool,
+    meanwhile: Callable[[], object],
 ) -> Iterator[Timed]:
-    """Revised costs on one machine. If there are none, the times from the loops stand."""
+    """Revised costs on one machine. If there are none, the times from the loops stand.
+
+    `meanwhile` is called while the worker measures, if it has to.
+    """
     device = session.cluster.machines[machine].device if machine in session.cluster.gpus else None
     costs = {
         node: cost
@@ -75,7 +79,9 @@ def time_in_sequence(
     worker, checked = session.workers.of(machine), None
     with contextlib.suppress(InputError, NoGpuFormError, TooLargeError), worker.attempt():
         arguments = session.contention, outline, session.runner, device, results, stretch
-        [checked] = worker.stream(_read, *arguments, only_replayed)
+        reading = worker.stream(_read, *arguments, only_replayed)
+        meanwhile()
+        [checked] = reading
     if checked is None:
         return
     for signature, cost in own.items():

@@ -1,7 +1,7 @@
 """Timing a graph's nodes on made-up data on each machine. GPUs go first."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from ape.graph.graph import Graph
 from ape.timings.made_up.assumptions import assuming_nodes
@@ -20,6 +20,10 @@ _CALLS_IN_A_TIMEOUT = 10  # timing a slow node takes about six calls
 _BESIDE_GPU_CALL_SECONDS, _BESIDE_GPU_SECONDS = 0.2, 4.0
 
 
+def _nothing() -> None:
+    pass
+
+
 def measure_on_made_up_data(
     session: ProfilingSession,
     graph: Graph,
@@ -27,12 +31,13 @@ def measure_on_made_up_data(
     selection: Selection,
     min_samples: int,
     *,
-    meanwhile: Callable[[], object] = lambda: None,
+    meanwhile: Callable[[], object] = _nothing,
     only_replayed: bool = False,
 ) -> ProfileBuilder:
-    """`meanwhile` is called as a lone GPU's worker begins, which goes on while that runs.
+    """With `only_replayed`, the nodes' launches aren't timed in sequence.
 
-    With `only_replayed`, the nodes' launches aren't timed in sequence.
+    `meanwhile` is called at most once, while a lone GPU's worker times single nodes or, with
+    `only_replayed`, replays them. It must raise no error that a worker might.
     """
     assuming = [node for nodes in assuming_nodes(outline).values() for node in nodes]
     builder, key = ProfileBuilder(graph, assuming), outline_key(outline)
@@ -40,16 +45,16 @@ def measure_on_made_up_data(
 
     def measure(name: str, limits: CpuLimits | None, report: StageProgress) -> None:
         times = MadeUpTimes(session, outline, key, name)
-        pending = [meanwhile] if selection.gpus == [name] else []
+        once = cache(meanwhile) if selection.gpus == [name] else _nothing
+        beside_nodes, beside_sequence = (_nothing, once) if only_replayed else (once, _nothing)
         for event in times.events(min_samples, limits):
             builder.add(name, event)
             if isinstance(event, Begun):
                 report(event.node, position[event.node], len(position))
-                if pending:
-                    pending.pop()()
+                beside_nodes()
         if limits is None or limits.required is None:  # a GPU, or a CPU that was asked for
             arguments = session, outline, times.results, name, builder, only_replayed
-            for timed in time_in_sequence(*arguments):
+            for timed in time_in_sequence(*arguments, beside_sequence):
                 builder.add(name, timed)
         report("", len(position), len(position))
 
