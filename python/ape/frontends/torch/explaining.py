@@ -30,6 +30,10 @@ _HINTS = {
     r"data-dependent|DataDependent": (
         "Python can't branch on a tensor's contents in an exported model: use `torch.where`"
     ),
+    r"DynamicOutputShape": (
+        "A training step can't have a tensor whose size depends on values, as with `ctc_loss` or "
+        "an index of booleans: use `torch.where`"
+    ),
     r"not a known type|Unsupported input type": (
         "Inputs and outputs must be tensors or numbers, or tuples, lists and dicts of them"
     ),
@@ -44,7 +48,7 @@ _HINTS = {
     ),
 }
 _USUAL_HINT = "Check that `model(*args, **kwargs)` runs, and then try `torch.export.export` on it"
-_LIBRARIES = tuple(str(Path(file).parent) for file in (torch.__file__, __file__))
+_LIBRARIES = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__))
 
 
 @contextlib.contextmanager

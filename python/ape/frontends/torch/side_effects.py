@@ -4,10 +4,13 @@ Export swaps parameters and buffers for fake tensors, but `forward` can really c
 """
 
 import contextlib
+import pickle
+import random
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
@@ -49,6 +52,12 @@ def undoing_side_effects(model: torch.nn.Module) -> Iterator["CallMonitor"]:
                 "If results depend on it, keep it in a buffer",
                 stacklevel=1,
             )
+        for name in monitor.generators:
+            warnings.warn(
+                f"`forward` draws from `{name}`, and the graph doesn't: every call is as the "
+                "first. If results depend on it, draw a tensor with PyTorch",
+                stacklevel=1,
+            )
     finally:
         snapshot.restore()
         monitor.restore()
@@ -61,6 +70,7 @@ class CallMonitor(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.numbers: list[str] = []  # the paths of the numeric attributes that `forward` changed
+        self.generators: list[str] = []  # the names of those outside PyTorch that it drew from
         self.saw_compile = False  # the model uses `torch.compile`
         self._depth = 0  # a model may call itself
         self._saved: dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
@@ -68,7 +78,7 @@ class CallMonitor(TorchFunctionMode):  # type: ignore[misc]
 
     def start(self, model: torch.nn.Module, *_: object) -> None:
         if not self._depth:
-            self._snapshot = Snapshot(model)
+            self._snapshot, self._random_states = Snapshot(model), _random_states()
         self._depth += 1
 
     def stop(self, model: torch.nn.Module, *_: object) -> None:
@@ -90,7 +100,8 @@ class CallMonitor(TorchFunctionMode):  # type: ignore[misc]
                 )
             if change.is_buffer and torch.is_tensor(change.old) and torch.is_tensor(change.new):
                 _check_same_type(change)
-        self.numbers = _changed_numbers(changes)
+        self.numbers = changed_numbers(changes)
+        self.generators = [k for k, v in _random_states().items() if v != self._random_states[k]]
 
     def note_compile(self) -> None:
         self.saw_compile = True
@@ -128,6 +139,10 @@ class CallMonitor(TorchFunctionMode):  # type: ignore[misc]
                 self._saved[id(tensor)] = tensor, span, span.clone()
 
 
+def _random_states() -> dict[str, object]:
+    return {"random": random.getstate(), "numpy.random": pickle.dumps(np.random.get_state(False))}
+
+
 def _check_same_type(change: Change) -> None:
     """Refuse a buffer's new dtype or shape, which export would cast or broadcast to the old."""
     old, new = (f"{each.dtype} {tuple(each.shape)}" for each in (change.old, change.new))
@@ -152,7 +167,7 @@ def _reads_contents(function: Callable[..., Any], result: object) -> bool:
     return any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(result))
 
 
-def _changed_numbers(changes: Sequence[Change]) -> list[str]:
+def changed_numbers(changes: Sequence[Change]) -> list[str]:
     return [
         change.path
         for change in changes

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
+from itertools import chain
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
@@ -10,11 +11,12 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from ape.errors import InputError
 from ape.frontends.torch import known_values
 from ape.frontends.torch.attributes import Change, Snapshot
+from ape.frontends.torch.side_effects import changed_numbers
 
 
 @contextlib.contextmanager
 def refusing_state_outside(model: torch.nn.Module) -> Iterator[None]:
-    """A context in which no other module, such as a loss's, may keep a tensor. All are restored."""
+    """A context in which no other module, such as a loss's, may keep state. All are restored."""
     seen, snapshots = set(model.modules()), list[Snapshot]()
 
     def watch(module: torch.nn.Module, *_: object) -> None:
@@ -26,10 +28,10 @@ def refusing_state_outside(model: torch.nn.Module) -> Iterator[None]:
         with register_module_forward_pre_hook(watch), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*when there are global hooks")  # `watch` is one
             yield
-        for change in (change for each in snapshots for change in _new_tensors(each)):
+        for change in (change for each in snapshots for change in _new_state(each)):
             raise InputError(
                 f"{type(change.module).__name__} changes `{change.path}`, and only the model can "
-                "hold state: make it a submodule, and call it in `forward`"
+                "hold state: keep it in a buffer of a submodule that `forward` calls"
             )
     finally:
         for snapshot in snapshots:
@@ -51,6 +53,12 @@ def check_new_tensors(before: Snapshot) -> bool:
             stacklevel=1,
         )
     return bool(changes)
+
+
+def _new_state(before: Snapshot) -> Iterator[Change]:
+    changes = list(before.changes())
+    numbers = changed_numbers(changes)
+    return chain(_new_tensors(before), (each for each in changes if each.path in numbers))
 
 
 def _new_tensors(before: Snapshot) -> Iterator[Change]:

@@ -131,7 +131,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return False
         if (known := known_values.value_of(tensor)) is None:
             raise InputError(
-                "Python can't read a tensor's contents in a training step: use `torch.where`"
+                "Python can't read a tensor's contents in a training step: use `torch.where`, or "
+                "give a distribution `validate_args=False`"
             )
         with _disable_current_modes():
             return known.item()
