@@ -73,6 +73,7 @@ class Training:
     optimizer_state: Sequence[Value]
     updates: Sequence[Sequence[Key]]
     repeated_draws: Mapping[Key, Key]
+    shared_calls: Mapping[str, Sequence[Sequence[Key]]]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -89,6 +89,9 @@ class TrainingRecord(Record, frozen=True, kw_only=True):
     updates: tuple[tuple[str, ...], ...]  # the nodes that make up each of the library's own updates
     # Nodes that must draw the same random numbers as an earlier one, and that one.
     repeated_draws: dict[str, str] = {}
+    # By path, the forward and backward nodes of each call of a module. It has only those that are
+    # called several times, or that call a shared module, whose nodes are under another path.
+    shared_calls: dict[str, tuple[tuple[str, ...], ...]] = {}
 
 
 class GraphRecord(Record, frozen=True, kw_only=True, dict=True, gc=True):

@@ -76,6 +76,10 @@ def _training_record(graph: Graph) -> TrainingRecord | None:
         optimizer_state=tuple(graph.names[value] for value in training.optimizer_state),
         updates=tuple(tuple(nodes[key] for key in keys) for keys in training.updates if keys),
         repeated_draws={nodes[new]: nodes[old] for new, old in training.repeated_draws.items()},
+        shared_calls={
+            path: tuple(tuple(nodes[key] for key in keys) for keys in calls)
+            for path, calls in training.shared_calls.items()
+        },
     )
 
 

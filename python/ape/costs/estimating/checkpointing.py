@@ -27,7 +27,7 @@ def with_checkpointing(record: ProfileRecord, pattern: str | None) -> ProfileRec
     graph = record.graph
     if graph.training is None:
         raise InputError(f"checkpointing is for a training step, and {graph.name} is not one")
-    paths = (node.module for node in graph.nodes)
+    paths = (*(node.module for node in graph.nodes), *graph.training.shared_calls)
     if not (blocks := modules_matching(pattern, paths) if pattern else repeated_blocks(graph)):
         raise InputError(f"{graph.name} has no numbered blocks, so say which modules to checkpoint")
 
@@ -35,7 +35,7 @@ def with_checkpointing(record: ProfileRecord, pattern: str | None) -> ProfileRec
     changed: dict[str, NodeRecord] = {}
     copies: dict[str, str] = {}  # by the value of the forward pass
     holds: list[tuple[str, str]] = []
-    for forward, backward in _passes_within(blocks, graph.nodes):
+    for forward, backward in _calls_of(blocks, graph, graph.training.shared_calls):
         again = _up_to_last_saved(forward, backward)
         own = {value: _AGAIN.format(value) for node in again for value in node.outputs}
         before[backward[0].name] = [_recomputed(node, own) for node in again]
@@ -57,16 +57,22 @@ def with_checkpointing(record: ProfileRecord, pattern: str | None) -> ProfileRec
     )
 
 
-def _passes_within(
-    blocks: Iterable[str], nodes: Sequence[NodeRecord]
-) -> list[tuple[list[NodeRecord], list[NodeRecord]]]:
-    """The forward and backward nodes of each block that has both."""
-    wanted, passes = set(blocks), defaultdict[tuple[str, str], list[NodeRecord]](list)
-    for node in nodes:
+def _calls_of(
+    blocks: Iterable[str], graph: GraphRecord, shared_calls: Mapping[str, Sequence[Sequence[str]]]
+) -> Iterator[tuple[list[NodeRecord], list[NodeRecord]]]:
+    """The forward and backward nodes of each call that has both, and is not within another."""
+    wanted, by_path = set(blocks), defaultdict[str, list[str]](list)
+    for node in graph.nodes:
         for block in wanted.intersection(parents(node.module)):
-            passes[block, node.phase].append(node)
-    pairs = ((passes[block, "forward"], passes[block, "backward"]) for block in sorted(wanted))
-    return [pair for pair in pairs if all(pair)]
+            by_path[block].append(node.name)
+    calls = [call for block in sorted(wanted) for call in shared_calls.get(block, [by_path[block]])]
+    taken = set[str]()
+    for call in sorted(calls, key=len, reverse=True):
+        nodes = [graph.by_name[name] for name in call if name not in taken]
+        taken.update(call)
+        forward, backward = ([n for n in nodes if n.phase == p] for p in ("forward", "backward"))
+        if forward and backward:
+            yield forward, backward
 
 
 def _up_to_last_saved(

@@ -185,3 +185,5 @@ def _check_training(graph: GraphRecord) -> None:
         check_known(draws, graph.by_name, "`graph.training.repeated_draws`", "node")
         for nodes in training.updates:
             check_known(nodes, graph.by_name, "`graph.training.updates`", "node")
+        for nodes in (call for calls in training.shared_calls.values() for call in calls):
+            check_known(nodes, graph.by_name, "`graph.training.shared_calls`", "node")

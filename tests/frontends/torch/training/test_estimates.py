@@ -96,7 +96,13 @@ def with_a_mask():
     return model, (torch.randn(64, 1, 64, 16),)
 
 
-@pytest.mark.parametrize("make", [with_idle_dropout, with_a_mask])
+def with_tied_weights():
+    embedding, head = nn.Embedding(4000, 64), nn.Linear(64, 4000)
+    head.weight = embedding.weight
+    return Classifier(embedding, head), (torch.arange(4), torch.arange(4))
+
+
+@pytest.mark.parametrize("make", [with_idle_dropout, with_a_mask, with_tied_weights])
 def test_the_step_keeps_the_copies_that_pytorch_keeps(make):
     estimate = profile_here(step_graph(*make())).estimate("local")
     assert estimate.peak_nbytes == pytest.approx(allocated_nbytes(make, SGD), rel=0.02)
@@ -139,6 +145,20 @@ def test_a_checkpoint_holds_its_arguments_until_its_backward_pass_ends():
     estimate = profile_here(step_graph(*make())).with_checkpointing().estimate("local")
     expected = allocated_nbytes(make, SGD, checkpoint=True)
     assert estimate.peak_nbytes == pytest.approx(expected, rel=0.02)
+
+
+@pytest.mark.parametrize("shared", ["block", "activation"])
+def test_each_call_of_a_shared_module_is_checkpointed_by_itself(shared):
+    def make():
+        gelu = nn.GELU()
+        blocks = [nn.Sequential(nn.Linear(32, 128), gelu, nn.Linear(128, 32)) for _ in range(4)]
+        model = Classifier(*blocks[:1] * 4 if shared == "block" else blocks)
+        return model, (torch.randn(2048, 32), torch.randint(32, (2048,)))
+
+    profile = profile_here(step_graph(*make())).with_checkpointing("layers.*")
+    expected = allocated_nbytes(make, SGD, checkpoint=True)
+    assert profile.estimate("local").peak_nbytes == pytest.approx(expected, rel=0.02)
+    assert sum(profile.node(node).op == "aten.addmm" for node in profile.nodes) == 12
 
 
 def test_gradients_that_the_optimiser_has_no_use_for_are_warned_of():

@@ -1,7 +1,9 @@
 """What can't be trained is refused by name, and leaves the model and PyTorch as they were."""
 
+import random
 from functools import partial
 
+import numpy as np
 import pytest
 
 import ape
@@ -9,6 +11,12 @@ from tests.frontends.torch.models import F, Function, Stateful, nn, torch
 from tests.frontends.torch.training.cases import SGD
 
 X, GENERATOR = torch.ones(2, 3), torch.Generator()
+
+
+def writing_to_a_conjugate(y):
+    z = torch.fft.fft(y)
+    z.conj().add_(1j)
+    return z.imag.sum()
 
 
 def scheduled(parameters):
@@ -36,6 +44,12 @@ def scheduled(parameters):
         ({"loss": nn.MSELoss()}, "missing 1 required"),
         ({"loss": lambda y: y.sum() * y.sum().item()}, "can't read a tensor's contents"),
         ({"loss": lambda y: y[y > 0].sum()}, "size depends on values"),
+        ({"loss": lambda y: y.clone().index_put_([X > 0], y[0, 0]).sum()}, "size depends on"),
+        (
+            {"loss": lambda y: torch.distributions.Normal(y, 1, True).mean.sum()},
+            "validate_args=False",
+        ),
+        ({"loss": writing_to_a_conjugate}, "or conjugated"),
         ({"autocast": torch.float16}, "must be torch.bfloat16"),
         ({"max_grad_norm": 0}, "positive number"),
         ({"checkpoint": "blocks.*"}, "no module matches 'blocks"),
@@ -113,12 +127,27 @@ def centring_its_data(self, y):
     return y.sum()
 
 
-@pytest.mark.parametrize("forward", [centring, centring_its_data])
+def warming_up(self, y):
+    self.steps += 1
+    return y.sum() * self.steps
+
+
+@pytest.mark.parametrize("forward", [centring, centring_its_data, warming_up])
 def test_a_loss_that_keeps_state_is_refused_and_left_as_it_was(forward):
-    loss = Stateful(forward, {"centre": (centre := torch.zeros(3))})
-    with pytest.raises(ape.ApeError, match=r"`self\.centre`|`\.data`"):
+    loss = Stateful(forward, {"centre": (centre := torch.zeros(3))}, steps=0)
+    with pytest.raises(ape.ApeError, match=r"`self\.(centre|steps)`|`\.data`"):
         ape.from_torch(nn.Linear(3, 3), X, loss=lambda y: loss(y), optimizer=SGD)
-    assert loss.centre is centre and not centre.any()
+    assert loss.centre is centre and not centre.any() and loss.steps == 0
+
+
+@pytest.mark.parametrize(("name", "draw"), [("random", random.random), ("numpy", np.random.rand)])
+def test_a_draw_that_is_not_pytorchs_is_warned_of(name, draw):
+    model = Stateful(lambda self, x: self.layer(x) * draw(), layer=nn.Linear(3, 3))
+    for training in ({}, {"loss": torch.sum, "optimizer": SGD}):
+        with pytest.warns(UserWarning, match=f"draws from `{name}"):
+            ape.from_torch(model, X, **training)
+    with pytest.warns(UserWarning, match=f"draws from `{name}"):
+        ape.from_torch(model.layer, X, loss=lambda y: y.sum() * draw(), optimizer=SGD)
 
 
 def remembering(self, x):

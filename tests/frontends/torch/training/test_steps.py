@@ -176,9 +176,21 @@ def with_no_layerdrop(self, x):
     return x.sum() if torch.rand([]) < 0.0 else self.linear(x - self.mean).square().sum()
 
 
+def through_complex_numbers(self, x):
+    z = torch.fft.fft(self.linear(x)) * torch.fft.fft(x)
+    return (z.conj().imag + 2 * z.imag + z.real).square().mean()
+
+
 @pytest.mark.parametrize(
     "forward",
-    [through_views, through_a_transposed_view, with_buffers, on_known_values, with_no_layerdrop],
+    [
+        through_views,
+        through_complex_numbers,
+        through_a_transposed_view,
+        with_buffers,
+        on_known_values,
+        with_no_layerdrop,
+    ],
 )
 def test_what_models_do_beside_calling_layers(forward):
     buffers = {"mean": torch.zeros(3), "count": torch.tensor(0)}

@@ -26,6 +26,7 @@ from ape.frontends.torch.native import first_of_each_call, marked_nodes
 from ape.frontends.torch.python_time import time_between_calls
 from ape.frontends.torch.training import lifetimes
 from ape.frontends.torch.training.baseline import baseline_of
+from ape.frontends.torch.training.modules import shared_calls
 from ape.frontends.torch.training.optimizers import Group, groups_of
 from ape.frontends.torch.training.step import TrainingStep
 from ape.frontends.torch.training.tracing import TracedStep, argument_names, trace_step
@@ -90,6 +91,7 @@ def training_graph(model: Any, args: Any, kwargs: Any, step: TrainingStep) -> Gr
             optimizer_state=list(updates.state),
             updates=updates.calls,
             repeated_draws=repeated_draws(dag.nodes),
+            shared_calls=dag.shared_calls,
         ),
         notes=traced.notes,
     )
@@ -125,11 +127,13 @@ class _StepDag:
             for n, (_, x) in sources.items()
             if n in kept or refs[n].value in needed
         }
-        self.phases = {
-            node.key: translator.traced[node.outputs[0]].meta["phase"]
+        origins = {
+            node.key: translator.traced[node.outputs[0]]
             for node in self.nodes
             if node.outputs[0] in translator.traced
         }
+        self.phases = {key: origin.meta["phase"] for key, origin in origins.items()}
+        self.shared_calls = shared_calls(origins)
         self.first_of_call = first_of_each_call(marked_nodes(self.nodes, translator.traced))
 
     def add_updates(self, groups: Sequence[Group], optimizer: Optimizer) -> Updates:

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Collection, Mapping, Sequence
 
-import torch
 from torch import fx
 
 from ape.frontends.torch.training.trace import Trace
@@ -44,11 +43,14 @@ def omitted_nbytes(trace: Trace, values: Mapping[fx.Node, str], nodes: Sequence[
 
 
 def _accumulations(trace: Trace) -> dict[fx.Node, fx.Node]:
-    """Untraced, autograd adds one gradient to another in place if nothing else holds that."""
+    """Untraced, autograd adds one gradient to another in place if nothing else holds its memory.
+
+    A view's base does, so the transposed gradients of a weight that is used twice get a new sum.
+    """
     return {
         node: old
         for storage in trace.storages
-        if (node := storage.freed_after) and node.target is torch.ops.aten.add.Tensor
+        if (node := storage.freed_after) and node in trace.sums_onto_bases
         if node.meta["phase"] == "backward" and (old := node.args[0]) in storage.views.values()
         if old.meta["val"].nbytes == node.meta["val"].nbytes == storage.whole.meta["val"].nbytes
     }

@@ -5,7 +5,7 @@ A tensor is known by its storage and its geometry, so it needn't be the object t
 
 import operator
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ape.errors import InputError
 from ape.frontends.torch.calls import substituted
+from ape.frontends.torch.training.modules import ModuleTracker
 from ape.graph.record import Phase
 
 aten = torch.ops.aten
@@ -27,17 +28,22 @@ class Geometry(NamedTuple):
     strides: tuple[int, ...]
     offset: int
     dtype: torch.dtype
+    is_conj: bool  # these views read the same memory as other numbers
+    is_neg: bool
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Geometry":
         if not all(type(length) is int for length in tensor.shape):
             raise InputError("a training step can't have a tensor whose size depends on values")
-        return cls(tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), tensor.dtype)
+        place = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+        return cls(*place, tensor.dtype, tensor.is_conj(), tensor.is_neg())
 
     def on_meta(self) -> Tensor:
         with _disable_current_modes():
             empty = torch.empty(0, dtype=self.dtype, device="meta")
-            return empty.as_strided(self.shape, self.strides, self.offset)
+            tensor = empty.as_strided(self.shape, self.strides, self.offset)
+            tensor = tensor.conj() if self.is_conj else tensor
+            return tensor._neg_view() if self.is_neg else tensor
 
 
 @dataclass
@@ -50,15 +56,16 @@ class Storage:
 
 
 class Trace:
-    """Each node's `meta` has its `val` on the meta device, its module and its `phase`."""
+    """Each node's `meta` has its `val` on the meta device, its module, `calls` and `phase`."""
 
-    def __init__(self, current_module: Callable[[], str]) -> None:
+    def __init__(self, modules: ModuleTracker) -> None:
         self.graph = fx.Graph()
         self.phase: Phase = "forward"
         self.sources: dict[fx.Node, tuple[str, Tensor]] = {}  # by placeholder: a name, and data
         self.storages: list[Storage] = []
         self.in_place: dict[fx.Node, fx.Node] = {}  # what PyTorch overwrites with each result
-        self._current_module = current_module
+        self.sums_onto_bases: set[fx.Node] = set()  # additions whose first term is not a view
+        self._modules = modules
         self._live: dict[int, Storage] = {}
         self._last: fx.Node | None = None
 
@@ -73,10 +80,13 @@ class Trace:
 
     def add(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
         """Add a call. This gives its node, or a list of nodes if `result` is a sequence."""
-        args, kwargs = substituted((tuple(args), dict(kwargs)), Tensor, self.node_of)
-        node = self._last = self.graph.call_function(op, args, kwargs)
+        arguments = substituted((tuple(args), dict(kwargs)), Tensor, self.node_of)
+        node = self._last = self.graph.call_function(op, *arguments)
+        if op is aten.add.Tensor and isinstance(args[0], Tensor) and not args[0]._is_view():
+            self.sums_onto_bases.add(node)
         node.meta["val"] = substituted(result, Tensor, lambda each: Geometry.of(each).on_meta())
-        node.meta["nn_module_stack"] = {"": (self._current_module(), None)}
+        node.meta["nn_module_stack"] = {"": (self._modules.current(), None)}
+        node.meta["calls"] = self._modules.current_calls()
         node.meta["phase"] = self.phase
         if not isinstance(result, list | tuple):
             return node
@@ -124,8 +134,11 @@ class Trace:
 
     def _within(self, storage: Storage, view: Geometry) -> tuple[Any, ...]:
         """The arguments of `as_strided` that give the view."""
-        if view.dtype is not storage.whole.meta["val"].dtype:
-            raise InputError("the step writes to a tensor that it also views as another dtype")
+        whole = Geometry.of(storage.whole.meta["val"])
+        if (view.dtype, view.is_conj, view.is_neg) != (whole.dtype, whole.is_conj, whole.is_neg):
+            raise InputError(
+                "the step writes to a tensor that it also views as another dtype, or conjugated"
+            )
         return list(view.shape), list(view.strides), view.offset
 
     def _constant(self, tensor: Tensor) -> fx.Node:

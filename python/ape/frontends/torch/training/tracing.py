@@ -43,7 +43,8 @@ _CPU_AUTOCAST = (
 )
 _UNTRAINED = (
     "The optimiser lacks some parameters that need gradients: {}. PyTorch's loop adds those "
-    "up from step to step, and so takes more time and memory. Freeze them with `requires_grad_`."
+    "up from step to step, and so takes more time and memory, and clips to another norm. Freeze "
+    "them with `requires_grad_`."
 )
 
 
@@ -74,7 +75,7 @@ def trace_step(
 ) -> TracedStep:
     """`arguments` are positional and then named. `trained` has the optimiser's parameters."""
     tracker = ModuleTracker(model)
-    trace, fakes = Trace(tracker.current), _Fakes()
+    trace, fakes = Trace(tracker), _Fakes()
     recorder, random_states = Recorder(trace), RandomStates(trace.graph)
     autocasting = Autocasting()
     with (
