@@ -41,6 +41,11 @@ def bind(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Argu
     return {**dict(zip(parameters_of(op), args, strict=False)), **kwargs}
 
 
+def with_defaults(op: OpOverload, arguments: Arguments) -> Arguments:
+    """PyTorch leaves out an argument that has its default value."""
+    return {each.name: each.default_value for each in op._schema.arguments} | arguments
+
+
 def unbind(op: OpOverload, arguments: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """As many positional arguments as can be, since PyTorch parses those soonest."""
     args, kwargs = [], dict(arguments)
@@ -78,6 +83,6 @@ def overwritten_parameters(op: OpOverload, arguments: Arguments) -> list[str]:
 def is_random(op: OpOverload, arguments: Arguments) -> bool:
     if torch.Tag.nondeterministic_seeded not in op.tags:
         return False
-    settings = {each.name: each.default_value for each in op._schema.arguments} | arguments
+    settings = with_defaults(op, arguments)
     switches = (*_RANDOM_SWITCHES, "p") if "dropout" in name_of(op) else _RANDOM_SWITCHES
     return all(settings.get(switch) != 0 for switch in switches)

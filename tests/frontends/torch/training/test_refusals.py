@@ -82,6 +82,12 @@ def clamping(self, x):
     return self.layer(x)
 
 
+def penalising_attention(self, x):
+    y = self.layer(x)[None, None]
+    attended = F.scaled_dot_product_attention(y, y, y).square().sum()
+    return y + torch.autograd.grad(attended, y, create_graph=True)[0]
+
+
 def holding_a_weight(self, x):
     return self.held[0] * self.layer(x)
 
@@ -91,6 +97,7 @@ def holding_a_weight(self, x):
     [
         (in_half, nn.Linear(3, 3), "not to torch.float16"),
         (clamping, nn.Linear(3, 3), "changes the parameter layer.weight"),
+        (penalising_attention, nn.Linear(3, 3), "no second derivative"),
         (holding_a_weight, nn.Linear(3, 3), "didn't get from the model"),
         (lambda self, x: self.layer(x)[0], nn.LSTM(3, 3), r"recurrent module \(LSTM\)"),
         (lambda self, x: self.layer(x.long()), nn.Embedding(3, 3, sparse=True), "sparse"),
@@ -115,6 +122,18 @@ def test_two_tensors_in_one_memory_are_not_taken_for_tied():
     model = nn.Sequential(teacher.requires_grad_(False), student)
     with pytest.raises(ape.ApeError, match=r"0\.weight and 1\.weight are two tensors"):
         ape.from_torch(model, X, loss=torch.sum, optimizer=SGD)
+
+
+def test_slices_of_one_memory_are_refused_only_if_they_overlap():
+    def graph(start):
+        flat = torch.ones(6)
+        slices = {"a": nn.Parameter(flat[:3]), "b": nn.Parameter(flat[start : start + 3])}
+        model = Stateful(lambda self, x: x * self.a + self.b, **slices)
+        return ape.from_torch(model, X, loss=torch.sum, optimizer=SGD)
+
+    assert len(graph(3).training.gradients) == 2
+    with pytest.raises(ape.ApeError, match="a and b are two tensors"):
+        graph(2)
 
 
 def centring(self, y):

@@ -176,6 +176,22 @@ def with_no_layerdrop(self, x):
     return x.sum() if torch.rand([]) < 0.0 else self.linear(x - self.mean).square().sum()
 
 
+def with_one_query_for_the_batch(self, x):
+    keys = self.linear(x).view(2, 1, 2, 3)
+    return F.scaled_dot_product_attention(self.linear.weight[None, None], keys, keys).mean()
+
+
+def with_a_penalty_through_unfused_attention(self, x):
+    y = self.linear(x)[None, None]
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        attended = F.scaled_dot_product_attention(y, y, y).square().sum()
+    return torch.autograd.grad(attended, y, create_graph=True)[0].square().mean()
+
+
+def dropping_half_the_rows(self, x):
+    return (self.linear(x) * x.new_empty(4, 1).bernoulli_(0.5)).square().mean()
+
+
 def through_complex_numbers(self, x):
     z = torch.fft.fft(self.linear(x)) * torch.fft.fft(x)
     return (z.conj().imag + 2 * z.imag + z.real).square().mean()
@@ -186,6 +202,9 @@ def through_complex_numbers(self, x):
     [
         through_views,
         through_complex_numbers,
+        with_one_query_for_the_batch,
+        with_a_penalty_through_unfused_attention,
+        dropping_half_the_rows,
         through_a_transposed_view,
         with_buffers,
         on_known_values,

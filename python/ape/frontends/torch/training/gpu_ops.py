@@ -46,12 +46,30 @@ def _attention(
     recorder: Recorder, states: RandomStates, op: OpOverload, given: schemas.Arguments
 ) -> Tensor:
     query, mask = given["query"], given["attn_mask"]
-    if query.ndim != 4 or (mask is not None and mask.requires_grad):
+    if not _may_be_fused(given):
         with sdpa_kernel(SDPBackend.MATH):
             return _as_usual(op, **given)
     if mask is not None and mask.dtype is torch.bool:  # each call keeps a copy for its gradient
         given["attn_mask"] = torch.where(mask, 0.0, query.new_full((), -math.inf))
     return _Attention.apply(recorder, states, *given.values())
+
+
+def _may_be_fused(given: schemas.Arguments) -> bool:
+    """No fused kernel broadcasts its inputs or gives a mask's gradient, and all may be off."""
+    inputs, mask = [given[name] for name in ("query", "key", "value")], given["attn_mask"]
+    shared_axes = 1 if given["enable_gqa"] else 2
+    flags = torch.backends.cuda
+    return (
+        all(x.ndim == 4 and x.shape[:shared_axes] == inputs[0].shape[:shared_axes] for x in inputs)
+        and (mask is None or not mask.requires_grad)
+        and any(
+            (
+                flags.flash_sdp_enabled(),
+                flags.mem_efficient_sdp_enabled(),
+                flags.cudnn_sdp_enabled(),
+            )
+        )
+    )
 
 
 class _Attention(torch.autograd.Function):  # type: ignore[misc]
@@ -65,6 +83,11 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise InputError(
+                "fused attention has no second derivative, which `create_graph` asks for: call it "
+                "under `sdpa_kernel(SDPBackend.MATH)`"
+            )
         arguments = gradient, *context.saved_tensors, *context.options
         with context.states.rewound_to(context.before):
             gradients = context.recorder.call(attention_backward, *arguments)
@@ -75,8 +98,7 @@ def _only_on_fakes(op: OpOverload, kernel: _Kernel, *args: Any, **kwargs: Any) -
     """The dispatcher is the whole process's, and another thread may be running a real model."""
     if not isinstance(args[0], FakeTensor):
         return _as_usual(op, *args, **kwargs)
-    defaults = {each.name: each.default_value for each in op._schema.arguments}
-    return kernel(op, defaults | schemas.bind(op, args, kwargs))
+    return kernel(op, schemas.with_defaults(op, schemas.bind(op, args, kwargs)))
 
 
 def _dropout(op: OpOverload, given: schemas.Arguments) -> Tensor:

@@ -85,7 +85,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if not is_usual or (twin := _out_of_place(op)) is None:
             raise InputError(f"{op} overwrites its `{written[0]}`, and has no form that doesn't")
         trace, target = self._trace, arguments[written[0]]
-        args, kwargs = schemas.unbind(twin, {k: v for k, v in arguments.items() if k != "out"})
+        required = {each.name for each in twin._schema.arguments if not each.has_default_value()}
+        given = schemas.with_defaults(op, arguments)  # `bernoulli_` has one that its twin lacks
+        names = (required | arguments.keys()) - {"out"}
+        args, kwargs = schemas.unbind(twin, {k: v for k, v in given.items() if k in names})
         new = twin(*args, **kwargs)
         if written == ["out"] and new.shape != target.shape:
             raise InputError(f"{op} resizes its `out`: use its result instead")

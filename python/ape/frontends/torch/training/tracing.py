@@ -7,10 +7,12 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
+from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch._subclasses import FakeTensorMode
 from torch.utils import _pytree as pytree
 
@@ -198,19 +200,23 @@ def _swap_for_fakes(model: torch.nn.Module, trace: Trace, fakes: _Fakes) -> dict
 
 def _check_tensors(named: Sequence[tuple[str, Tensor]]) -> None:
     """Tied tensors are one object. Two objects in one memory would each get their own update."""
-    firsts: dict[object, tuple[str, Tensor]] = {}
     for path, tensor in named:
         if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
             raise InputError(f"ape can't run the hook on the gradient of {path}")
-        if is_strided(tensor) and tensor.numel():
-            first, other = firsts.setdefault(
-                (storage_of(tensor), tensor.storage_offset()), (path, tensor)
+    distinct = {id(x): (*_span(x), path) for path, x in named if is_strided(x) and x.numel()}
+    for (_, end, first), (start, _, second) in pairwise(sorted(distinct.values())):
+        if start < end:
+            raise InputError(
+                f"{first} and {second} are two tensors in one memory: make them one object to "
+                "tie them, or clone one"
             )
-            if other is not tensor:
-                raise InputError(
-                    f"{first} and {path} are two tensors in one memory: make them one object to "
-                    "tie them, or clone one"
-                )
+
+
+def _span(tensor: Tensor) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The start and end, as a storage and a byte, of memory that the tensor surely covers."""
+    storage, start = storage_of(tensor), tensor.storage_offset() * tensor.itemsize
+    is_dense = is_non_overlapping_and_dense_or_false(tensor)
+    return (storage, start), (storage, start + (tensor.nbytes if is_dense else tensor.itemsize))
 
 
 def _fake_arguments(
