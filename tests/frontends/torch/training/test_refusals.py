@@ -169,6 +169,16 @@ def test_a_draw_that_is_not_pytorchs_is_warned_of(name, draw):
         ape.from_torch(model.layer, X, loss=lambda y: y.sum() * draw(), optimizer=SGD)
 
 
+def test_a_buffer_that_becomes_a_view_of_a_parameter_is_refused():
+    def forward(self, x):
+        y, self.last = self.layer(x) + self.last, self.layer.weight.detach()[0]
+        return y
+
+    model = Stateful(forward, {"last": torch.zeros(3)}, layer=nn.Linear(3, 3))
+    with pytest.raises(ape.ApeError, match=r"the buffer last a view of layer\.weight"):
+        ape.from_torch(model, X, loss=torch.sum, optimizer=SGD)
+
+
 def remembering(self, x):
     y = self.layer(x if self.last is None else x + self.last)
     self.last = y.detach()

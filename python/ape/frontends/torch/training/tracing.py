@@ -257,8 +257,15 @@ def _check_parameters(model: torch.nn.Module, stored: Mapping[str, _Stored], tra
 def _changed_buffers(
     model: torch.nn.Module, stored: Mapping[str, _Stored], trace: Trace
 ) -> Iterator[tuple[fx.Node, fx.Node]]:
+    trained = [(path, each) for path, each in model.named_parameters() if each.requires_grad]
     for path, buffer in model.named_buffers(remove_duplicate=False):
         if path in stored and (latest := trace.node_of(buffer)) is not stored[path].node:
+            for name, parameter in trained:
+                if buffer.untyped_storage() is parameter.untyped_storage():
+                    raise InputError(
+                        f"`forward` makes the buffer {path} a view of {name}, so the optimiser "
+                        "would change both: clone it"
+                    )
             yield stored[path].node, latest
 
 
