@@ -100,7 +100,11 @@ def _form_for(plan: Plan, graph: Graph) -> Graph:
     planned = plan.execution.graph_fingerprint.partition("-")[0]
     if planned == structure_digest(record_graph(graph)):
         return graph
-    other = graph.released_form.build()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they would be of another graph
+            other = graph.released_form.build()
+    except InputError:  # the first release refused this graph, so it made no plan for it
+        return graph
     if planned != structure_digest(record_graph(other)):
         return graph
     warnings.warn(
@@ -108,8 +112,10 @@ def _form_for(plan: Plan, graph: Graph) -> Graph:
         "that way; profile the graph again",
         stacklevel=1,
     )
-    # The model may have been run since the graph was made.
-    samples = {value: graph.samples.get(value, data) for value, data in other.samples.items()}
+    # The model may have been run since the graph was made. Only its state has the same names in
+    # both forms: other constants are numbered.
+    state = {*other.updates, *(other.state_names or {}).values()} & graph.samples.keys()
+    samples = {**other.samples, **{value: graph.samples[value] for value in state}}
     return replace(other, samples=samples, name=graph.name, settings=graph.settings)
 
 

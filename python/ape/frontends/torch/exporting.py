@@ -95,6 +95,12 @@ def under_capture(earlier: Export) -> Export:
         return _trace(earlier.module, earlier.args, earlier.kwargs, earlier.adapter)
 
 
+def with_traced_branches(earlier: Export) -> Export:
+    """The same module, exported with the branches that transformers takes when it is traced."""
+    assert earlier.module is not None
+    return _trace(earlier.module, earlier.args, earlier.kwargs, adapter=None)
+
+
 def _trace(model: torch.nn.Module, args: Any, kwargs: Any, adapter: "Adapter | None") -> Export:
     with (
         explained(f"PyTorch can't export {type(model).__name__}"),

@@ -17,7 +17,7 @@ from ape.frontends.torch.baseline import baseline_of
 from ape.frontends.torch.calling import TorchCalling, leaves_of
 from ape.frontends.torch.comparing import epsilon_of
 from ape.frontends.torch.explaining import HOW_TO_TRAIN
-from ape.frontends.torch.exporting import Export, under_capture
+from ape.frontends.torch.exporting import Export, under_capture, with_traced_branches
 from ape.frontends.torch.functionalising import functional
 from ape.frontends.torch.importer import TorchImporter
 from ape.frontends.torch.in_place import with_writes_in_place
@@ -41,7 +41,15 @@ _UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 def finished_graph(export: Export) -> Graph:
     """The graph as its user calls it, with the means to import the model again under capture."""
-    graph = export.adapter.finish(graph_of(export)) if export.adapter else graph_of(export)
+    graph = graph_of(export)
+    if export.adapter:
+        graph = export.adapter.finish(graph)
+        if not graph.dataless:
+            masking = ReleasedForm(
+                lambda: graph_of(with_traced_branches(export), in_place=False),
+                "builds every attention mask",
+            )
+            graph = replace(graph, released_form=masking)
     if graph.native is None:
         return graph
     native = replace(graph.native, captured_graph=lambda: finished_graph(under_capture(export)))
