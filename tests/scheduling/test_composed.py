@@ -10,7 +10,7 @@ from ape.scheduling.schedulers.candidates import Planner
 from tests.composed import MB, MS, NETWORK, changed, one_host, with_graph
 from tests.made_up import profile_of
 from tests.scheduling.schedulers.random_profiles import random_profile
-from tests.scheduling.schedulers.test_estimate import CLUSTERS, random_order
+from tests.scheduling.schedulers.test_lower_bounds import CLUSTERS, random_order
 from tests.scheduling.simulation.test_simulator import ONE_GPU, SMALL, chain
 
 DIRECT = {"bandwidth": 1e10, "latency": 0}  # a megabyte takes 0.1 ms
@@ -86,7 +86,7 @@ def test_a_search_splits_a_graph_only_if_there_is_a_direct_link():
 
 
 @pytest.mark.parametrize("cluster", ["two GPUs", "hosts with GPUs"])
-def test_with_direct_links_no_estimate_is_above_the_simulated_time(cluster):
+def test_with_direct_links_no_lower_bound_is_above_the_simulated_time(cluster):
     for seed in range(100):
         rng = random.Random(seed)
         link = {"bandwidth": 10 ** rng.uniform(8, 12), "latency": 10 ** rng.uniform(-6, -4)}
@@ -97,7 +97,7 @@ def test_with_direct_links_no_estimate_is_above_the_simulated_time(cluster):
             placement = {n: rng.choices(planner.machines, weights)[0] for n in planner.nodes}
             way = placement, random_order(rng, planner.graph), replay
             simulated = planner.candidate(*way).simulation.seconds * (1 + 1e-9)
-            assert planner.estimator.estimate(*way).seconds <= simulated, seed
+            assert planner.lower_bounds.of(*way).seconds <= simulated, seed
 
 
 def test_the_runtime_refuses_a_plan_that_uses_a_direct_link():

@@ -10,8 +10,8 @@ from ape.costs.records import Cost
 from ape.scheduling.schedulers.candidates import Planner
 from tests.made_up import US, profile_of
 from tests.scheduling.schedulers.random_profiles import random_profile
-from tests.scheduling.schedulers.test_estimate import CLUSTERS, random_order
 from tests.scheduling.schedulers.test_from_profiles import MIXED
+from tests.scheduling.schedulers.test_lower_bounds import CLUSTERS, random_order
 from tests.stateful import ROWS, stateful_graph
 
 WIDTH = 1 << 15
@@ -74,7 +74,7 @@ def with_state(profile, rng):
 
 
 @pytest.mark.parametrize("cluster", CLUSTERS)
-def test_an_estimate_is_never_above_the_simulated_time(cluster):
+def test_a_lower_bound_is_never_above_the_simulated_time(cluster):
     for seed in range(100):
         rng = random.Random(seed)
         profile = with_state(random_profile(seed, rng.randint(1, 10), CLUSTERS[cluster]), rng)
@@ -83,8 +83,8 @@ def test_an_estimate_is_never_above_the_simulated_time(cluster):
             placement = {node: rng.choice(planner.machines) for node in planner.nodes}
             way = placement, random_order(rng, planner.graph), replay
             simulated = planner.candidate(*way).simulation.seconds * (1 + 1e-9)
-            estimate = planner.estimator.estimate(*way, limit_seconds=simulated)
-            assert estimate and estimate.seconds <= simulated, seed
+            bound = planner.lower_bounds.of(*way, limit_seconds=simulated)
+            assert bound and bound.seconds <= simulated, seed
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from benchmarks.task_graphs import (
 )
 from tests.manual import ROOT
 from tests.scheduling.schedulers.random_profiles import random_profile
-from tests.scheduling.schedulers.test_estimate import CLUSTERS
+from tests.scheduling.schedulers.test_lower_bounds import CLUSTERS
 
 
 def best_simple_seconds(case, costs=None, pins=None, **options):

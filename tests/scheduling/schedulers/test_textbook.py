@@ -12,7 +12,7 @@ from ape.scheduling.schedulers import textbook
 from ape.scheduling.schedulers.candidates import Planner
 from tests.made_up import US, profile_of
 from tests.scheduling.schedulers.random_profiles import random_profile
-from tests.scheduling.schedulers.test_estimate import CLUSTERS, random_order
+from tests.scheduling.schedulers.test_lower_bounds import CLUSTERS, random_order
 from tests.scheduling.simulation.test_simulator import ONE_GPU, SMALL, chain, costing
 
 

@@ -22,8 +22,8 @@ from ape.scheduling.lowering.steps import Launch
 from ape.scheduling.schedulers import orders
 from ape.scheduling.schedulers.constraints import Eligible as Eligible
 from ape.scheduling.schedulers.constraints import Groups
-from ape.scheduling.schedulers.estimate import Estimator
 from ape.scheduling.schedulers.large_clusters import first_alike
+from ape.scheduling.schedulers.lower_bounds import LowerBounds
 from ape.scheduling.simulation.cost_model import CostModel
 from ape.scheduling.simulation.memory import (
     most_possible,
@@ -267,8 +267,8 @@ class Planner:
         return {node.name: by_signature[node.signature] for node in self.graph.nodes}
 
     @cached_property
-    def estimator(self) -> Estimator:
-        return Estimator(self.cost_model, self.topology)
+    def lower_bounds(self) -> LowerBounds:
+        return LowerBounds(self.cost_model, self.topology)
 
     @cached_property
     def alternatives(self) -> dict[str, Alternative]:

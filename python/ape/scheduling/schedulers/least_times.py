@@ -23,7 +23,7 @@ class EagerTimes(NamedTuple):
 
 
 class LeastTimes:
-    """Lower bounds for one profile. Both estimates and the exact method's bound rest on them."""
+    """Lower bounds for one profile. The search's bounds and the exact method's rest on them."""
 
     def __init__(self, cost_model: CostModel, topology: Topology) -> None:
         self._cost_model, self._topology = cost_model, topology

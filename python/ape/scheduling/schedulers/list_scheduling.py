@@ -1,11 +1,11 @@
-"""Choosing an order for a placed graph's nodes, by following each machine's estimated clock."""
+"""Choosing an order for a placed graph's nodes, by following each machine's clock."""
 
 import heapq
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ape.scheduling.schedulers.estimate import Estimate, Estimator
+from ape.scheduling.schedulers.lower_bounds import LowerBound, LowerBounds
 
 _LONGEST_WAIT = 0.5  # for a sender, as a share of the time of the node that is held back
 
@@ -18,17 +18,17 @@ class ListScheduler:
 
     def __init__(
         self,
-        estimator: Estimator,
+        lower_bounds: LowerBounds,
         priorities: Sequence[str],
         placement: Mapping[str, str],
         replay: bool,
     ) -> None:
-        graph, hosts = estimator.cost_model.graph, estimator.topology.hosts
-        self._clocks, self.sequence = estimator.clocks(placement, replay), list[str]()
+        graph, hosts = lower_bounds.cost_model.graph, lower_bounds.topology.hosts
+        self._clocks, self.sequence = lower_bounds.clocks(placement, replay), list[str]()
         self._children, self._hosts, self._placement = graph.children, hosts, placement
         self._replay = replay
         self._priorities, self._ranks = priorities, {node: i for i, node in enumerate(priorities)}
-        self._least = estimator.least
+        self._least = lower_bounds.least
         self._unfinished_parents = {node: len(own) for node, own in graph.parents.items()}
         self._ready: dict[str, list[int]] = {machine: [] for machine in hosts}  # heaps of ranks
         for rank, node in enumerate(priorities):
@@ -40,8 +40,8 @@ class ListScheduler:
         self._events = sorted((0.0, machine) for machine in hosts)  # a heap, of when each is free
         self._idle: set[str] = set()  # the machines that have no event
 
-    def run(self, limit_seconds: float = math.inf) -> Estimate | None:
-        """The estimate in the chosen order, or None once the call is sure to pass the limit."""
+    def run(self, limit_seconds: float = math.inf) -> LowerBound | None:
+        """The bound in the chosen order, or None once the call is sure to pass the limit."""
         while self._events:
             time, machine = heapq.heappop(self._events)
             if time >= self._free_at(machine):  # or a message has held it up meanwhile
@@ -55,7 +55,7 @@ class ListScheduler:
                     self._let_senders_go_first(machine)
                 self._launch(machine)
             heapq.heappush(self._events, (self._free_at(machine), machine))
-        return Estimate(self._clocks.finish(), self._placement, self.sequence, self._replay)
+        return LowerBound(self._clocks.finish(), self._placement, self.sequence, self._replay)
 
     def _free_at(self, machine: str) -> float:
         now = self._clocks.now

@@ -31,8 +31,8 @@ def improve(
     moves, count = Moves(planner, search.eligible, seed), min(_MOST_MOVES, shortlister.affordable)
     if count < _FEWEST_MOVES or not moves.movable or search.best is None:
         return
-    if not search.over_cap:  # estimates know nothing of memory
-        _descend_by_estimates(search, search.best, shortlister, moves, count)
+    if not search.over_cap:  # bounds know nothing of memory
+        _descend_by_bounds(search, search.best, shortlister, moves, count)
     starts = [search.best]
     with contextlib.suppress(InputError):
         starts += islice(others, max(shortlister.affordable // _MOST_MOVES - 1, 0))
@@ -42,18 +42,18 @@ def improve(
         search.keep_if_better(descent.best or start, 0.0 if start is starts[0] else _LEAST_GAIN)
 
 
-def _descend_by_estimates(
+def _descend_by_bounds(
     search: Search, best: Candidate, shortlister: Shortlister, moves: Moves, count: int
 ) -> None:
     """Simulate only the last placement, so that gains too small to keep one by one add up."""
-    start = estimate = shortlister.estimate(best.placement)
-    if estimate is None:
+    start = bound = shortlister.bound(best.placement)
+    if bound is None:
         return
     for _ in range(count):
-        changed = shortlister.estimate(moves.neighbour(estimate.placement), estimate.seconds)
-        estimate = min(estimate, changed or estimate)
-    if estimate is not start:
-        search.try_unless_slower(estimate, _LEAST_GAIN)
+        changed = shortlister.bound(moves.neighbour(bound.placement), bound.seconds)
+        bound = min(bound, changed or bound)
+    if bound is not start:
+        search.try_unless_slower(bound, _LEAST_GAIN)
 
 
 def _descend(
@@ -78,9 +78,9 @@ def _try_move(
     planner: Planner, search: Search, shortlister: Shortlister, placement: Placement
 ) -> None:
     limit = search.seconds_to_beat * (1 - _LEAST_GAIN)
-    estimates = [shortlister.estimate(placement, limit)]
+    bounds = [shortlister.bound(placement, limit)]
     sequence, modes = planner.machine_by_machine(placement), planner.modes_for(placement)
     for replay in modes if search.over_cap else modes[:1]:  # eager launches need less memory
-        estimates.append(planner.estimator.estimate(placement, sequence, replay, limit))
-    for estimate in sorted(filter(None, estimates)):
-        search.try_unless_slower(estimate, _LEAST_GAIN)
+        bounds.append(planner.lower_bounds.of(placement, sequence, replay, limit))
+    for bound in sorted(filter(None, bounds)):
+        search.try_unless_slower(bound, _LEAST_GAIN)

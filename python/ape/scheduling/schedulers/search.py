@@ -1,4 +1,4 @@
-"""Searching for a profiled graph's placement. Estimates choose what to simulate."""
+"""Searching for a profiled graph's placement. Lower bounds choose what to simulate."""
 
 import math
 from bisect import bisect_left
@@ -7,15 +7,15 @@ from itertools import product
 
 from ape.errors import InputError
 from ape.scheduling.schedulers.candidates import Candidate, Eligible, Placement, Planner
-from ape.scheduling.schedulers.estimate import Estimate
+from ape.scheduling.schedulers.lower_bounds import LowerBound
 from ape.scheduling.schedulers.moves import moved
 from ape.scheduling.schedulers.shortlist import Shortlister
 
 # Budgets count steps and not seconds, so that one seed gives one plan on any host.
 _MOST_STEPS = 80_000  # that are lowered for one shortlist
-_LEAST_LATE_GAIN = 0.03  # that an estimate must promise once a quarter of those are spent
+_LEAST_LATE_GAIN = 0.03  # that a bound must promise once a quarter of those are spent
 _MOST_CUTS = 32  # the places at which a large graph may be cut to fill a machine, if a plan fits
-_ROUNDING = 1 + 1e-9  # an estimate adds the same times as the simulator, in another order
+_ROUNDING = 1 + 1e-9  # a bound adds the same times as the simulator, in another order
 
 
 class Search:
@@ -73,39 +73,39 @@ class Search:
         placements: Iterable[Placement],
         is_last_resort: bool = False,
     ) -> None:
-        """The placements with the best estimates, until the budget for simulating is spent.
+        """The placements with the best bounds, until the budget for simulating is spent.
 
-        A last resort estimates every placement, and goes past the budget until one fits.
+        A last resort bounds every placement, and goes past the budget until one fits.
         """
         self.steps = 0
-        for estimate in shortlister.ranked(placements, self.seconds_to_beat, is_last_resort):
-            gain = 1 - estimate.seconds / self.seconds_to_beat if self.seconds_to_beat else 0.0
+        for bound in shortlister.ranked(placements, self.seconds_to_beat, is_last_resort):
+            gain = 1 - bound.seconds / self.seconds_to_beat if self.seconds_to_beat else 0.0
             is_affordable = self.steps < _MOST_STEPS or (is_last_resort and not self.fits)
             if is_affordable and (self.steps < _MOST_STEPS / 4 or gain > _LEAST_LATE_GAIN):
-                self.try_unless_slower(estimate)
+                self.try_unless_slower(bound)
 
     def consider_all(self, placements: Iterable[tuple[Placement, Sequence[str] | None]]) -> None:
         """As `consider` for each, with no budget: only what is sure to be slower is skipped."""
-        planner, estimator, estimates = self._planner, self._planner.estimator, []
+        planner, lower_bounds, bounds = self._planner, self._planner.lower_bounds, []
         limit = self.seconds_to_beat * _ROUNDING
         for placement, sequence in placements:
             modes = [
                 replay
                 for replay in planner.modes_for(placement)
-                if max(estimator.least.loads(placement, replay).values()) <= limit
+                if max(lower_bounds.least.loads(placement, replay).values()) <= limit
             ]
             if not modes:
                 continue
             orders = planner.orders_for(placement) if sequence is None else [sequence]
             try:
-                estimates += [
-                    estimator.estimate(placement, order, replay, limit)
+                bounds += [
+                    lower_bounds.of(placement, order, replay, limit)
                     for order, replay in product(orders, modes)
                 ]
             except InputError as error:
                 self.last_error = str(error)
-        for estimate in sorted(filter(None, estimates)):
-            self.try_unless_slower(estimate)
+        for bound in sorted(filter(None, bounds)):
+            self.try_unless_slower(bound)
 
     def consider_filling(self) -> None:
         """Fill the machines in `over_cap` up to their caps in turn, from each end of the graph."""
@@ -151,10 +151,10 @@ class Search:
 
         return counts[bisect_left(counts[1:], True, key=is_too_many)]
 
-    def try_unless_slower(self, estimate: Estimate, least_gain: float = 0.0) -> None:
-        """Lower and simulate what was estimated, if it could be quicker than the best."""
-        if estimate.seconds <= self.seconds_to_beat * (1 - least_gain) * _ROUNDING:
-            self._try(estimate.placement, estimate.sequence, estimate.replay, least_gain)
+    def try_unless_slower(self, bound: LowerBound, least_gain: float = 0.0) -> None:
+        """Lower and simulate the bound's placement, if it could be quicker than the best."""
+        if bound.seconds <= self.seconds_to_beat * (1 - least_gain) * _ROUNDING:
+            self._try(bound.placement, bound.sequence, bound.replay, least_gain)
 
     def _try(
         self, placement: Placement, sequence: Sequence[str], replay: bool, least_gain: float = 0.0

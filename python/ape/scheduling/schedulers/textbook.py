@@ -45,7 +45,7 @@ def approximation(planner: Planner, pins: Placement) -> Problem:
 
 def relaxation(planner: Planner, pins: Placement) -> Problem:
     """A problem in which nothing takes longer than in the simulator, so its bound holds there."""
-    graph, least = planner.graph, planner.estimator.least
+    graph, least = planner.graph, planner.lower_bounds.least
     sizes = {value.nbytes for value in graph.values.values() if value.nbytes}
 
     def times(node: NodeRecord) -> list[float]:
@@ -56,7 +56,7 @@ def relaxation(planner: Planner, pins: Placement) -> Problem:
 
     def size(node: NodeRecord | None, values: list[str]) -> float | None:
         # What a GPU node leaves on its host, such as a shape, is there before its kernels run.
-        awaited = [value for value in values if value not in planner.estimator.flow.left_on_host]
+        awaited = [value for value in values if value not in planner.lower_bounds.flow.left_on_host]
         on_host = {node.inputs[i] for i in node.gpu_host_inputs} if node else set()
         return max((0 if v in on_host else graph.nbytes(v) for v in awaited), default=None)
 

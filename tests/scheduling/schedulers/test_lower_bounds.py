@@ -1,4 +1,4 @@
-"""The search skips a placement on its estimate, so no estimate may be above the simulator's."""
+"""The search skips a placement on its bound, so no bound may be above the simulator's."""
 
 import random
 
@@ -24,7 +24,7 @@ def random_order(rng, graph):
 
 
 @pytest.mark.parametrize("cluster", CLUSTERS)
-def test_an_estimate_is_never_above_the_simulated_time(cluster):
+def test_a_lower_bound_is_never_above_the_simulated_time(cluster):
     for seed in range(150):
         rng = random.Random(seed)
         planner = Planner(random_profile(seed, rng.randint(1, 14), CLUSTERS[cluster]), {}, None)
@@ -33,28 +33,28 @@ def test_an_estimate_is_never_above_the_simulated_time(cluster):
             placement = {n: rng.choices(planner.machines, weights)[0] for n in planner.nodes}
             way = placement, random_order(rng, planner.graph), replay
             simulated = planner.candidate(*way).simulation.seconds * (1 + 1e-9)
-            estimate = planner.estimator.estimate(*way, limit_seconds=simulated)
-            assert estimate and estimate.seconds <= simulated, seed
+            bound = planner.lower_bounds.of(*way, limit_seconds=simulated)
+            assert bound and bound.seconds <= simulated, seed
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_between_hosts_with_no_overheads_the_estimate_is_the_simulated_time(seed):
+def test_between_hosts_with_no_overheads_the_lower_bound_is_the_simulated_time(seed):
     case = generated_case(seed, 120, 4, has_gpus=False)
     planner = Planner(case.profile, {}, None)
     for placement in round_robins(case):
         way = placement, planner.nodes, False
         simulated = planner.candidate(*way).simulation.seconds
-        assert planner.estimator.estimate(*way).seconds == pytest.approx(simulated, rel=0.01)
-        assert planner.estimator.estimate(*way, limit_seconds=simulated / 4) is None
+        assert planner.lower_bounds.of(*way).seconds == pytest.approx(simulated, rel=0.01)
+        assert planner.lower_bounds.of(*way, limit_seconds=simulated / 4) is None
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_list_scheduling_gives_a_topological_order_and_that_orders_estimate(seed):
+def test_list_scheduling_gives_a_topological_order_and_that_orders_lower_bound(seed):
     rng = random.Random(seed)
     planner = Planner(random_profile(seed, 30, CLUSTERS["hosts with GPUs"]), {}, None)
     placement = {node: rng.choice(planner.machines) for node in planner.nodes}
-    found = ListScheduler(planner.estimator, planner.nodes, placement, True).run()
+    found = ListScheduler(planner.lower_bounds, planner.nodes, placement, True).run()
     position = found.sequence.index
     assert sorted(found.sequence) == sorted(planner.nodes)
     assert all(position(parent) < position(child) for parent, child in planner.graph.edges)
-    assert found.seconds == planner.estimator.estimate(placement, found.sequence, True).seconds
+    assert found.seconds == planner.lower_bounds.of(placement, found.sequence, True).seconds

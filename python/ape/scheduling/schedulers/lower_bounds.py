@@ -1,8 +1,8 @@
-"""A quick estimate of a placement's time, which decides what is worth lowering and simulating.
+"""A quick lower bound on a placement's time, which decides what is worth lowering and simulating.
 
-An estimate is never above the simulator's time: it takes the same steps in the same order, at their
-least times, and leaves some waits out. So a placement whose estimate is above a known plan's time
-can't beat that plan. No plan reports an estimate.
+A bound is never above the simulator's time: it takes the same steps in the same order, at their
+least times, and leaves some waits out. So a placement whose bound is above a known plan's time
+can't beat that plan. No plan reports these bounds.
 """
 
 import math
@@ -16,8 +16,8 @@ from ape.scheduling.simulation.cost_model import CostModel
 
 
 @dataclass(frozen=True, order=True)
-class Estimate:
-    """Estimates sort by their time."""
+class LowerBound:
+    """Bounds sort by their time."""
 
     seconds: float
     placement: Mapping[str, str] = field(compare=False)
@@ -25,8 +25,8 @@ class Estimate:
     replay: bool = field(compare=False)
 
 
-class Estimator:
-    """Makes estimates for one profile."""
+class LowerBounds:
+    """Finds lower bounds for one profile."""
 
     def __init__(self, cost_model: CostModel, topology: Topology) -> None:
         self.cost_model, self.topology = cost_model, topology
@@ -38,14 +38,14 @@ class Estimator:
     def clocks(self, placement: Mapping[str, str], replay: bool) -> Clocks:
         return Clocks(self.cost_model, self.least, self.flow, placement, replay)
 
-    def estimate(
+    def of(
         self,
         placement: Mapping[str, str],
         sequence: Sequence[str],
         replay: bool,
         limit_seconds: float = math.inf,
-    ) -> Estimate | None:
-        """The estimate in this order, or None once the call is sure to pass the limit.
+    ) -> LowerBound | None:
+        """The bound in this order, or None once the call is sure to pass the limit.
 
         Raises `InputError` if no link can take a value to where it is needed.
         """
@@ -55,4 +55,4 @@ class Estimator:
             clocks.launch(node)
             if now[machine := placement[node]] + seconds_left[machine] > limit_seconds:
                 return None
-        return Estimate(clocks.finish(), placement, sequence, replay)
+        return LowerBound(clocks.finish(), placement, sequence, replay)
