@@ -25,7 +25,7 @@ from scoreboard import Scoreboard
 from ape.costs import uncertainty
 from ape.costs.formats import profile_file
 from ape.costs.projecting import card
-from ape.costs.projecting.card import Card, Product, Shape
+from ape.costs.projecting.card import Card, Product, ProductShape
 from ape.costs.projecting.card_shapes import card_shapes
 from ape.costs.projecting.catalogue import DataSheet
 from ape.costs.projecting.products import half_work
@@ -59,7 +59,7 @@ def read_table(path, gpus):
     if missing := [name for name in (*"mnk", *gpus) if name not in (rows.fieldnames or ())]:
         raise ValueError(f"it has no column {missing[0]!r}, only {rows.fieldnames}")
     for row in rows:
-        shape = Shape(*(int(row[name]) for name in "mnk"))
+        shape = ProductShape(*(int(row[name]) for name in "mnk"))
         for gpu in gpus:
             if (microseconds := float((row[gpu] or "").strip() or "nan")) > 0:
                 times[gpu][shape] = microseconds * 1e-6

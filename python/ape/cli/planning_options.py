@@ -8,23 +8,23 @@ import typer
 from ape.errors import InputError
 
 
-class Method(StrEnum):
+class MethodChoice(StrEnum):
     auto = "auto"
     heft = "heft"
     exact = "exact"
 
 
-class Objective(StrEnum):
+class ObjectiveChoice(StrEnum):
     latency = "latency"
     throughput = "throughput"
 
 
-ObjectiveOption = Annotated[Objective, typer.Option(help="Plan for one call, or for many.")]
+ObjectiveOption = Annotated[ObjectiveChoice, typer.Option(help="Plan for one call, or for many.")]
 WholeOption = Annotated[
     list[str] | None,
     typer.Option(metavar="PATTERN", help="Keep each matching module on one machine: 'layers.*'."),
 ]
-MethodOption = Annotated[Method, typer.Option(help="The scheduler.")]
+MethodOption = Annotated[MethodChoice, typer.Option(help="The scheduler.")]
 PinOption = Annotated[
     list[str] | None,
     typer.Option(metavar="NODE=MACHINE", help="Tie a node, or modules, to a machine."),

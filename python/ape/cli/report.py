@@ -10,7 +10,7 @@ from ape.cli import output
 from ape.cli.file_options import output_option
 from ape.cli.output import JsonOption
 from ape.cli.saved_costs import CostsArgument, load_at
-from ape.cli.saved_sweeps import MemoryOption, report_sweep
+from ape.cli.saved_sweeps import FitMemoryOption, report_sweep
 from ape.cli.saving import checked_output
 from ape.cli.settings import SetOption
 from ape.errors import InputError
@@ -34,7 +34,7 @@ def report(
         Path | None, typer.Option("--run", metavar="FILE", help="A run saved by `ape run -o`.")
     ] = None,
     set_: SetOption = None,
-    memory: MemoryOption = None,
+    memory: FitMemoryOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML file: where to run the graph, its nodes, links, timeline and picture.

@@ -21,7 +21,7 @@ from ape.cli.options import (
 from ape.cli.output import JsonOption
 from ape.cli.planning_options import (
     MemoryOption,
-    Method,
+    MethodChoice,
     MethodOption,
     PinOption,
     ReplayOption,
@@ -56,7 +56,7 @@ def run(
     baseline: Annotated[
         bool, typer.Option("--baseline", help="Also time the graph under its own library.")
     ] = False,
-    method: MethodOption = Method.auto,
+    method: MethodOption = MethodChoice.auto,
     pin: PinOption = None,
     whole: WholeOption = None,
     memory: MemoryOption = None,
@@ -76,7 +76,7 @@ def run(
     options, settings = constraints(pin, memory, replay), given_settings(set_)
     options |= {"whole": whole or (), "stream": stream}
     has_switch = replay is not None or compile is not None or not stream
-    if plan_path and (pin or whole or memory or fresh or has_switch or method != Method.auto):
+    if plan_path and (pin or whole or memory or fresh or has_switch or method != MethodChoice.auto):
         raise InputError("--plan is run as it is, so it takes no options for making a plan")
     sources = {"graph file": Path(graph), "cluster file": cluster, "plan": plan_path}
     out, trace = checked_output(out, sources), checked_output(trace, sources | {"saved run": out})
@@ -108,7 +108,9 @@ def run(
     output.fail_with(record.mismatches)
 
 
-def _plan_despite_failures(profile: "Profile", method: Method, options: dict[str, Any]) -> "Plan":
+def _plan_despite_failures(
+    profile: "Profile", method: MethodChoice, options: dict[str, Any]
+) -> "Plan":
     """A plan that avoids what crashed or hung. If that leaves none, a measurement has failed."""
     failures = failures_in(profile)
     try:

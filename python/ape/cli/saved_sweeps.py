@@ -11,7 +11,7 @@ from ape.files import write_atomically
 if TYPE_CHECKING:
     from ape.costs.sweeps.sweep import Sweep
 
-MemoryOption = Annotated[
+FitMemoryOption = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Say what fits in this much memory: 24GiB.")
 ]
 

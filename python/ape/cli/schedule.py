@@ -11,9 +11,9 @@ from ape.cli.file_options import output_option
 from ape.cli.output import JsonOption
 from ape.cli.planning_options import (
     MemoryOption,
-    Method,
+    MethodChoice,
     MethodOption,
-    Objective,
+    ObjectiveChoice,
     ObjectiveOption,
     PinOption,
     ReplayOption,
@@ -27,9 +27,9 @@ from ape.files import write_atomically
 
 def schedule(
     costs: Annotated[Path, typer.Argument(help="A profile, or a cost table: ape's or SAGA's.")],
-    method: MethodOption = Method.auto,
+    method: MethodOption = MethodChoice.auto,
     out: Annotated[Path | None, output_option("Save the plan.")] = None,
-    objective: ObjectiveOption = Objective.latency,
+    objective: ObjectiveOption = ObjectiveChoice.latency,
     pin: PinOption = None,
     whole: WholeOption = None,
     memory: MemoryOption = None,

@@ -11,7 +11,7 @@ from ape.cli import output
 from ape.cli.file_options import output_option
 from ape.cli.output import JsonOption
 from ape.cli.saved_costs import CostsArgument, load_at
-from ape.cli.saved_sweeps import MemoryOption, print_sweep
+from ape.cli.saved_sweeps import FitMemoryOption, print_sweep
 from ape.cli.saving import checked_output
 from ape.cli.settings import SetOption
 from ape.errors import InputError, warn_unused
@@ -53,7 +53,7 @@ def show(
     by: ByOption = Grouping.node,
     depth: DepthOption = None,
     set_: SetOption = None,
-    memory: MemoryOption = None,
+    memory: FitMemoryOption = None,
     out: Annotated[Path | None, output_option("Save the profile that --set chooses.")] = None,
     as_json: JsonOption = False,
 ) -> None:

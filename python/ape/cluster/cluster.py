@@ -14,8 +14,8 @@ from ape.graph.routes import Ends
 from ape.limits import MAX_CLUSTER_FILE_NBYTES, MAX_MACHINES
 
 Machines = Mapping[str, Mapping[str, Any] | Machine]
-Network = Mapping[Ends, Mapping[str, Any] | str]
-Group = tuple[str, ...]
+LinkDicts = Mapping[Ends, Mapping[str, Any] | str]
+MachineGroup = tuple[str, ...]
 
 
 class Cluster(Topology):
@@ -29,7 +29,7 @@ class Cluster(Topology):
     def __init__(
         self,
         machines: Machines,
-        network: Network | None = None,
+        network: LinkDicts | None = None,
         machine_groups: Iterable[Iterable[str]] | None = None,
         *,
         mpi: Mapping[str, Any] | MpiSettings | None = None,
@@ -64,11 +64,11 @@ class Cluster(Topology):
         return cluster
 
     @property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[MachineGroup]:
         """Every machine is in one group, alone if it was put in none."""
         return list(dict.fromkeys(map(self.group_of, self.machines)))
 
-    def group_of(self, name: str) -> Group:
+    def group_of(self, name: str) -> MachineGroup:
         """The machines that are identical to this one. The first is measured for all."""
         return self._groups.get(name, (name,))
 
@@ -114,8 +114,8 @@ class Cluster(Topology):
             warn_unused(f"{unused} in link {ends}: a cluster's links have only a `type`")
         return possible
 
-    def _read_groups(self, given: object) -> dict[str, Group]:
-        groups: dict[str, Group] = {}
+    def _read_groups(self, given: object) -> dict[str, MachineGroup]:
+        groups: dict[str, MachineGroup] = {}
         for index, group in enumerate(_lists_of_names(given, "groups")):
             for name in group:
                 self._check_known(name, f"group {index + 1}")

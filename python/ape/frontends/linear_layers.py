@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from ape.costs.projecting.card import Shape
+from ape.costs.projecting.card import ProductShape
 from ape.errors import summarise
 from ape.graph.protocols import TF32
 
@@ -25,7 +25,7 @@ def versions() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def linear_layer(shape: Shape, dtype: str, device: str) -> Iterator[Callable[[], object]]:
+def linear_layer(shape: ProductShape, dtype: str, device: str) -> Iterator[Callable[[], object]]:
     """A call of one layer. Its data are random, because zeros draw less power."""
     import torch
 

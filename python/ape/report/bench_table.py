@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ape.costs.projecting.card import Card
 from ape.report.text import plain
-from ape.timings.bench.measuring import ELEMENTS_PER_THREAD, SIDE, Bench, Rate
+from ape.timings.bench.measuring import ELEMENTS_PER_THREAD, SIDE, Bench, MeasuredRate
 from ape.units import format_seconds
 
 
@@ -45,7 +45,7 @@ def _limits(gpu: str, bytes_per_second: float, rates: Mapping[str, float]) -> It
     yield Text(f"matrix product  {', '.join(flops)}")
 
 
-def _rates(heading: str, limit: str, rates: list[Rate]) -> Table:
+def _rates(heading: str, limit: str, rates: list[MeasuredRate]) -> Table:
     table = Table(heading, box=box.SIMPLE, pad_edge=False)
     for column in ("time", "GB/s", limit):
         table.add_column(column, justify="right")
@@ -56,7 +56,7 @@ def _rates(heading: str, limit: str, rates: list[Rate]) -> Table:
     return table
 
 
-def _sweep(operation: str, rates: list[Rate]) -> Table:
+def _sweep(operation: str, rates: list[MeasuredRate]) -> Table:
     headings = (f"{count} for each thread" for count in ELEMENTS_PER_THREAD)
     title = f"{operation}, GB/s"
     table = Table(
@@ -68,11 +68,11 @@ def _sweep(operation: str, rates: list[Rate]) -> Table:
     return table
 
 
-def _gigabytes(rate: Rate) -> str:
+def _gigabytes(rate: MeasuredRate) -> str:
     gigabytes = rate.bytes_per_second / 1e9
     return f"{'~' * bool(rate.warnings)}{gigabytes:,.{int(gigabytes < 100)}f}"
 
 
-def _bar(rate: Rate, full_width: int) -> str:
+def _bar(rate: MeasuredRate, full_width: int) -> str:
     whole, eighths = divmod(round(min(rate.share, 1.1) * full_width * 8), 8)
     return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ape.costs.estimating.estimate import Estimate, Limit, ModuleUse
 from ape.costs.profile import Profile
-from ape.costs.projecting.side_by_side import Row
+from ape.costs.projecting.side_by_side import GpuEstimate
 from ape.costs.records import Origin
 from ape.graph.record import Phase
 from ape.report.ranking import measured_machines
@@ -80,7 +80,7 @@ def interval_text(estimate: Estimate) -> str:
     return "" if estimate.reason else " to ".join(map(format_seconds, estimate.interval))
 
 
-def fit_text(estimate: Estimate | Row) -> str:
+def fit_text(estimate: Estimate | GpuEstimate) -> str:
     if estimate.fits is None:
         return ""
     room = f" in {format_bytes(estimate.capacity_nbytes)}" if estimate.capacity_nbytes else ""

@@ -19,7 +19,7 @@ LIMITS = {
     "transfers": "transfers",
 }
 
-Row = tuple[str, str, float, float]
+TimedRow = tuple[str, str, float, float]
 
 
 def render_plan(plan: Plan) -> Iterator[RenderableType]:
@@ -134,7 +134,7 @@ def _machines(plan: Plan, execution: Execution) -> Table:
 
 def _table(
     headings: tuple[str, str],
-    rows: Sequence[Row],
+    rows: Sequence[TimedRow],
     time: Callable[[float], str],
     most: int = _ROWS_SHOWN,
 ) -> Table:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from ape.costs.projecting.side_by_side import Gpu, Row, SideBySide
+from ape.costs.projecting.side_by_side import ComparedGpu, GpuEstimate, SideBySide
 from ape.graph.settings import format_settings
 from ape.report.estimates import fit_text, origin_text
 from ape.report.sweep_table import format_rate
@@ -17,24 +17,24 @@ _MOST_REMARKS = 12
 _ORIGINS_WARNING = "Not every node time was measured"  # each row says so itself
 
 
-class Entry(NamedTuple):
+class GpuAtPoint(NamedTuple):
     """One GPU at one point."""
 
-    gpu: Gpu
-    eager: Row
-    replayed: Row
+    gpu: ComparedGpu
+    eager: GpuEstimate
+    replayed: GpuEstimate
 
     @property
-    def quickest(self) -> Row:
+    def quickest(self) -> GpuEstimate:
         """The way of running that has the higher throughput."""
         return max(self.eager, self.replayed, key=lambda row: row.per_second or 0.0)
 
 
-def entries_by_point(result: SideBySide) -> dict[str, list[Entry]]:
+def entries_by_point(result: SideBySide) -> dict[str, list[GpuAtPoint]]:
     """By the point's settings, as text."""
     gpus, found = {gpu.label: gpu for gpu in result.gpus}, defaultdict(list)
     for eager, replayed in zip(result.rows[::2], result.rows[1::2], strict=True):
-        found[format_settings(eager.settings)].append(Entry(gpus[eager.gpu], eager, replayed))
+        found[format_settings(eager.settings)].append(GpuAtPoint(gpus[eager.gpu], eager, replayed))
     return dict(found)
 
 
@@ -42,13 +42,13 @@ def heading(result: SideBySide) -> str:
     return f"Estimates of {result.subject}, with its data already on the GPU"
 
 
-def origin(entry: Entry) -> str:
+def origin(entry: GpuAtPoint) -> str:
     if entry.gpu.basis == "profile":
         return origin_text(entry.eager.origins) or "measured"
     return f"projected ({entry.gpu.basis})"
 
 
-def time_text(row: Row) -> str:
+def time_text(row: GpuEstimate) -> str:
     """With the wider side of its interval, which is the upper."""
     if row.seconds is None or row.interval is None:
         return "none"
@@ -56,27 +56,27 @@ def time_text(row: Row) -> str:
     return format_seconds(row.seconds) + doubt
 
 
-def rate_text(row: Row) -> str:
+def rate_text(row: GpuEstimate) -> str:
     return format_rate(row.per_second) if row.per_second else ""
 
 
-def cost_text(row: Row) -> str:
+def cost_text(row: GpuEstimate) -> str:
     return "" if row.cost_per_million is None else f"{Decimal(f'{row.cost_per_million:.3g}'):,f}"
 
 
-def legend(entries: Sequence[Entry]) -> str:
+def legend(entries: Sequence[GpuAtPoint]) -> str:
     """What one point's table leaves unsaid."""
     row = entries[0].eager
     cost = ", and cost is for a million" if _is_priced(entries) else ""
     return f"Peak memory is {format_bytes(row.peak_nbytes)}. Throughput counts {row.unit}{cost}."
 
 
-def cells(entries: Sequence[Entry]) -> tuple[list[str], list[list[str]]]:
+def cells(entries: Sequence[GpuAtPoint]) -> tuple[list[str], list[list[str]]]:
     """One point's table, as its headings and its rows."""
     columns = {"per second": rate_text} | ({"cost": cost_text} if _is_priced(entries) else {})
     replays = any(entry.replayed.seconds is not None for entry in entries)
 
-    def row(entry: Entry) -> Iterator[str]:
+    def row(entry: GpuAtPoint) -> Iterator[str]:
         yield from (entry.gpu.label, origin(entry))
         for each in (entry.eager, entry.replayed)[: 1 + replays]:
             yield from (time_text(each), *(text(each) for text in columns.values()))
@@ -86,7 +86,7 @@ def cells(entries: Sequence[Entry]) -> tuple[list[str], list[list[str]]]:
     return ["GPU", "node times", *times, "memory"], [list(row(entry)) for entry in entries]
 
 
-def _is_priced(entries: Sequence[Entry]) -> bool:
+def _is_priced(entries: Sequence[GpuAtPoint]) -> bool:
     return any(entry.gpu.price_per_hour is not None for entry in entries)
 
 
@@ -101,11 +101,14 @@ def verdicts(result: SideBySide) -> Iterator[str]:
 
 
 def _verdict(
-    result: SideBySide, title: str, scored: list[tuple[float, Row]], text: Callable[[Row], str]
+    result: SideBySide,
+    title: str,
+    scored: list[tuple[float, GpuEstimate]],
+    text: Callable[[GpuEstimate], str],
 ) -> str:
     """Scores are in proportion to time. A rival's likely range overlaps the best one's."""
 
-    def likely(score: float, row: Row) -> list[float]:
+    def likely(score: float, row: GpuEstimate) -> list[float]:
         assert row.interval and row.seconds
         return [score * end / row.seconds for end in row.interval]
 

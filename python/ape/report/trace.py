@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ape.report.timeline import by_lane, predicted_spans, rows_of
 from ape.scheduling.run_record import RunRecord, Span
 
-Event = dict[str, object]
+TraceEvent = dict[str, object]
 
 
 def trace_of(record: RunRecord) -> bytes:
@@ -28,7 +28,7 @@ def trace_of(record: RunRecord) -> bytes:
     return text.replace(rb"\\", rb"\u005c")  # Perfetto misreads a string that ends in \\
 
 
-def _process(name: str, spans: Iterable[Span], threads: Iterator[int]) -> Iterator[Event]:
+def _process(name: str, spans: Iterable[Span], threads: Iterator[int]) -> Iterator[TraceEvent]:
     yield {"ph": "M", "name": "process_name", "args": {"name": name}}
     for lane, own in by_lane(map(_in_nanoseconds, spans)).items():
         for row in rows_of(own):
@@ -43,7 +43,7 @@ def _in_nanoseconds(span: Span) -> Span:
     return replace(span, start=start, end=max(start, round(span.end * 1e9)))
 
 
-def _event(span: Span, thread: int) -> Event:
+def _event(span: Span, thread: int) -> TraceEvent:
     return {
         "ph": "X",
         "name": span.name,

@@ -12,7 +12,7 @@ from apecore import Stream
 from apecore.api.execution import CapturedCalls, collector_paused, current_everywhere
 
 
-class Recorder:
+class SegmentRecorder:
     """Decides in which calls a host's segments are captured.
 
     They share their temporary memory, which is safe only if all are captured in one call, in order.
@@ -60,7 +60,7 @@ class CudaGraphSegment:
         actions: Sequence[Action],
         table: ValueTable,
         stream: Stream,
-        recorder: Recorder,
+        recorder: SegmentRecorder,
     ) -> None:
         self._step, self._actions, self._values = step, actions, table.values
         self._stream, self._recorder, self._digest = stream, recorder, recorder.arrays.digest

@@ -10,7 +10,7 @@ from ape.errors import NoGpuFormError
 from ape.graph.protocols import ArrayBackend, Call, Data
 from ape.graph.state import loaded
 from ape.runtime.actions import Action, StepError, ValueTable, launch_action, step_error, then_free
-from ape.runtime.cuda_graphs import CudaGraphSegment, Recorder
+from ape.runtime.cuda_graphs import CudaGraphSegment, SegmentRecorder
 from ape.runtime.gpus import Gpu
 from ape.runtime.parts import Part
 from ape.runtime.state import HostState
@@ -58,7 +58,7 @@ class Executor:
         self, part: Part, messenger: Messenger | None = None, *, on_device: bool = False
     ) -> None:
         self._part, self._arrays, self._messenger = part, part.arrays, messenger
-        self.table, self._recorder = ValueTable(), Recorder(part.arrays)
+        self.table, self._recorder = ValueTable(), SegmentRecorder(part.arrays)
         steps = part.routine.steps
         used = {step.machine for step in steps if isinstance(step, Launch | Replay)}
         self.gpus = {

@@ -43,8 +43,8 @@ def _check_graph(execution: Execution, graph: GraphRecord) -> None:
                     f"{format_shape(planned.shape)}, and here {given.dtype} "
                     f"{format_shape(given.shape)}; {_HINT}"
                 )
-    outline, counts, jobs, *_ = *execution.graph_fingerprint.split("-"), "", ""
-    if outline != structure_digest(graph):
+    structure, counts, jobs, *_ = *execution.graph_fingerprint.split("-"), "", ""
+    if structure != structure_digest(graph):
         other = "another graph" if execution.graph != graph.name else "another version of the graph"
         raise InputError(
             f"the plan was made for {other}, {execution.graph}, of {len(execution.sequence)} nodes "

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ape
-from ape.costs.projecting.card import Card, Shape
+from ape.costs.projecting.card import Card, ProductShape
 from ape.costs.projecting.card_shapes import card_shapes
 from ape.costs.projecting.products import shape_of
 from ape.costs.projecting.regression import Regression
@@ -56,8 +56,8 @@ def test_a_cards_shapes_differ_and_reach_from_decoding_to_training():
 @pytest.mark.parametrize(
     ("shapes", "flops", "expected"),
     [
-        ([(4, 5, 16), (32, 16), (32,), (4, 5, 32)], 2 * 20 * 32 * 16, Shape(20, 32, 16)),
-        ([(20, 16), (16, 32), (20, 32)], 2 * 20 * 32 * 16, Shape(20, 32, 16)),
+        ([(4, 5, 16), (32, 16), (32,), (4, 5, 32)], 2 * 20 * 32 * 16, ProductShape(20, 32, 16)),
+        ([(20, 16), (16, 32), (20, 32)], 2 * 20 * 32 * 16, ProductShape(20, 32, 16)),
         ([(4, 5, 16), (4, 16, 32), (4, 5, 32)], 2 * 20 * 32 * 16, None),  # a batch of products
         ([(1, 16, 8, 8), (8, 16, 1, 1), (1, 8, 8, 8)], 2 * 64 * 8 * 16, None),  # a convolution
         ([(0, 16), (16, 32), (0, 32)], 0, None),

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import apecore
 from ape.cli.main import app
-from ape.costs.projecting.card import Card, Shape
+from ape.costs.projecting.card import Card, ProductShape
 from ape.costs.projecting.card_shapes import card_shapes
 from ape.frontends import linear_layers
 from ape.timings.bench import card, limits
@@ -88,7 +88,7 @@ def test_a_pytorch_that_fails_on_the_gpu_gives_a_message(bench, monkeypatch, tmp
 def test_a_layer_has_its_shape_and_leaves_the_math_mode_alone(dtype):
     products = pytest.importorskip("torch").backends.cuda.matmul
     before = products.fp32_precision
-    with linear_layers.linear_layer(Shape(3, 5, 7), dtype, "cpu") as call:
+    with linear_layers.linear_layer(ProductShape(3, 5, 7), dtype, "cpu") as call:
         assert (call().shape, call.args[0].shape) == ((3, 5), (3, 7))
     assert products.fp32_precision == before
 

@@ -59,7 +59,7 @@ def test_a_wrong_result_stops_the_bench(monkeypatch):
 
 def test_rates_are_plotted_against_their_limit():
     found = measuring.Limits("[red]GPU", 2e12, {"float32": 5e13}, 1e-6, 1e-5)
-    rates = [measuring.Rate("add", 1e-4, 1e12, 0.5, ("noisy",))]
+    rates = [measuring.MeasuredRate("add", 1e-4, 1e12, 0.5, ("noisy",))]
     heading, *_, table, _, warning = render_bench(measuring.Bench(found, rates, rates))
     assert (heading.plain, warning.plain) == ("[red]GPU", "~ add: noisy")
     assert [next(column.cells) for column in table.columns][2:] == ["~1,000", "50%", "█" * 10]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace as replace_fields
 
-from ape.costs.comparing.verdicts import Kind, Reading
+from ape.costs.comparing.verdicts import Reading, TimeKind
 from ape.costs.links import Link, Point
 from ape.costs.profile import Profile
 from ape.costs.records import Cost
@@ -64,7 +64,7 @@ def match_nodes(old: Profile, new: Profile) -> Matches:
     return Matches(list(found.values()), list(before.values()), list(after.values()))
 
 
-def node_readings(old: Cost, new: Cost, *, gpu: bool) -> dict[Kind, Pair]:
+def node_readings(old: Cost, new: Cost, *, gpu: bool) -> dict[TimeKind, Pair]:
     """A node's two readings of each kind, unless both are 0 or both are missing."""
     # A node is quicker in a loop than in sequence, so loops are compared unless both have both.
     looped = (old.looped_seconds is None) != (new.looped_seconds is None)
@@ -77,7 +77,7 @@ def node_readings(old: Cost, new: Cost, *, gpu: bool) -> dict[Kind, Pair]:
     }
 
 
-def readings_of(cost: Cost, *, gpu: bool, looped: bool = False) -> dict[Kind, Reading]:
+def readings_of(cost: Cost, *, gpu: bool, looped: bool = False) -> dict[TimeKind, Reading]:
     """A cost's times by kind. With `looped`, the host's time in a loop is preferred."""
     on_host = cost.host_seconds if gpu else cost.seconds
     if looped and cost.looped_seconds is not None:

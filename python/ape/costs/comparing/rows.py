@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ape.costs.comparing import verdicts
 from ape.costs.comparing.matching import Matches, Pair, link_bands, node_readings
-from ape.costs.comparing.verdicts import Kind, Verdict
+from ape.costs.comparing.verdicts import TimeKind, Verdict
 from ape.costs.profile import Profile
 from ape.costs.records import Origin
 from ape.graph.routes import Ends
@@ -21,7 +21,7 @@ class Row:
 
     name: str
     place: str
-    kind: Kind
+    kind: TimeKind
     verdict: Verdict
     old_seconds: float
     new_seconds: float
@@ -48,7 +48,7 @@ class _NamedPair(NamedTuple):
 
 def node_rows(old: Profile, new: Profile, matches: Matches, machine: str) -> Iterator[Row]:
     gpu = new.machine(machine).type == "gpu"
-    by_kind: dict[Kind, list[_NamedPair]] = defaultdict(list)
+    by_kind: dict[TimeKind, list[_NamedPair]] = defaultdict(list)
     for before, node, count in matches.pairs:
         was, cost = old.cost(before.name, machine), new.cost(node.name, machine)
         notes = [cost.reason] if cost.reason else list(cost.warnings)
@@ -81,7 +81,7 @@ def link_name(ends: Ends) -> str:
     return " → ".join(ends)
 
 
-def _row(named: _NamedPair, place: str, kind: Kind, noise: float, repeated: bool) -> Row:
+def _row(named: _NamedPair, place: str, kind: TimeKind, noise: float, repeated: bool) -> Row:
     old, new = named.pair
     return Row(
         name=named.name,

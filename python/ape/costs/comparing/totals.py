@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ape.costs.comparing import verdicts
 from ape.costs.comparing.matching import Matches, readings_of
 from ape.costs.comparing.rows import Row
-from ape.costs.comparing.verdicts import Kind, Reading, Verdict
+from ape.costs.comparing.verdicts import Reading, TimeKind, Verdict
 from ape.costs.peak_memory import peak_nbytes
 from ape.costs.profile import Profile
 from ape.costs.records import Cost
@@ -21,7 +21,7 @@ from ape.graph.record import NodeRecord
 class TotalTime:
     """The sum of the nodes' times. A node that only one profile could time is in neither sum."""
 
-    kind: Kind
+    kind: TimeKind
     verdict: Verdict
     old_seconds: float
     new_seconds: float
@@ -51,7 +51,7 @@ class Total:
 
 def total(old: Profile, new: Profile, matches: Matches, machine: str, rows: list[Row]) -> Total:
     """A machine's totals. `rows` are those of its matched nodes."""
-    kinds: list[Kind] = ["device", "launch"] if new.machine(machine).type == "gpu" else ["cpu"]
+    kinds: list[TimeKind] = ["device", "launch"] if new.machine(machine).type == "gpu" else ["cpu"]
     old_costs, new_costs = old.record.costs[machine], new.record.costs[machine]
     vanished = [old_costs[node.signature] for node in matches.vanished]
     appeared = [new_costs[node.signature] for node in matches.appeared]
@@ -86,7 +86,7 @@ def total(old: Profile, new: Profile, matches: Matches, machine: str, rows: list
 
 
 def _total_time(
-    kind: Kind, rows: list[Row], vanished: Reading, appeared: Reading, repriced: Reading
+    kind: TimeKind, rows: list[Row], vanished: Reading, appeared: Reading, repriced: Reading
 ) -> TotalTime:
     """`repriced` is `appeared` with the old time for each node that repeats an old one."""
     rows = [row for row in rows if row.kind == kind and row.verdict not in ("lost", "gained")]
@@ -111,7 +111,7 @@ def _total_time(
     )
 
 
-def _summed(costs: list[Cost], kind: Kind) -> Reading:
+def _summed(costs: list[Cost], kind: TimeKind) -> Reading:
     timed = [readings_of(cost, gpu=kind != "cpu")[kind] for cost in costs if cost.reason is None]
     return Reading(
         seconds=math.fsum(each.seconds for each in timed),

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["cpu", "device", "launch", "link"]
+TimeKind = Literal["cpu", "device", "launch", "link"]
 Verdict = Literal["lost", "slower", "faster", "gained", "noisy", "same"]
 
 _FEWEST_FOR_A_SPREAD = 5  # the quartiles of fewer samples lie too close together
@@ -32,7 +32,7 @@ class _NoiseFloor:
     warned_share: float  # if a time has a warning, or the two were taken by different methods
 
 
-_FLOORS: dict[Kind, _NoiseFloor] = {
+_FLOORS: dict[TimeKind, _NoiseFloor] = {
     "device": _NoiseFloor(2e-7, 0.01, 0.05),
     "cpu": _NoiseFloor(1e-6, 0.05, 0.08),
     "link": _NoiseFloor(5e-6, 0.05, 0.25),
@@ -86,7 +86,7 @@ def drift(pairs: Iterable[tuple[Reading, Reading]]) -> float:
 
 
 def noise_seconds(
-    old: Reading, new: Reading, kind: Kind, drift_share: float = 0.0, weight: float = 1.0
+    old: Reading, new: Reading, kind: TimeKind, drift_share: float = 0.0, weight: float = 1.0
 ) -> float:
     """The largest difference that is no evidence of a change.
 
@@ -106,13 +106,15 @@ def noise_seconds(
     return max(scatter, least_share * quicker, floor.resolution_seconds)
 
 
-def replacement_noise_seconds(old: Reading, new: Reading, kind: Kind, drift_share: float) -> float:
+def replacement_noise_seconds(
+    old: Reading, new: Reading, kind: TimeKind, drift_share: float
+) -> float:
     """The noise in replacing some nodes by others. Nodes that replace none surely add time."""
     replaced = min(old.seconds, new.seconds)
     return min(noise_seconds(old, new, kind, drift_share), _GREATEST_DRIFT * replaced)
 
 
-def verdict(old: Reading, new: Reading, noise: float, kind: Kind) -> Verdict:
+def verdict(old: Reading, new: Reading, noise: float, kind: TimeKind) -> Verdict:
     if math.isinf(old.seconds) or math.isinf(new.seconds):
         return "lost" if math.isinf(new.seconds) else "gained"
     change, floor = new.seconds - old.seconds, _FLOORS[kind]

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ape.costs.estimating.allocator import Block, CachingAllocator
-from ape.costs.estimating.memory import RESIDENT, Allocation, MemoryUse
+from ape.costs.estimating.memory import RESIDENT, HeldMemory, MemoryUse
 from ape.graph.record import GraphRecord
 
 _STEPS = 3
@@ -27,7 +27,7 @@ def steps_fit(graph: GraphRecord, memory: MemoryUse, capacity_nbytes: int) -> bo
     return True
 
 
-def _play(graph: GraphRecord, allocations: Sequence[Allocation], pool: CachingAllocator) -> None:
+def _play(graph: GraphRecord, allocations: Sequence[HeldMemory], pool: CachingAllocator) -> None:
     """Allocate and free as PyTorch's own loop would."""
     whole = range(len(graph.nodes))
     update = next((at for at in whole if graph.nodes[at].phase == "optimizer"), 0)

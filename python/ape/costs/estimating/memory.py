@@ -15,7 +15,7 @@ Kind = Literal["parameters", "optimizer", "gradients", "activations", "workspace
 RESIDENT: tuple[Kind, ...] = ("parameters", "optimizer")
 
 
-class Allocation(NamedTuple):
+class HeldMemory(NamedTuple):
     span: range  # the positions of the nodes that run while it is held
     nbytes: int
     kind: Kind
@@ -52,7 +52,7 @@ class MemoryUse:
         return found
 
 
-def _values(record: ProfileRecord, machine: str) -> Iterator[Allocation]:
+def _values(record: ProfileRecord, machine: str) -> Iterator[HeldMemory]:
     graph, costs = record.graph, record.costs[machine]
     is_gpu, native = record.machines[machine].type == "gpu", graph.native or NativeRecord()
     lasting, passing = (CachingAllocator().charge, allocated_alone) if is_gpu else (int, int)
@@ -66,8 +66,8 @@ def _values(record: ProfileRecord, machine: str) -> Iterator[Allocation]:
     for value, span in lifetimes(graph, costs, native).items():
         kind = kinds.get(value, "activations")
         nbytes = (lasting if kind in RESIDENT else passing)(graph.nbytes(value))
-        yield Allocation(span, nbytes, kind, modules.get(value, ""))
-    yield Allocation(_throughout(graph), sum(map(lasting, native.unused_nbytes)), "parameters", "")
+        yield HeldMemory(span, nbytes, kind, modules.get(value, ""))
+    yield HeldMemory(_throughout(graph), sum(map(lasting, native.unused_nbytes)), "parameters", "")
 
 
 def _modules(graph: GraphRecord) -> dict[str, str]:
@@ -79,7 +79,7 @@ def _modules(graph: GraphRecord) -> dict[str, str]:
     return modules | {value: node.module for value, node in graph.producers.items()}
 
 
-def _workspaces(record: ProfileRecord, machine: str) -> Iterator[Allocation]:
+def _workspaces(record: ProfileRecord, machine: str) -> Iterator[HeldMemory]:
     graph = record.graph
     sizes = dict(zip(graph.by_name, workspaces(graph, record.costs[machine]), strict=False))
     library_nbytes = record.overheads.get(machine, Overheads()).library_nbytes
@@ -88,8 +88,8 @@ def _workspaces(record: ProfileRecord, machine: str) -> Iterator[Allocation]:
         for nodes in graph.training.updates:  # the library makes these as one call
             sizes |= dict.fromkeys(nodes, sum(map(sizes.__getitem__, nodes)))
     for at, node in enumerate(graph.nodes):
-        yield Allocation(range(at, at + 1), sizes[node.name], "workspace", node.module)
-    yield Allocation(_throughout(graph), library_nbytes, "workspace", None)
+        yield HeldMemory(range(at, at + 1), sizes[node.name], "workspace", node.module)
+    yield HeldMemory(_throughout(graph), library_nbytes, "workspace", None)
 
 
 def _throughout(graph: GraphRecord) -> range:

@@ -20,7 +20,7 @@ _INSTANT = 1e300  # SAGA can't load the infinite speeds that it writes
 _FITTING_ROUNDS = 20
 
 
-class NodeTimes(Protocol):
+class HasNodeTimes(Protocol):
     """What a profile and a cost table have in common."""
 
     @property
@@ -64,7 +64,7 @@ class SagaExport:
 
 
 def export(
-    costs: NodeTimes,
+    costs: HasNodeTimes,
     home: str,
     sizes: Mapping[Ends, float],
     routes: Mapping[Ends, R],
@@ -106,7 +106,7 @@ def export(
     return SagaExport(text.decode(), fit_error(compute), fit_error(transfers), tuple(left_out))
 
 
-def _fit_nodes(source: NodeTimes, home: str) -> tuple[dict[str, float], dict[str, float]]:
+def _fit_nodes(source: HasNodeTimes, home: str) -> tuple[dict[str, float], dict[str, float]]:
     """Each node's cost and each machine's speed, by least squares on logarithms.
 
     Long nodes count most, or the many short ones would make a GPU look slow.

@@ -17,7 +17,7 @@ Amount = Annotated[float, msgspec.Meta(ge=0)]
 Name = str | int  # 3 and "3" are the same name
 Compute = dict[str, dict[str, float | None]]
 Edges = list[tuple[Name, Name, float]]
-Arguments = tuple[
+TableArguments = tuple[
     list[Name], Compute, Edges, dict[Ends, float] | None, list[str]
 ]  # of a `CostTable`
 
@@ -70,7 +70,7 @@ class Saga(msgspec.Struct):
     network: SagaNetwork
 
 
-def from_document(document: object) -> Arguments:
+def from_document(document: object) -> TableArguments:
     if noun := noun_of(document):
         raise InputError(f"it is a {noun}")
     if isinstance(document, dict) and "task_graph" in document:
@@ -115,7 +115,7 @@ def _notes(document: object) -> list[str]:
     return [line for note in given if note is not None for line in str(note).splitlines()]
 
 
-def _from_saga(saga: Saga, notes: list[str]) -> Arguments:
+def _from_saga(saga: Saga, notes: list[str]) -> TableArguments:
     graph, network = saga.task_graph, saga.network
     check_table_size(len(graph.tasks), len(network.nodes))
     _check_distinct(f"task {str(task.name)!r}" for task in graph.tasks)

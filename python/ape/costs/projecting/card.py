@@ -33,7 +33,7 @@ _LEAST = {
 }
 
 
-class Shape(NamedTuple):
+class ProductShape(NamedTuple):
     """A product of `m` rows of `k` inputs, with `n` outputs for each row."""
 
     m: int
@@ -51,8 +51,8 @@ class Product(Record, frozen=True):
     cold_seconds: Duration | None = None
 
     @property
-    def shape(self) -> Shape:
-        return Shape(self.m, self.n, self.k)
+    def shape(self) -> ProductShape:
+        return ProductShape(self.m, self.n, self.k)
 
 
 class Card(Record, frozen=True, kw_only=True):

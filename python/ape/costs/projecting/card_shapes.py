@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count, islice
 
 from ape.costs.curves import Points, interpolate
-from ape.costs.projecting.card import Shape
+from ape.costs.projecting.card import ProductShape
 from ape.costs.projecting.products import half_work
 
 SHAPE_COUNT = 295  # with one large product in each of five dtypes, that makes 300
@@ -16,18 +16,18 @@ _WIDTH_STEP = 128
 _MOST_FLOPS, _MOST_NBYTES = 4e12, 768 << 20  # so that a small GPU is done within a minute
 
 
-def card_shapes() -> list[Shape]:
+def card_shapes() -> list[ProductShape]:
     """They follow a Halton sequence, so the first few are as evenly spread as the whole."""
     return list(islice(filter(_is_affordable, _halton_shapes()), SHAPE_COUNT))
 
 
-def _halton_shapes() -> Iterator[Shape]:
+def _halton_shapes() -> Iterator[ProductShape]:
     for index in count(1):
         n, k = (_length(_WIDTHS, _van_der_corput(index, base), _WIDTH_STEP) for base in (3, 5))
-        yield Shape(_length(_ROWS, _van_der_corput(index, 2), 1), n, k)
+        yield ProductShape(_length(_ROWS, _van_der_corput(index, 2), 1), n, k)
 
 
-def _is_affordable(shape: Shape) -> bool:
+def _is_affordable(shape: ProductShape) -> bool:
     work = half_work(shape)
     return work.flops <= _MOST_FLOPS and work.nbytes <= _MOST_NBYTES
 

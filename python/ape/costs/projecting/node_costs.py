@@ -15,7 +15,7 @@ from ape.costs.peak_memory import memory_owners
 from ape.costs.projecting.card import DTYPES
 from ape.costs.projecting.products import shape_of
 from ape.costs.projecting.roofline import Roofline
-from ape.costs.projecting.scaling import Kernel, Scaled, Scaling
+from ape.costs.projecting.scaling import KnownWork, Scaled, Scaling
 from ape.costs.projecting.targets import Target
 from ape.costs.records import Cost
 from ape.graph.protocols import Work
@@ -48,7 +48,7 @@ def projected_costs(record: ProfileRecord, machine: str, scaling: Scaling) -> di
     return {signature: projected(node) for signature, node in nodes.items()}
 
 
-def _kernel(record: ProfileRecord, node: NodeRecord, cost: Cost, source: Roofline) -> Kernel:
+def _kernel(record: ProfileRecord, node: NodeRecord, cost: Cost, source: Roofline) -> KnownWork:
     """An op whose work is unknown is taken to read and write each of its values once."""
     values = [record.graph.values.get(name) for name in {*node.inputs, *node.outputs}]
     largest = max(filter(None, values), key=lambda v: (v.nbytes, v.dtype), default=None)
@@ -56,16 +56,16 @@ def _kernel(record: ProfileRecord, node: NodeRecord, cost: Cost, source: Rooflin
     key = record.op_keys.get(node.signature)
     if key and key.work and (not key.work.flops or (key.work.dtype or dtype) in DTYPES):
         work = replace_field(key.work, dtype=key.work.dtype or dtype)
-        return Kernel(work, shape_of(key), waits=cost.waits)
+        return KnownWork(work, shape_of(key), waits=cost.waits)
     work = Work(sum(value.nbytes for value in values if value), dtype=dtype)
     if cost.bound == "compute" and dtype in source.flops_per_second:  # an older profile
         flops = cost.bound_seconds * source.rate(dtype)
-        return Kernel(replace_field(work, flops=flops), waits=cost.waits)
-    return Kernel(work, counted=False, waits=cost.waits)
+        return KnownWork(replace_field(work, flops=flops), waits=cost.waits)
+    return KnownWork(work, counted=False, waits=cost.waits)
 
 
 def _obstacle(
-    graph: GraphRecord, node: NodeRecord, cost: Cost, kernel: Kernel, target: Target
+    graph: GraphRecord, node: NodeRecord, cost: Cost, kernel: KnownWork, target: Target
 ) -> Cost | None:
     """A cost with the reason that the node has no time on the target, if it has none."""
     if not cost.seconds:  # a view
@@ -114,7 +114,7 @@ def _still_untimed(cost: Cost, hardware: Mapping[str, str | int], target: Target
 
 
 def _scaled_cost(
-    cost: Cost, kernel: Kernel, scaling: Scaling, cold_shares: tuple[float, float]
+    cost: Cost, kernel: KnownWork, scaling: Scaling, cold_shares: tuple[float, float]
 ) -> Cost:
     """The host's times, the workspace, the flags and the warnings stay as they were."""
     method = f"projected by the {scaling.target.name}'s {scaling.target.basis}"
@@ -158,7 +158,7 @@ def _scaled_cost(
     )
 
 
-def _cold_extra(kernel: Kernel, gpu: Roofline) -> float:
+def _cold_extra(kernel: KnownWork, gpu: Roofline) -> float:
     cold, hot = (gpu.seconds(kernel.work, cold) for cold in (True, False))
     return cold - hot
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from operator import mul
 from typing import NamedTuple
 
-Point = Sequence[float]
+Features = Sequence[float]
 
 _NOISE = 0.15  # the variance of one reading, as a share of that of the smooth function
 
@@ -25,7 +25,7 @@ class Regression:
     1.55
     """
 
-    def __init__(self, points: Sequence[Point], values: Sequence[float]) -> None:
+    def __init__(self, points: Sequence[Features], values: Sequence[float]) -> None:
         self._points, self._median = points, statistics.median(values)
         self._ranges = [(min(axis), max(axis)) for axis in zip(*points, strict=True)]
         factor = _cholesky(points)
@@ -41,7 +41,7 @@ class Regression:
             solved[:index] = (x - weight * y for x, y in zip(solved, row[:-1], strict=False))
         self._weights = solved
 
-    def at(self, point: Point) -> Prediction:
+    def at(self, point: Features) -> Prediction:
         """Beyond the readings' range, the value is that at its edge."""
         inside = [
             min(max(x, low), high) for x, (low, high) in zip(point, self._ranges, strict=True)
@@ -56,7 +56,7 @@ class Regression:
         )
 
 
-def _cholesky(points: Sequence[Point]) -> list[list[float]]:
+def _cholesky(points: Sequence[Features]) -> list[list[float]]:
     """The rows of the lower factor of the readings' covariance."""
     factor: list[list[float]] = []
     for point in points:

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ape.costs.projecting.card import Shape
+from ape.costs.projecting.card import ProductShape
 from ape.costs.projecting.products import HALF_DTYPES, Correction, in_whole_tiles
 from ape.costs.projecting.roofline import Roofline
 from ape.costs.projecting.targets import Target
@@ -28,11 +28,11 @@ _FLOAT64_FLOPS_PER_BYTE = 4  # of an elementwise exponential or logarithm
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KnownWork:
     """What is known of a node's work."""
 
     work: Work  # its `dtype` is set even if it has no products
-    shape: Shape | None = None  # if it is a plain product
+    shape: ProductShape | None = None  # if it is a plain product
     counted: bool = True  # False if it may do products that `work` leaves out
     waits: bool = False  # its time includes the host's
 
@@ -48,7 +48,7 @@ class Scaling:
     target: Target
     same_architecture: bool  # or not known to differ
 
-    def scaled(self, seconds: float, kernel: Kernel, cold: bool) -> Scaled:
+    def scaled(self, seconds: float, kernel: KnownWork, cold: bool) -> Scaled:
         work = in_whole_tiles(kernel.work, kernel.shape)
         before, after = self.source.seconds(work, cold), self.target.roofline.seconds(work, cold)
         near = _PRODUCT_NEAR_ROOFLINE if kernel.shape else _NEAR_ROOFLINE
@@ -61,7 +61,7 @@ class Scaling:
         of_rest = max(_distance(total, other) for other in others)
         return Scaled(total, math.hypot(_LEAST_ERROR, error, of_rest, self._of_float64(work, cold)))
 
-    def _excess(self, on_source: float, kernel: Kernel, cold: bool) -> Correction:
+    def _excess(self, on_source: float, kernel: KnownWork, cold: bool) -> Correction:
         """The target's time over its roofline, given the source's.
 
         A product's is mostly the luck of the library's choice of kernel, which only a like GPU
@@ -87,7 +87,7 @@ class Scaling:
             distance = max(distance, _FAR_DISTANCE)
         return -_MOST_DISSIMILARITY * math.expm1(-distance / _FAR_DISTANCE)
 
-    def _instruction_ratio(self, kernel: Kernel, roofline_ratio: float) -> float:
+    def _instruction_ratio(self, kernel: KnownWork, roofline_ratio: float) -> float:
         source, target = self.source, self.target.roofline
         if kernel.waits:
             return 1.0
@@ -97,7 +97,7 @@ class Scaling:
         wider = math.pow(source.multiprocessors / target.multiprocessors, filled)
         return wider * source.clock_mhz / target.clock_mhz
 
-    def _other_ratios(self, kernel: Kernel, roofline_ratio: float) -> list[float]:
+    def _other_ratios(self, kernel: KnownWork, roofline_ratio: float) -> list[float]:
         """Work that was not counted may be products."""
         before, after = (gpu.rate(kernel.work.dtype) for gpu in (self.source, self.target.roofline))
         may_multiply = not kernel.counted and math.isfinite(before + after)

@@ -23,7 +23,7 @@ _SECONDS_IN_AN_HOUR = 3600
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gpu:
+class ComparedGpu:
     label: str  # its name, unless another has that too
     name: str
     basis: Literal["profile", "data sheet", "card"]
@@ -32,7 +32,7 @@ class Gpu:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class GpuEstimate:
     """One GPU's estimate at one point. Where it doesn't fit, it has no throughput and no cost."""
 
     gpu: str  # its label
@@ -57,8 +57,8 @@ class SideBySide:
     graph: str
     machine: str
     subject: str
-    gpus: list[Gpu]
-    rows: list[Row]  # by GPU, then by point, then eagerly and as a CUDA graph
+    gpus: list[ComparedGpu]
+    rows: list[GpuEstimate]  # by GPU, then by point, then eagerly and as a CUDA graph
     notes: list[str]
 
 
@@ -97,11 +97,13 @@ def _as_sweep(profile: Profile) -> Sweep:
     return Sweep({k: (v,) for k, v in settings.items()}, [SweepPoint(dict(settings), profile)])
 
 
-def _gpus(profile: Profile, machine: str, targets: Sequence[Target]) -> list[Gpu]:
+def _gpus(profile: Profile, machine: str, targets: Sequence[Target]) -> list[ComparedGpu]:
     own = str(profile.machine(machine).hardware.get("name", machine)).removesuffix(PROJECTED)
-    gpus = [Gpu(label=own, name=own, basis="profile", source=machine)]
-    gpus += (Gpu(label=t.name, name=t.name, basis=t.basis, source=t.source) for t in targets)
-    counts, labelled = Counter(gpu.name for gpu in gpus), dict[str, Gpu]()
+    gpus = [ComparedGpu(label=own, name=own, basis="profile", source=machine)]
+    gpus += (
+        ComparedGpu(label=t.name, name=t.name, basis=t.basis, source=t.source) for t in targets
+    )
+    counts, labelled = Counter(gpu.name for gpu in gpus), dict[str, ComparedGpu]()
     for gpu in gpus:
         label = gpu.name
         if counts[gpu.name] > 1:
@@ -112,7 +114,7 @@ def _gpus(profile: Profile, machine: str, targets: Sequence[Target]) -> list[Gpu
     return list(labelled.values())
 
 
-def _priced(gpus: Sequence[Gpu], prices: Mapping[str, float]) -> list[Gpu]:
+def _priced(gpus: Sequence[ComparedGpu], prices: Mapping[str, float]) -> list[ComparedGpu]:
     """A price for one file, machine or label outranks one for every GPU of its name."""
     labels = {gpu.source: gpu.label for gpu in gpus if gpu.basis != "data sheet"}
     labels |= {gpu.label: gpu.label for gpu in gpus if gpu.label != gpu.name}
@@ -136,7 +138,7 @@ def _priced(gpus: Sequence[Gpu], prices: Mapping[str, float]) -> list[Gpu]:
     ]
 
 
-def _rows(gpu: Gpu, summary: Summary, machine: str) -> Iterator[Row]:
+def _rows(gpu: ComparedGpu, summary: Summary, machine: str) -> Iterator[GpuEstimate]:
     for point in summary.points:
         for mode in (Mode(machine, replay=False), Mode(machine, replay=True)):
             if (estimate := summary.estimate(point, mode)) is None:
@@ -146,7 +148,7 @@ def _rows(gpu: Gpu, summary: Summary, machine: str) -> Iterator[Row]:
             cost = None
             if per_second and gpu.price_per_hour is not None:
                 cost = 1e6 * gpu.price_per_hour / (_SECONDS_IN_AN_HOUR * per_second)
-            yield Row(
+            yield GpuEstimate(
                 gpu=gpu.label,
                 settings=point.settings,
                 replay=mode.replay,

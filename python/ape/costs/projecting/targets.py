@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from ape.costs.projecting.card import Card, Product, Shape
+from ape.costs.projecting.card import Card, Product, ProductShape
 from ape.costs.projecting.catalogue import CATALOGUE, DataSheet, data_sheet
 from ape.costs.projecting.products import Correction, ProductModel
 from ape.costs.projecting.roofline import USUAL_CLOCK_MHZ, Roofline
@@ -46,7 +46,7 @@ class Target:
         }
         return {key: value for key, value in facts.items() if value}
 
-    def correction(self, shape: Shape, cold: bool) -> Correction | None:
+    def correction(self, shape: ProductShape, cold: bool) -> Correction | None:
         """What the card says of a 16-bit product, if there is a card with products."""
         model = self._cold_model if cold else self._hot_model
         return model.correction(shape) if model else None
@@ -60,7 +60,7 @@ class Target:
         seconds = {each.shape: each.cold_seconds for each in self.products if each.cold_seconds}
         return self._model(seconds, cold=True) or self._hot_model
 
-    def _model(self, seconds: dict[Shape, float], cold: bool) -> ProductModel | None:
+    def _model(self, seconds: dict[ProductShape, float], cold: bool) -> ProductModel | None:
         enough = len(seconds) >= _FEWEST_PRODUCTS
         return ProductModel(self.roofline, seconds, cold) if enough else None
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ape.costs.curves import interpolate
 from ape.costs.sweeps.growth import is_superlinear, time_at
 
-Known = tuple[tuple[float, float], ...]  # a setting and the count there, in rising order
+KnownCounts = tuple[tuple[float, float], ...]  # a setting and the count there, in rising order
 
 _POWERS = (1, 2, 3, -1)
 _LARGEST_OFFSET = 2  # that two points alone are trusted for, as in `tokens - 1` or `patches + 1`
@@ -22,7 +22,7 @@ class Derived(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def count_at(known: Known, setting: float) -> Derived:
+def count_at(known: KnownCounts, setting: float) -> Derived:
     """The count at `setting`. If no formula fits and gives a whole number, it is not exact.
 
     >>> count_at(((128, 16384), (1024, 1048576)), 500)  # tokens²

@@ -13,7 +13,7 @@ from ape.costs.records import Cost, NativeTimes
 from ape.costs.sweeps.alignment import Alignment, align, structural_difference, unpaired_nodes
 from ape.costs.sweeps.counts import count_at
 from ape.costs.sweeps.layouts import LayoutsAt
-from ape.costs.sweeps.node_costs import Sample, cost_at
+from ape.costs.sweeps.node_costs import Neighbour, cost_at
 from ape.errors import InputError
 from ape.graph.fingerprint import digest
 from ape.graph.op_key import OpKey
@@ -109,7 +109,7 @@ def _nodes_and_costs(
             works = _works(node, key, layouts.values, twins, neighbours, setting)
             for machine, table in costs.items():
                 samples = [
-                    Sample(x, works[x], neighbours[x].costs[machine][twin.signature])
+                    Neighbour(x, works[x], neighbours[x].costs[machine][twin.signature])
                     for x, twin in twins.items()
                     if x in works
                 ]

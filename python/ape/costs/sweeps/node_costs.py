@@ -16,7 +16,7 @@ from ape.costs.sweeps.growth import Guess, time_at
 _UNSEEN_SPREAD = 0.08
 
 
-class Sample(NamedTuple):
+class Neighbour(NamedTuple):
     """A node's cost at a neighbouring setting."""
 
     setting: float
@@ -24,7 +24,7 @@ class Sample(NamedTuple):
     cost: Cost
 
 
-def cost_at(name: str, samples: Sequence[Sample], setting: float, work: float) -> Cost:
+def cost_at(name: str, samples: Sequence[Neighbour], setting: float, work: float) -> Cost:
     """The cost where the setting `name` is `setting`, from up to two samples on each side.
 
     The side with more work has at least one.

@@ -24,7 +24,7 @@ from ape.graph.naming import Namer
 from ape.graph.protocols import Frontend
 from ape.graph.state import LiveData
 
-Updates = Mapping[Variable, Variable] | Iterable[tuple[Variable, Variable]]
+GivenUpdates = Mapping[Variable, Variable] | Iterable[tuple[Variable, Variable]]
 
 _WIDENED = (
     "An op can't give right results in its argument's dtype, as a running sum of booleans can't, "
@@ -40,7 +40,7 @@ def from_theano(
     *,
     rewrite: bool = True,
     resident: Iterable[Variable | str] = (),
-    updates: Updates = (),
+    updates: GivenUpdates = (),
 ) -> Graph:
     """The graph that `pytensor.function(inputs, outputs, updates=updates)` would compute.
 
@@ -59,7 +59,7 @@ def imported(
     input_values: ByInput | None = None,
     rewrite: bool = True,
     resident: Iterable[Variable | str] = (),
-    updates: Updates = (),
+    updates: GivenUpdates = (),
     follows_shared: bool = False,
 ) -> Graph:
     """`from_theano`. With `follows_shared`, a function sees later values of shared variables."""
@@ -139,7 +139,7 @@ def _variables(given: Any, argument: str) -> list[Variable]:
     return items
 
 
-def _checked_updates(updates: Updates) -> dict[Variable, Variable]:
+def _checked_updates(updates: GivenUpdates) -> dict[Variable, Variable]:
     try:
         pairs = [
             (old, new)

@@ -15,7 +15,7 @@ from ape.graph.dicts.messages import SendToken, check_matched, ordered_outputs, 
 from ape.graph.routes import Ends, Routes
 from ape.graph.transfers import Transfers
 
-Machines = Mapping[str, Mapping[str, Any]]
+MachineDicts = Mapping[str, Mapping[str, Any]]
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def split_dag(
     dag: Dag,
     placement: Mapping[Key, str],
     *,
-    machines: Machines | None = None,
+    machines: MachineDicts | None = None,
     home: str | None = None,
     outputs: Iterable[Value] | None = None,
     network: Iterable[Ends] | None = None,
@@ -105,7 +105,7 @@ def _results(dag: Dag, outputs: Iterable[Value] | None) -> list[Value]:
 
 
 def _route_finder(
-    machines: Machines, network: Iterable[Ends] | None
+    machines: MachineDicts, network: Iterable[Ends] | None
 ) -> Callable[[str, str], list[Ends]]:
     """With no `network`, every two hosts have a link, and a GPU has links to its host only."""
     if network is not None:
@@ -121,7 +121,7 @@ def _route_finder(
 
 
 def _check_placement(
-    dag: Dag, placement: Mapping[Key, str], machines: Machines | None, home: str | None
+    dag: Dag, placement: Mapping[Key, str], machines: MachineDicts | None, home: str | None
 ) -> None:
     check_mapping(placement, "a placement")
     if machines is not None:

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from ape.graph.record import NodeRecord
 
-Group = tuple[str, list[NodeRecord]]
+NodeGroup = tuple[str, list[NodeRecord]]
 
 _DEEPEST = 8
 
@@ -34,7 +34,7 @@ def module_depth(nodes: Sequence[NodeRecord], fits: Callable[[list[str]], bool])
     return chosen
 
 
-def segments(nodes: Sequence[NodeRecord], most: int) -> list[Group]:
+def segments(nodes: Sequence[NodeRecord], most: int) -> list[NodeGroup]:
     """Groups of neighbours in the topological order, so that no edge between them leads back.
 
     They follow the modules if those divide the graph well enough, and else are of equal length.

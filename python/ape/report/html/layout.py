@@ -13,7 +13,7 @@ _BEND_WIDTH = 0
 _LAYER_HEIGHT = 68.0
 _SWEEPS = 6
 
-Position = tuple[float, float]
+Coordinates = tuple[float, float]
 Arrow = tuple[int, int, Hashable]  # long arrows from one box run together if they are of one kind
 
 
@@ -21,8 +21,8 @@ Arrow = tuple[int, int, Hashable]  # long arrows from one box run together if th
 class Arrangement:
     width: float
     height: float
-    boxes: list[Position]  # the middle of each one's top side
-    arrows: list[list[Position]]  # at its source, at each layer that it crosses, and at its target
+    boxes: list[Coordinates]  # the middle of each one's top side
+    arrows: list[list[Coordinates]]  # at its source, each layer that it crosses, and its target
 
 
 def lay_out(count: int, arrows: Sequence[Arrow]) -> Arrangement:

@@ -20,7 +20,7 @@ class Option:
 
 
 @dataclass(frozen=True)
-class Summary:
+class PlanSummary:
     counts: dict[str, int]  # of nodes, for the machines that have any, the busiest first
     options: list[Option]
     quicker: str | None  # a machine that alone would beat the plan
@@ -30,7 +30,7 @@ class Summary:
 
 def summarise(
     profile: Profile, plan: Plan, run: RunRecord | None, mismatches: Sequence[str]
-) -> Summary:
+) -> PlanSummary:
     busy = {name: sum(s.end - s.start for s in own) for name, own in plan.order.items() if own}
     options = [Option("This plan", plan.makespan)]
     if run:
@@ -54,7 +54,7 @@ def summarise(
         *(plan.execution.warnings if plan.execution else ()),
         *(run.warnings if run else ()),
     ]
-    return Summary(
+    return PlanSummary(
         {name: len(plan.order[name]) for name in sorted(busy, key=lambda name: -busy[name])},
         options,
         next((name for name in quicker if name not in too_small), None),

@@ -41,7 +41,7 @@ class Dot(NamedTuple):
     title: str
 
 
-class Curve(NamedTuple):
+class Series(NamedTuple):
     colour: int
     replay: bool
     dots: list[Dot]
@@ -51,7 +51,7 @@ class Curve(NamedTuple):
 class Chart(NamedTuple):
     title: str
     ys: Axis
-    curves: list[Curve]
+    curves: list[Series]
     capacity: int | None = None
 
 
@@ -91,7 +91,7 @@ def _panel(summary: Summary, machine: str, setting: str, every: list[list[SweepP
         quantity: Callable[[SweepPoint, Mode], float | None],
         text: Callable[[float], str],
         modes: Sequence[Mode],
-    ) -> list[Curve]:
+    ) -> list[Series]:
         found = []
         for colour, line in enumerate(lines):
             for mode in modes:
@@ -106,7 +106,7 @@ def _panel(summary: Summary, machine: str, setting: str, every: list[list[SweepP
                     if (y := quantity(point, mode)) and math.isfinite(y)
                 ]
                 marks = [] if mode.replay else list(_marks(boundaries[colour], dots))
-                found += [Curve(colour, mode.replay, dots, marks)] if dots else []
+                found += [Series(colour, mode.replay, dots, marks)] if dots else []
         return found
 
     estimates = (summary.estimate(point, modes[0]) for point in lines[0])
@@ -149,7 +149,7 @@ def _marks(boundaries: Sequence[Boundary], dots: Sequence[Dot]) -> Iterator[Dot]
             )
 
 
-def _chart(title: str, curves: list[Curve], text: Callable[[float], str]) -> Chart | None:
+def _chart(title: str, curves: list[Series], text: Callable[[float], str]) -> Chart | None:
     if not (values := [dot.y for curve in curves for dot in curve.dots]):
         return None
     low, high = min(values) / 1.2, max(values) * 1.2
@@ -161,7 +161,7 @@ def _chart(title: str, curves: list[Curve], text: Callable[[float], str]) -> Cha
     return Chart(title, Axis(low, high, _labelled(ticks, text)), curves)
 
 
-def _memory_chart(curves: list[Curve], capacity: int | None) -> Chart | None:
+def _memory_chart(curves: list[Series], capacity: int | None) -> Chart | None:
     if not (values := [dot.y for curve in curves for dot in curve.dots]):
         return None
     shown = capacity if capacity and capacity < 8 * max(values) else None  # or it would flatten all

@@ -17,7 +17,7 @@ _TICKS = 6
 
 
 @dataclass(frozen=True)
-class Block:
+class MergedSpan:
     """One span, or neighbours that are too short to tell apart. `span` is the longest."""
 
     span: Span
@@ -30,7 +30,7 @@ class Block:
 @dataclass(frozen=True)
 class Lane:
     name: str
-    tracks: dict[str, list[list[Block]]]  # rows, for "predicted" and for "measured"
+    tracks: dict[str, list[list[MergedSpan]]]  # rows, for "predicted" and for "measured"
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _few_rows(spans: list[Span]) -> list[list[Span]]:
     return rows
 
 
-def _blocks(row: list[Span], resolution: float) -> Iterator[Block]:
+def _blocks(row: list[Span], resolution: float) -> Iterator[MergedSpan]:
     """Spans shorter than `resolution` are merged with those that start within it."""
     run: list[Span] = []
     for span in row:
@@ -89,10 +89,10 @@ def _blocks(row: list[Span], resolution: float) -> Iterator[Block]:
     yield _merged(run)
 
 
-def _merged(spans: list[Span]) -> Block:
+def _merged(spans: list[Span]) -> MergedSpan:
     longest = max(spans, key=lambda span: span.end - span.start)
     busy = sum(span.end - span.start for span in spans)
-    return Block(longest, spans[0].start, max(span.end for span in spans), len(spans), busy)
+    return MergedSpan(longest, spans[0].start, max(span.end for span in spans), len(spans), busy)
 
 
 def _ticks(seconds: float, most: int) -> list[float]:

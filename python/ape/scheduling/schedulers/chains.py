@@ -7,10 +7,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-Parents = Sequence[Sequence[int]]  # of each task, in the order of its arguments
+ParentIndices = Sequence[Sequence[int]]  # of each task, in the order of its arguments
 
 
-def unbranched(parents: Parents) -> list[int]:
+def unbranched(parents: ParentIndices) -> list[int]:
     """A chain ends at every fork and every join.
 
     >>> unbranched([[], [0], [0], [2], [1, 3]])
@@ -22,7 +22,7 @@ def unbranched(parents: Parents) -> list[int]:
     )
 
 
-def through_first_child(parents: Parents) -> list[int]:
+def through_first_child(parents: ParentIndices) -> list[int]:
     """At a fork, a chain goes on through the earliest child that has no chain yet.
 
     >>> through_first_child([[], [0], [0], [2], [1, 3]])
@@ -31,7 +31,7 @@ def through_first_child(parents: Parents) -> list[int]:
     return _matched(parents, range(len(parents)))
 
 
-def through_last_child(parents: Parents) -> list[int]:
+def through_last_child(parents: ParentIndices) -> list[int]:
     """At a fork, a chain goes on through the latest child, as a loop's state does.
 
     >>> through_last_child([[], [0], [0], [2], [1, 3]])
@@ -40,7 +40,7 @@ def through_last_child(parents: Parents) -> list[int]:
     return _matched(parents, reversed(range(len(parents))))
 
 
-def _matched(parents: Parents, tasks: Iterable[int]) -> list[int]:
+def _matched(parents: ParentIndices, tasks: Iterable[int]) -> list[int]:
     """Each of `tasks` in turn continues the chain of its first parent that no other continues."""
     successors: dict[int, int] = {}
     for task in tasks:

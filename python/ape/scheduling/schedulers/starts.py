@@ -12,7 +12,7 @@ from ape.graph.dicts.dag import Dag, toposort
 from ape.scheduling.schedulers import chains, heft
 from ape.scheduling.schedulers.problem import Problem
 
-Pool = Sequence[int]  # the machines that one placement shares the work among
+MachinePool = Sequence[int]  # the machines that one placement shares the work among
 
 
 class Starts:
@@ -23,7 +23,7 @@ class Starts:
     """
 
     def __init__(
-        self, problem: Problem, pools: Sequence[Pool], fallbacks: Mapping[int, int]
+        self, problem: Problem, pools: Sequence[MachinePool], fallbacks: Mapping[int, int]
     ) -> None:
         self._problem, self._fallbacks = problem, fallbacks
         self._pools = list(dict.fromkeys(map(tuple, pools)))
@@ -52,7 +52,7 @@ class Starts:
         problem, times = self._problem, self._times
         by_rank, (first, *others) = heft.by_upward_rank(problem), self._covers
 
-        def by_chain(cover: Sequence[int], pool: Pool) -> Iterator[list[int]]:
+        def by_chain(cover: Sequence[int], pool: MachinePool) -> Iterator[list[int]]:
             yield _by_earliest_finish(problem, times, cover, by_rank, pool)
             yield _in_even_parts(times, cover, pool)
             yield [pool[chain % len(pool)] for chain in cover]
@@ -98,7 +98,7 @@ def _by_earliest_finish(
     times: Sequence[Sequence[float]],
     cover: Sequence[int],
     order: Sequence[int],
-    pool: Pool,
+    pool: MachinePool,
 ) -> list[int]:
     """Each chain, when its first task comes up, goes to the machine that would finish it first."""
     members: dict[int, list[int]] = {}
@@ -125,7 +125,7 @@ def _by_earliest_finish(
 
 
 def _in_even_parts(
-    times: Sequence[Sequence[float]], groups: Sequence[int], pool: Pool
+    times: Sequence[Sequence[float]], groups: Sequence[int], pool: MachinePool
 ) -> list[int]:
     """Groups of tasks, in the order of their numbers, cut into a run of equal time for each
     machine. `groups` has each task's number."""
@@ -139,7 +139,7 @@ def _in_even_parts(
     return [pool[parts[group]] for group in groups]
 
 
-def _depth_first_positions(parents: chains.Parents) -> list[int]:
+def _depth_first_positions(parents: chains.ParentIndices) -> list[int]:
     """Each task's position in an order that lists all that one result needs before the next's."""
     dag: Dag = {task: {"fn": None, "args": parents[task]} for task in reversed(range(len(parents)))}
     positions = {task: position for position, task in enumerate(toposort(dag))}

@@ -9,7 +9,7 @@ from ape.scheduling.simulation.activities import activities_of
 from ape.scheduling.simulation.cost_model import CostModel
 from ape.scheduling.simulation.events import Activity, Interval, play
 
-Limit = Literal["cpu", "gpu", "launches", "transfers"]
+Bottleneck = Literal["cpu", "gpu", "launches", "transfers"]
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class SimulationResult:
     seconds: float
     nodes: dict[str, Interval]
     transfers: dict[tuple[Slot, Slot], Interval]  # by source and destination
-    limit: Limit  # what the busiest machine is busy with
+    limit: Bottleneck  # what the busiest machine is busy with
 
 
 def simulate(cost_model: CostModel, routines: Mapping[str, Routine]) -> SimulationResult:
@@ -29,7 +29,9 @@ def simulate(cost_model: CostModel, routines: Mapping[str, Routine]) -> Simulati
         else:
             transfers[cast(tuple[Slot, Slot], subject)] = span
     busiest = max(playback.busy, key=playback.busy.__getitem__, default=("cpu", ""))
-    return SimulationResult(playback.seconds, nodes, transfers, cast(tuple[Limit, str], busiest)[0])
+    return SimulationResult(
+        playback.seconds, nodes, transfers, cast(tuple[Bottleneck, str], busiest)[0]
+    )
 
 
 def prediction_interval(cost_model: CostModel, routines: Mapping[str, Routine]) -> Interval:

@@ -6,13 +6,14 @@ from functools import partial
 from time import monotonic
 
 import apecore
-from ape.costs.projecting.card import FORMAT, VERSION, Card, Product, Shape
+from ape.costs.projecting.card import FORMAT, VERSION, Card, Product, ProductShape
 from ape.costs.projecting.card_shapes import card_shapes
 from ape.frontends import linear_layers
 from ape.graph.protocols import TF32
 from ape.timings.bench import limits
-from ape.timings.bench.measuring import TRANSFER_NBYTES, Progress, measure_limits, on_gpu
+from ape.timings.bench.measuring import TRANSFER_NBYTES, measure_limits, on_gpu
 from ape.timings.gpu_load import gpu_is_busy
+from ape.timings.stages import Progress
 from apecore.api.hardware import cuda_versions, describe_device
 from apecore.api.timing import read_conditions
 
@@ -63,7 +64,7 @@ def measure_card(device: int, progress: Progress) -> Card:
 
 
 def _rate(dtype: str, device: int) -> float:
-    square = Shape(*[limits.GEMM_SIZE] * 3)
+    square = ProductShape(*[limits.GEMM_SIZE] * 3)
     with linear_layers.linear_layer(square, dtype, f"cuda:{device}") as call:
         return limits.rate_of(call)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
@@ -13,6 +13,7 @@ from ape.errors import InputError, WorkerError
 from ape.frontends.numpy_arrays import NumpyArrays
 from ape.timings.bench import limits
 from ape.timings.bench.kernel_cases import kernel_cases
+from ape.timings.stages import Progress
 from apecore.api.hardware import describe_device
 from apecore.api.kernels import sweep, write
 
@@ -23,8 +24,6 @@ TRANSFER_NBYTES = 256 << 20
 
 _SWEEP_SIZE = (1 << 26) + 3  # not a whole number of blocks, so that the last one is checked too
 
-Progress = Callable[[str, str, int, int], None]
-
 
 class Limits(msgspec.Struct, frozen=True):
     gpu: str
@@ -34,7 +33,7 @@ class Limits(msgspec.Struct, frozen=True):
     launch_host_seconds: float
 
 
-class Rate(msgspec.Struct, frozen=True):
+class MeasuredRate(msgspec.Struct, frozen=True):
     name: str
     seconds: float
     bytes_per_second: float
@@ -46,9 +45,9 @@ class Rate(msgspec.Struct, frozen=True):
 
 class Bench(msgspec.Struct, frozen=True):
     limits: Limits
-    kernels: list[Rate] = []
-    transfers: list[Rate] = []
-    sweep: list[Rate] = []
+    kernels: list[MeasuredRate] = []
+    transfers: list[MeasuredRate] = []
+    sweep: list[MeasuredRate] = []
 
 
 def run_bench(device: int, sweeping: bool, progress: Progress) -> Bench:
@@ -88,7 +87,7 @@ def measure_limits(device: int) -> Limits:
     )
 
 
-def _kernels(found: Limits, progress: Progress) -> list[Rate]:
+def _kernels(found: Limits, progress: Progress) -> list[MeasuredRate]:
     matrices = np.random.default_rng(0).standard_normal((2, SIDE, SIDE), np.float32)
     there, cases, rates = list(map(apecore.to_device, matrices)), kernel_cases("float32"), []
     for done, (name, case) in enumerate(cases.items()):
@@ -101,7 +100,7 @@ def _kernels(found: Limits, progress: Progress) -> list[Rate]:
     return rates
 
 
-def _transfers() -> list[Rate]:
+def _transfers() -> list[MeasuredRate]:
     rates = []
     for direction in ("to_device", "to_host"):
         measure = partial(apecore.measure_transfer, TRANSFER_NBYTES, direction)
@@ -111,7 +110,7 @@ def _transfers() -> list[Rate]:
     return rates
 
 
-def _sweep(found: Limits, progress: Progress) -> list[Rate]:
+def _sweep(found: Limits, progress: Progress) -> list[MeasuredRate]:
     a, b = np.random.default_rng(0).random((2, _SWEEP_SIZE), np.float32)
     arrays = apecore.to_device(a), apecore.to_device(b), apecore.device_array_like(a)
     answers = {task: a + b if task == "add" else a for task in sweep.TASKS}
@@ -140,6 +139,6 @@ def _check(name: str, actual: apecore.DeviceArray, expected: np.ndarray) -> None
         raise WorkerError(f"the kernel for {name} gave a wrong result: {difference}")
 
 
-def _rate(name: str, timing: apecore.Timing, nbytes: int, limit: float) -> Rate:
+def _rate(name: str, timing: apecore.Timing, nbytes: int, limit: float) -> MeasuredRate:
     rate = nbytes / timing.seconds
-    return Rate(name, timing.seconds, rate, rate / limit, timing.warnings)
+    return MeasuredRate(name, timing.seconds, rate, rate / limit, timing.warnings)

@@ -24,7 +24,7 @@ _REFILL = Rule.fixed(20, max_seconds=0.012, min_samples=2)  # a last-level cache
 _ROUND = Rule.fixed(100, max_seconds=0.035)
 _TOLERANCE, _LEAST_SECONDS, _SECONDS_FOR_EACH = 0.03, 0.3, 0.5
 
-Row = list[float]  # the time of each step, and last that of the code around them
+StepTimes = list[float]  # the time of each step, and last that of the code around them
 Rounds = list[np.ndarray]  # each has a row for each of its calls
 
 
@@ -48,7 +48,7 @@ class ClockedBackend(LocalBackend):
             or not count % _STEPS_BETWEEN_WAITS
             for count, step in enumerate(self.steps, 1)
         ]
-        self._row: Row = []
+        self._row: StepTimes = []
         self._inputs = [program.samples[name] for name in graph.inputs]
         try:
             self._caller = Caller(program, graph, self)
@@ -60,7 +60,7 @@ class ClockedBackend(LocalBackend):
         with self._limit():
             return self._executor.call(fed, self._watch)
 
-    def row(self) -> Row:
+    def row(self) -> StepTimes:
         """Make one call on the graph's samples, as a user's function would."""
         self._caller.rewind()
         start = perf_counter()

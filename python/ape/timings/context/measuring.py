@@ -26,7 +26,7 @@ from ape.timings.context.clocks import (
     sample_in_rounds,
     typical,
 )
-from ape.timings.context.pairs import Pair
+from ape.timings.context.pairs import MachineWithHost
 from ape.timings.context.probes import ProbeReading, penalties_of, probes_for
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
@@ -37,7 +37,7 @@ _FEWEST_ROUNDS = 3
 class ProbeTimes(Record, frozen=True, kw_only=True):
     """What the cache keeps. Penalties also rest on links and overheads, which it keeps apart."""
 
-    rows: tuple[tuple[Seconds, ...], ...]  # for each probe, a `clocks.Row`
+    rows: tuple[tuple[Seconds, ...], ...]  # for each probe, a `clocks.StepTimes`
     spread: float
     flags: tuple[Flag, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -64,7 +64,7 @@ def measure_contexts(
 def _context(
     session: ProfilingSession, program: Program, key: GraphKey, cost_model: CostModel, gpu: str
 ) -> Context | None:
-    pair, costs = Pair(session, program, cost_model.graph, gpu), cost_model.costs[gpu]
+    pair, costs = MachineWithHost(session, program, cost_model.graph, gpu), cost_model.costs[gpu]
     parts = [
         pair.part(nodes, {node for node in nodes if costs[node].replayable})
         for nodes in probes_for(cost_model, pair.host, gpu)

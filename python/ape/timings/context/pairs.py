@@ -14,7 +14,7 @@ from ape.timings.session import ProfilingSession
 T = TypeVar("T")
 
 
-class Pair:
+class MachineWithHost:
     """A machine and its host, as a cluster of their own. A CPU is its own host."""
 
     def __init__(

@@ -21,7 +21,7 @@ from ape.runtime.parts import Part
 from ape.scheduling.lowering.steps import Launch
 from ape.timings.contention import Checked, ContentionGuard
 from ape.timings.context.clocks import ClockedBackend, call_seconds, sample_in_rounds
-from ape.timings.context.pairs import Pair
+from ape.timings.context.pairs import MachineWithHost
 from ape.timings.context.replays import times_in_replay
 from ape.timings.nodes.node_worker import Timed
 from ape.timings.profile_builder import ProfileBuilder
@@ -57,7 +57,7 @@ def time_in_sequence(
     if sharing.keys() <= {k for k, cost in table.recalled.items() if cost.samples >= min_samples}:
         yield from (Timed(signature, table.recalled[signature]) for signature in sharing)
         return
-    pair = Pair(session, program_of(graph), builder.graph_record(), name)
+    pair = MachineWithHost(session, program_of(graph), builder.graph_record(), name)
     replayable = {node for node in able if own[node].replayable}
     parts = pair.part(able), pair.part(able, replayable) if replayable else None
     if checked := pair.in_worker(_read, *parts, own, max(min_samples, _FEWEST_SWEEPS)):

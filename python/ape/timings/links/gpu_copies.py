@@ -17,7 +17,7 @@ from ape.runtime.actions import ValueTable
 from ape.runtime.gpus import Gpu
 from ape.scheduling.lowering.steps import BULKY_COPY_NBYTES, Copy, Slot
 from ape.timings.contention import ContentionGuard
-from ape.timings.links.sizes import Sizes, point_of, with_contention
+from ape.timings.links.sizes import SizeSampler, point_of, with_contention
 from apecore.api.execution import BlockUpload, current_everywhere
 from apecore.api.timing import RULE, byte_pattern, collect
 
@@ -32,7 +32,7 @@ Trip = tuple[Callable[[], None], Callable[[], None]]  # starting a copy, and wai
 
 
 def copies(
-    device: int, upward: bool, sizes: Sizes, arrays: ArrayBackend, guard: ContentionGuard
+    device: int, upward: bool, sizes: SizeSampler, arrays: ArrayBackend, guard: ContentionGuard
 ) -> Iterator[Point]:
     def measure(nbytes: int) -> Point:
         return with_contention(guard.measure(partial(_point, device, upward, arrays, nbytes)))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 import apecore
 from ape.costs.links import GpuTransfer, Point
-from ape.timings.links.sizes import Sizes, point_of
+from ape.timings.links.sizes import SizeSampler, point_of
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
 from apecore.api.timing import HOST_DIRECTIONS, MEMORIES
@@ -16,7 +16,7 @@ _LARGE_NBYTES = 128 << 20  # well beyond a GPU's L2 cache
 
 
 def _copy(
-    device: int, direction: str, memory: str, sizes: Sizes, peer: int | None = None
+    device: int, direction: str, memory: str, sizes: SizeSampler, peer: int | None = None
 ) -> Iterator[Point]:
     """In a worker."""
 

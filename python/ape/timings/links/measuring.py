@@ -12,7 +12,7 @@ from ape.costs.records import NOT_MEASURED
 from ape.errors import NoGpuFormError
 from ape.graph.routes import Ends
 from ape.timings.links import gpu_copies, mpi_messages
-from ape.timings.links.sizes import Sizes, size_grid, trace
+from ape.timings.links.sizes import SizeSampler, size_grid, trace
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Stage, StageProgress
 from ape.workers import environment, host_load
@@ -47,7 +47,7 @@ def measure_links(
     )
 
 
-def time_link(session: ProfilingSession, ends: Ends, sizes: Sizes) -> Iterator[Point]:
+def time_link(session: ProfilingSession, ends: Ends, sizes: SizeSampler) -> Iterator[Point]:
     """One link, at the sizes that `sizes` chooses."""
     cluster, (source, destination) = session.cluster, ends
     how = sizes, session.arrays, session.contention

@@ -22,7 +22,7 @@ from ape.graph.protocols import ArrayBackend
 from ape.runtime.executor import for_sending
 from ape.scheduling.lowering.steps import BULKY_MESSAGE_NBYTES
 from ape.timings.contention import ContentionGuard
-from ape.timings.links.sizes import Sizes, point_of, with_contention
+from ape.timings.links.sizes import SizeSampler, point_of, with_contention
 from ape.timings.overheads.cold_cache import cold_cache_curve
 from ape.workers.mpi import mpi_library
 from ape.workers.mpi.communicator import Communicator
@@ -36,7 +36,7 @@ _LONGEST_BATCH = 16
 
 
 def send_to(
-    peer: int, sizes: Sizes, arrays: ArrayBackend, guard: ContentionGuard
+    peer: int, sizes: SizeSampler, arrays: ArrayBackend, guard: ContentionGuard
 ) -> Iterator[Point]:
     def measure(nbytes: int) -> Point:
         one_way = partial(_one_way, peer, arrays, reply_seconds, nbytes)

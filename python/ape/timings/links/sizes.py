@@ -11,7 +11,7 @@ from ape.costs.links import Point
 from ape.timings.contention import Checked
 
 # Given a function that measures one size, it chooses the sizes, as `trace` and `exactly` do.
-Sizes = Callable[[Callable[[int], Point]], Iterable[Point]]
+SizeSampler = Callable[[Callable[[int], Point]], Iterable[Point]]
 
 _Phase = Callable[[Callable[[int], Point], Mapping[int, Point]], Iterator[Point]]
 
@@ -63,7 +63,7 @@ def trace(
             yield point
 
 
-def exactly(sizes: Sequence[int]) -> Sizes:
+def exactly(sizes: Sequence[int]) -> SizeSampler:
     """One point for each of `sizes`, in their order."""
 
     def choose(measure: Callable[[int], Point]) -> list[Point]:

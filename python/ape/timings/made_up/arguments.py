@@ -20,7 +20,7 @@ _ONES = (1, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arguments:
+class NodeArguments:
     """What one node is called with. Positions that are not in `given` are made up."""
 
     node: ProgramNode
@@ -87,7 +87,7 @@ class ArgumentTracker:
         self._uses = Counter(name for node in program.nodes for name in node.args)
         self._user_op_indices = user_op_indices(program.nodes)
 
-    def of(self, node: ProgramNode) -> Arguments:
+    def of(self, node: ProgramNode) -> NodeArguments:
         layouts = [self._layouts[name] for name in node.args]
         ranges = node.job.valid_ranges(layouts)
         given, digests = {}, {}
@@ -102,7 +102,7 @@ class ArgumentTracker:
             digests[position] = self._digest(name) if is_own else self._arrays.digest(data)
         buffers = [self._buffers[name] for name in node.args]
         firsts = enumerate(map(buffers.index, buffers))
-        return Arguments(
+        return NodeArguments(
             node=node,
             layouts=tuple(layouts),
             given=given,
@@ -114,7 +114,7 @@ class ArgumentTracker:
         )
 
     def advance(
-        self, arguments: Arguments, outputs: Sequence[Layout], views: Mapping[int, int]
+        self, arguments: NodeArguments, outputs: Sequence[Layout], views: Mapping[int, int]
     ) -> None:
         """`views` has the argument's position for each output that lies in an argument's memory."""
         node, outline = arguments.node, self._outline
@@ -130,11 +130,11 @@ class ArgumentTracker:
             if not self._uses[name]:
                 self._data.pop(name, None)
 
-    def layouts_on_host(self, arguments: Arguments) -> list[Layout]:
+    def layouts_on_host(self, arguments: NodeArguments) -> list[Layout]:
         """The layouts of the node's outputs, from one call on the host."""
         return list(map(self._arrays.layout, self._evaluate(arguments)))
 
-    def _evaluate(self, arguments: Arguments) -> Sequence[Data]:
+    def _evaluate(self, arguments: NodeArguments) -> Sequence[Data]:
         node = arguments.node
         try:
             args = [

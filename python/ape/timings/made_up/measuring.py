@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ape.costs.records import NOT_MEASURED, Cost
 from ape.graph.fingerprint import GraphKey, digest
 from ape.timings.made_up.cpu_limits import CpuLimits
-from ape.timings.made_up.node_worker import Called, CallResult, Event, Known, call_and_time
+from ape.timings.made_up.node_worker import Called, CallResult, Known, MadeUpEvent, call_and_time
 from ape.timings.made_up.outline import Outline
 from ape.timings.nodes.measuring import (
     Evaluation,
@@ -71,7 +71,7 @@ class MadeUpTimes:
 
     def _from_worker(
         self, known: Known, min_samples: int, limits: CpuLimits | None
-    ) -> Iterator[Event]:
+    ) -> Iterator[MadeUpEvent]:
         """A node that kills or hangs its worker gets a reason, and a new worker carries on."""
         session = self._session
         worker = session.workers.of(self._machine)

@@ -14,7 +14,7 @@ from ape.errors import InputError, NoGpuFormError, summarise
 from ape.graph.op_key import OpKey, key_from_layouts
 from ape.graph.protocols import Data, Layout, Range, Runner
 from ape.graph.record import Count, Record
-from ape.timings.made_up.arguments import Arguments, ArgumentTracker
+from ape.timings.made_up.arguments import ArgumentTracker, NodeArguments
 from ape.timings.made_up.cpu_limits import CpuLimits
 from ape.timings.made_up.outline import Outline
 from ape.timings.made_up.values import FALLBACK_RANGES
@@ -50,7 +50,7 @@ class Known:
     crashes: dict[str, str] = field(default_factory=dict)  # the reason, by node
 
 
-Event = Begun | Called | Evaluated | Timed
+MadeUpEvent = Begun | Called | Evaluated | Timed
 
 
 def call_and_time(
@@ -59,7 +59,7 @@ def call_and_time(
     timer: CpuNodeTimer | GpuNodeTimer,
     limits: CpuLimits | None,
     known: Known,
-) -> Iterator[Event]:
+) -> Iterator[MadeUpEvent]:
     """Report every node's key, and time each signature that isn't `known`."""
     shorten_blas_spin()
     device = timer.device if isinstance(timer, GpuNodeTimer) else None
@@ -80,7 +80,7 @@ class _NodeCaller:
         self._known, self._arrays = known, outline.program.frontend.arrays
         self._tracker, self._start = ArgumentTracker(outline, runner), perf_counter()
 
-    def events(self) -> Iterator[Event]:
+    def events(self) -> Iterator[MadeUpEvent]:
         signatures: dict[str, str] = {}  # by call id, for those that are done
         for node in self._outline.program.nodes:
             if not self._outline.needed.isdisjoint(node.outputs):
@@ -103,7 +103,7 @@ class _NodeCaller:
             self._tracker.advance(arguments, result.key.outputs, result.views)
             yield Evaluated(node.name, signatures[call_id], result.key)
 
-    def _measure(self, arguments: Arguments) -> tuple[CallResult, Cost | None]:
+    def _measure(self, arguments: NodeArguments) -> tuple[CallResult, Cost | None]:
         """The cost is None if another call with the same signature has given one."""
         if (refusal := self._refusal(arguments)) is None:
             try:
@@ -121,7 +121,7 @@ class _NodeCaller:
         result = result_without_running(self._tracker, arguments)
         return result, None if result.key.signature in self._known.timed else refusal
 
-    def _refusal(self, arguments: Arguments) -> Cost | None:
+    def _refusal(self, arguments: NodeArguments) -> Cost | None:
         name = arguments.node.name
         if name in self._known.crashes:
             return Cost(reason=self._known.crashes[name], failed=True)
@@ -131,7 +131,7 @@ class _NodeCaller:
         elapsed = perf_counter() - self._start
         return self._limits.refusal(name, inferred.key if inferred else None, self._arrays, elapsed)
 
-    def _call(self, arguments: Arguments) -> tuple[EvaluatedNode, CallResult]:
+    def _call(self, arguments: NodeArguments) -> tuple[EvaluatedNode, CallResult]:
         """Call the node here, on the first kind of made-up floats that it accepts."""
         node, arrays = arguments.node, self._arrays
         form = node.job.gpu_form() if isinstance(self._timer, GpuNodeTimer) else None
@@ -162,7 +162,7 @@ class _NodeCaller:
         raise _NoValidDataError(f"on made-up data it {problem}; profile it on real data")
 
     def _result(
-        self, arguments: Arguments, args: Sequence[Data], outputs: Sequence[Data], on_host: bool
+        self, arguments: NodeArguments, args: Sequence[Data], outputs: Sequence[Data], on_host: bool
     ) -> CallResult:
         arrays = self._arrays
         views = {
@@ -178,14 +178,14 @@ class _NodeCaller:
         return CallResult(key=key, views=views)
 
 
-def result_without_running(tracker: ArgumentTracker, arguments: Arguments) -> CallResult:
+def result_without_running(tracker: ArgumentTracker, arguments: NodeArguments) -> CallResult:
     """The result for a node that this machine doesn't run: inferred, or else the host's."""
     if inferred := _inferred(arguments):
         return inferred
     return _not_run(arguments, tracker.layouts_on_host(arguments))
 
 
-def _inferred(arguments: Arguments) -> CallResult | None:
+def _inferred(arguments: NodeArguments) -> CallResult | None:
     outputs = arguments.node.job.infer_layouts(arguments.layouts, arguments.given)
     return None if outputs is None else _not_run(arguments, outputs)
 
@@ -194,11 +194,11 @@ class _NoValidDataError(Exception):
     """No made-up data were found that the node accepts."""
 
 
-def _not_run(arguments: Arguments, outputs: Sequence[Layout]) -> CallResult:
+def _not_run(arguments: NodeArguments, outputs: Sequence[Layout]) -> CallResult:
     return CallResult(key=_key(arguments, outputs), views=arguments.node.bases, inferred=True)
 
 
-def _key(arguments: Arguments, outputs: Sequence[Layout]) -> OpKey:
+def _key(arguments: NodeArguments, outputs: Sequence[Layout]) -> OpKey:
     key = key_from_layouts(arguments.node, arguments.layouts, outputs, arguments.user_op_index)
     return replace(
         key,

@@ -8,7 +8,7 @@ from ape.costs.records import Cost
 from ape.graph.protocols import ArrayBackend, Data, GpuForm, Range, Runner
 from ape.runtime.actions import ValueTable, launch_action
 from ape.scheduling.lowering.steps import Launch, Slot
-from ape.timings.made_up.arguments import Arguments, ArgumentTracker
+from ape.timings.made_up.arguments import ArgumentTracker, NodeArguments
 from ape.timings.made_up.node_worker import CallResult, result_without_running
 from ape.timings.made_up.outline import Outline
 from ape.timings.made_up.replays import ReadyNode
@@ -80,7 +80,7 @@ class _ArgumentPool:
         self._turns = Counter[Recipe]()
 
     def args(
-        self, arguments: Arguments, form: GpuForm | None, float_range: Range | None
+        self, arguments: NodeArguments, form: GpuForm | None, float_range: Range | None
     ) -> list[Data]:
         args = []
         for position, layout in enumerate(arguments.layouts):

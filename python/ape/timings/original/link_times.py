@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ape.cluster.cluster import Cluster, Machines, Network
+from ape.cluster.cluster import Cluster, LinkDicts, Machines
 from ape.cluster.fields import tidy
 from ape.costs.links import Link, Point, by_ends
 from ape.errors import InputError, UnusedInputWarning, WorkerError, unknown
@@ -32,7 +32,9 @@ def comm_times_fromgpu(sizes: Iterable[int], host: str) -> list[tuple[int, float
     return _gpu_times(sizes, host, (f"{host}-gpu", host))
 
 
-def commtime_dict(network: Network, machines: Machines | None = None) -> dict[Ends, dict[str, Any]]:
+def commtime_dict(
+    network: LinkDicts, machines: Machines | None = None
+) -> dict[Ends, dict[str, Any]]:
     """The network, each link with its `points` as `[(nbytes, seconds)]`, `intercept` and `slope`.
 
     Without `machines`, a CPU machine's name is its address.
@@ -100,7 +102,7 @@ def _gpu_times(sizes: Iterable[int], host: str, ends: Ends) -> list[tuple[int, f
     return [(point.nbytes, point.seconds) for point in points]
 
 
-def _machines_in(network: Network) -> dict[str, dict[str, str]]:
+def _machines_in(network: LinkDicts) -> dict[str, dict[str, str]]:
     machines: dict[str, dict[str, str]] = {}
     for ends, link in network.items():
         if not isinstance(ends, tuple) or len(ends) != 2:

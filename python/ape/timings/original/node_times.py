@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ape.cluster.cluster import Cluster, Group, Machines
+from ape.cluster.cluster import Cluster, MachineGroup, Machines
 from ape.costs.records import Cost
 from ape.errors import InputError, WorkerError, unknown
 from ape.frontends.theano.importing import from_theano
@@ -19,8 +19,8 @@ from ape.timings.session import ProfilingSession
 from ape.workers.mpi.allocation import run_on_rank_zero
 from ape.workers.session import start_workers
 
-Groups = Iterable[Iterable[str]] | None
-Variables = Sequence[Variable]
+MachineGroups = Iterable[Iterable[str]] | None
+VariableList = Sequence[Variable]
 
 
 class NodeTimes(dict[str, float]):
@@ -77,8 +77,8 @@ def comptime_run(
 
 
 def compute_time_on_machine(
-    i: Variables,
-    o: Variables,
+    i: VariableList,
+    o: VariableList,
     input_shapes: ByInput | None,
     machine: str,
     niter: int,
@@ -97,50 +97,50 @@ def compute_time_on_machine(
 
 
 def comptime_dict(
-    i: Variables,
-    o: Variables,
+    i: VariableList,
+    o: VariableList,
     input_shapes: ByInput | None,
     niter: int,
     machines: Machines,
-    machine_groups: Groups = None,
+    machine_groups: MachineGroups = None,
     *,
     input_values: ByInput | None = None,
-) -> dict[Group, NodeTimes]:
+) -> dict[MachineGroup, NodeTimes]:
     """`{group: {str(node): seconds}}`, measured on each group's first machine."""
     kinds = {"cpu", "gpu"}
     return _measure(i, o, input_shapes, input_values, niter, machines, machine_groups, kinds)
 
 
 def comptime_dict_cpu(
-    i: Variables,
-    o: Variables,
+    i: VariableList,
+    o: VariableList,
     input_shapes: ByInput | None,
     niter: int,
     machines: Machines,
-    machine_groups: Groups = None,
+    machine_groups: MachineGroups = None,
     *,
     input_values: ByInput | None = None,
-) -> dict[Group, NodeTimes]:
+) -> dict[MachineGroup, NodeTimes]:
     """`comptime_dict`, for the groups of CPUs alone."""
     return _measure(i, o, input_shapes, input_values, niter, machines, machine_groups, {"cpu"})
 
 
 def comptime_dict_gpu(
-    i: Variables,
-    o: Variables,
+    i: VariableList,
+    o: VariableList,
     input_shapes: ByInput | None,
     niter: int,
     machines: Machines,
-    machine_groups: Groups = None,
+    machine_groups: MachineGroups = None,
     *,
     input_values: ByInput | None = None,
-) -> dict[Group, NodeTimes]:
+) -> dict[MachineGroup, NodeTimes]:
     """`comptime_dict`, for the groups of GPUs alone."""
     return _measure(i, o, input_shapes, input_values, niter, machines, machine_groups, {"gpu"})
 
 
 def make_runtime_function(
-    comptime_dict: Mapping[Group, Mapping[str, float]],
+    comptime_dict: Mapping[MachineGroup, Mapping[str, float]],
 ) -> Callable[[Apply | str, str], float]:
     """`f(node, machine)`: the seconds that a node, or a printed node, takes there."""
     by_machine = {
@@ -165,15 +165,15 @@ def make_runtime_function(
 
 
 def _measure(
-    inputs: Variables,
-    outputs: Variables,
+    inputs: VariableList,
+    outputs: VariableList,
     input_shapes: ByInput | None,
     input_values: ByInput | None,
     niter: int,
     machines: Machines,
-    machine_groups: Groups,
+    machine_groups: MachineGroups,
     kinds: set[str],
-) -> dict[Group, NodeTimes]:
+) -> dict[MachineGroup, NodeTimes]:
     check_count(niter, "niter")
     whole = Cluster(machines, {}, machine_groups)
     groups = [group for group in whole.groups if whole.machines[group[0]].type in kinds]
@@ -183,7 +183,7 @@ def _measure(
     needed = {each for group in groups for name in group for each in (name, whole.host_of(name))}
     cluster = Cluster({n: m for n, m in whole.machines.items() if n in needed}, {}, groups)
 
-    def work() -> tuple[dict[Group, dict[str, Cost]], list[str]]:
+    def work() -> tuple[dict[MachineGroup, dict[str, Cost]], list[str]]:
         with start_workers(cluster) as workers:
             # A bare number could not say that it came from the cache.
             session = ProfilingSession(workers, graph.frontend, fresh=True)

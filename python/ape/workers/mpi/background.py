@@ -20,14 +20,14 @@ _HEADERS, _FRAMES = 4, 5  # tags
 _NAP_SHARE, _SHORTEST_NAP_SECONDS, _LONGEST_NAP_SECONDS = 0.1, 2e-4, 4e-3
 _POLLS = 8  # for each nap, since MPI may move only one fragment in each
 
-Key = tuple[int, str]  # the other rank, and the value's name
+MessageKey = tuple[int, str]  # the other rank, and the value's name
 
 
 @dataclass(eq=False)
 class _Incoming:
     """A small message has its `value`. A bulky one is a pickle and its arrays, of these `sizes`."""
 
-    key: Key
+    key: MessageKey
     value: object
     sizes: Sequence[int]
     frames: list[memoryview] = field(default_factory=list)
@@ -45,9 +45,9 @@ class BackgroundCommunicator:
     of each may be on its way out. So memory is bounded, however fast a sender is.
     """
 
-    def __init__(self, expected: Mapping[Key, int]) -> None:
+    def __init__(self, expected: Mapping[MessageKey, int]) -> None:
         self._world, self._all_done = mpi_library.world(), mpi_library.library().Request.Testall
-        self._sending: dict[Key, list[Any]] = {}
+        self._sending: dict[MessageKey, list[Any]] = {}
         self._expected = expected
         self._incoming = {key: deque[_Incoming]() for key in expected}
         self._not_begun = {rank: deque[_Incoming]() for rank, _ in self._incoming}
