@@ -36,6 +36,7 @@ def test_every_row_says_where_its_times_come_from(run):
     text = run("project profile.json").stdout
     assert (text.count(" measured  "), text.count("projected (data sheet)")) == (1, 13)
     assert "the T4 has no bfloat16 products" in text
+    assert "Not every node time" not in " ".join(text.split())
     assert "on B200 (as a CUDA graph, projected).\n" in text
     assert (text.count("were timed only hot"), text.count("--json has")) == (1, 0)
     close = run("project profile.json H200").stdout

@@ -1,6 +1,5 @@
 """Costs from elsewhere: a graph with a time for each node on each machine."""
 
-import hashlib
 import math
 import reprlib
 from collections import Counter
@@ -17,6 +16,7 @@ from ape.costs.links import check_size
 from ape.errors import InputError, check_known, unknown, wrong_type
 from ape.files import PathLike, write_atomically
 from ape.graph.dicts.dag import Dag, toposort
+from ape.graph.fingerprint import digest
 from ape.graph.routes import Ends
 from ape.limits import MAX_TABLE_NUMBER
 
@@ -143,8 +143,7 @@ class CostTable:
 
     @cached_property
     def fingerprint(self) -> str:
-        facts = (self._compute, self.edges, self._speeds)
-        return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
+        return digest((self._compute, self.edges, self._speeds))
 
     def _known(self, machine: Name) -> str:
         if (name := str(machine)) not in self._machines:

@@ -1,12 +1,13 @@
 """GPUs side by side in words, for the terminal and the page."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
 from ape.costs.projecting.side_by_side import ComparedGpu, GpuEstimate, SideBySide
+from ape.costs.records import describe_origins
 from ape.graph.settings import format_settings
 from ape.report.estimates import fit_text, origin_text
 from ape.report.sweep_table import format_rate
@@ -14,7 +15,6 @@ from ape.report.text import first_few
 from ape.units import format_bytes, format_seconds
 
 _MOST_REMARKS = 12
-_ORIGINS_WARNING = "Not every node time was measured"  # each row says so itself
 
 
 class GpuAtPoint(NamedTuple):
@@ -131,8 +131,9 @@ def caveats(result: SideBySide) -> Iterator[str]:
         if row.reason:
             affected[f"{row.reason}."][row.gpu] = None
     for row in result.rows:
+        in_table = describe_origins(Counter(row.origins).elements())
         for warning in row.warnings:
-            if not warning.startswith(_ORIGINS_WARNING):
+            if warning != in_table:
                 affected[warning][row.gpu] = None
     # Texts that differ only in their figures are of one kind, and the first stands for them all.
     kinds: dict[str, list[str]] = defaultdict(list)

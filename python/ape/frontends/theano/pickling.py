@@ -3,19 +3,19 @@
 import contextlib
 import copyreg
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import cloudpickle
 
 from ape.frontends.siblings import workers_can_import
-from ape.frontends.theano.library import Apply, Op, inner_graph, is_a
-from ape.frontends.theano.walking import list_of_nodes
+from ape.frontends.theano.library import Apply, Op, is_a
+from ape.frontends.theano.walking import with_inner_ops
 
 
 def make_picklable(nodes: Iterable[Apply]) -> None:
     """Prepare the nodes' ops, and the ops inside those, for cloudpickle."""
-    for op in _with_inner_ops(nodes):
+    for op in with_inner_ops(node.op for node in nodes):
         if is_a(op, "CAReduce"):
             op.__dict__.pop("_ufunc", None)  # it can't be pickled, and the op makes another
         elif is_a(op, "FromFunctionOp"):
@@ -24,19 +24,9 @@ def make_picklable(nodes: Iterable[Apply]) -> None:
 
 def renew_inner_graphs(nodes: Iterable[Apply]) -> None:
     """Numba rewrites an op's inner graph in place, which fails on one that has been pickled."""
-    for op in _with_inner_ops(nodes):
+    for op in with_inner_ops(node.op for node in nodes):
         if is_a(op, "HasInnerGraph") and is_a(vars(op).get("fgraph"), "FunctionGraph"):
             op.fgraph = op.fgraph.clone()
-
-
-def _with_inner_ops(nodes: Iterable[Apply]) -> Iterator[Op]:
-    pending = [node.op for node in nodes]
-    while pending:
-        yield (op := pending.pop())
-        if is_a(op, "Blockwise"):
-            pending.append(op.core_op)
-        elif inner := inner_graph(op):
-            pending += [node.op for node in list_of_nodes(*inner)]
 
 
 def _reduce_wrapped_function(op: Op) -> Any:

@@ -1,14 +1,16 @@
 """How a Scan's time divides among the nodes of its body."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from time import perf_counter
 
 from ape.frontends.theano import numpy_calls
 from ape.frontends.theano.inner_graphs import scan_with_prepared_body
 from ape.frontends.theano.library import Apply
 from ape.graph.protocols import Call, Data
+from apecore.api.timing import Rule, collect
 
-_MOST_RUNS, _ENOUGH_SECONDS = 20, 0.2
+_RUNS = Rule.fixed(20, max_seconds=0.2, min_samples=2)
 
 
 def body_shares(scan: Apply, args: Sequence[Data]) -> dict[Apply, float]:
@@ -27,12 +29,14 @@ def body_shares(scan: Apply, args: Sequence[Data]) -> dict[Apply, float]:
         return timed
 
     loop = numpy_calls.python_call(scan_with_prepared_body(scan, clocked))
-    runs: list[tuple[float, dict[Apply, float]]] = []
-    while len(runs) < 2 or (len(runs) < _MOST_RUNS and sum(t for t, _ in runs) < _ENOUGH_SECONDS):
+
+    def run() -> tuple[float, dict[Apply, float]]:
         spent.update(dict.fromkeys(spent, 0.0))
         start = perf_counter()
         loop(*args)
-        runs.append((perf_counter() - start, dict(spent)))
+        return perf_counter() - start, dict(spent)
+
+    runs, _ = collect(run, _RUNS, key=itemgetter(0))
     # Whatever disturbed a slower run was charged to a single node.
-    seconds, quickest = min(runs, key=lambda run: run[0])
+    seconds, quickest = min(runs, key=itemgetter(0))
     return {node: own / seconds for node, own in quickest.items()}

@@ -1,8 +1,8 @@
 """Walking and copying graphs of variables, without recursion and in a repeatable order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from ape.frontends.theano.library import Apply, Op, Variable, is_a, library_of
+from ape.frontends.theano.library import Apply, Op, Variable, inner_graph, is_a, library_of
 from ape.frontends.theano.sources import mark, source_of
 from ape.graph.dicts.dag import DagNode
 
@@ -23,6 +23,17 @@ def list_of_nodes(inputs: Iterable[Variable], outputs: Sequence[Variable]) -> li
             stack.append((variable, True))
             stack.extend((arg, False) for arg in reversed(node.inputs))
     return list(order)
+
+
+def with_inner_ops(ops: Iterable[Op]) -> Iterator[Op]:
+    """The ops, and all that they hold at any depth: a Blockwise's core op, or a Scan's body."""
+    pending = list(ops)
+    while pending:
+        yield (op := pending.pop())
+        if hasattr(op, "core_op"):
+            pending.append(op.core_op)
+        elif inner := inner_graph(op):
+            pending += [node.op for node in list_of_nodes(*inner)]
 
 
 def leaves(nodes: Sequence[Apply], outputs: Sequence[Variable]) -> list[Variable]:

@@ -1,9 +1,9 @@
 """Keeping a CPU from nodes that would fill its memory, or take too long. This runs in a worker."""
 
-import math
+import operator
 import resource
 from dataclasses import dataclass
-from time import perf_counter
+from functools import partial
 
 import psutil
 
@@ -11,6 +11,7 @@ from ape.cluster import cgroups
 from ape.costs.records import NOT_MEASURED, Cost
 from ape.graph.op_key import OpKey
 from ape.graph.protocols import ArrayBackend, Layout
+from ape.runtime.sampling import seconds_of
 from ape.timings.made_up.outline import is_float
 from ape.timings.made_up.values import Recipe
 from ape.units import format_bytes, format_seconds
@@ -81,11 +82,8 @@ def _flops_per_second(arrays: ArrayBackend, dtype: str, itemsize: int) -> float:
     """The rate of square products. Some CPUs are a hundred times slower in half precision."""
     for n in _PRODUCT_SIZES:
         layout = Layout(dtype, (n, n), (n * itemsize, itemsize), n * n * itemsize)
-        matrix, seconds = Recipe(layout).make(arrays), math.inf
-        for _ in range(2):
-            start = perf_counter()
-            matrix @ matrix
-            seconds = min(seconds, perf_counter() - start)
+        matrix = Recipe(layout).make(arrays)
+        seconds = min(seconds_of(partial(operator.matmul, matrix, matrix)) for _ in range(2))
         if seconds > _PRODUCT_SECONDS:
             break
     return 2 * n**3 / seconds

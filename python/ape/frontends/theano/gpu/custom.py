@@ -6,8 +6,8 @@ from typing import Any
 import apecore
 from ape.errors import InputError, WrongTypeError
 from ape.frontends.theano.host_side import is_array
-from ape.frontends.theano.library import Apply, Op, inner_graph, is_a
-from ape.frontends.theano.walking import list_of_nodes
+from ape.frontends.theano.library import Apply, Op, is_a
+from ape.frontends.theano.walking import with_inner_ops
 from ape.graph.protocols import Data, GpuForm
 from apecore.api.arrays import pointer_on
 
@@ -34,16 +34,7 @@ def registered_for(op: Op) -> Callable[..., Any] | None:
 
 def is_involved(op: Op) -> bool:
     """Whether the op has a user's form, or holds an op that has."""
-    pending = [op] if REGISTERED else []
-    while pending:
-        op = pending.pop()
-        if registered_for(op):
-            return True
-        if hasattr(op, "core_op"):
-            pending.append(op.core_op)
-        elif inner := inner_graph(op):
-            pending += [node.op for node in list_of_nodes(*inner)]
-    return False
+    return bool(REGISTERED) and any(map(registered_for, with_inner_ops([op])))
 
 
 def custom_form(node: Apply) -> GpuForm | None:
