@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ape.costs.profile import Profile
 from ape.graph.record import NodeRecord
-from ape.report.html.grouping import segments
+from ape.report.html.grouping import consecutive_groups
 from ape.report.html.layout import Arrangement, lay_out
 from ape.scheduling.plan import Plan
 
@@ -50,7 +50,9 @@ def draw(profile: Profile, plan: Plan | None) -> Drawing:
     placement = plan.placement if plan else {}
     grouped = len(graph.nodes) > _MOST_UNGROUPED
     groups = (
-        segments(graph.nodes, _MOST_GROUPS) if grouped else [(n.name, [n]) for n in graph.nodes]
+        consecutive_groups(graph.nodes, _MOST_GROUPS)
+        if grouped
+        else [(n.name, [n]) for n in graph.nodes]
     )
     separate_inputs = not grouped and len(graph.inputs) <= _MOST_INPUTS
     boxes = [Box(name) for name in graph.inputs] if separate_inputs else [Box("inputs")]

@@ -34,7 +34,7 @@ def module_depth(nodes: Sequence[NodeRecord], fits: Callable[[list[str]], bool])
     return chosen
 
 
-def segments(nodes: Sequence[NodeRecord], most: int) -> list[NodeGroup]:
+def consecutive_groups(nodes: Sequence[NodeRecord], most: int) -> list[NodeGroup]:
     """Groups of neighbours in the topological order, so that no edge between them leads back.
 
     They follow the modules if those divide the graph well enough, and else are of equal length.
