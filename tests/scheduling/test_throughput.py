@@ -34,14 +34,14 @@ def chain(seconds_by_host, sizes=None, **options):
     return ape.Profile(replace(record, costs=costs))
 
 
-def every_period(profile):
+def every_plan(profile):
     nodes = profile.nodes
     for count in range(1, len(profile.machines) + 1):
         for hosts in permutations(profile.machines, count):
             for cuts in combinations(range(1, len(nodes)), count - 1):
                 spans = zip(pairwise((0, *cuts, len(nodes))), hosts, strict=True)
                 placement = {node: host for (a, b), host in spans for node in nodes[a:b]}
-                yield ape.place(profile, placement, objective="throughput").period
+                yield ape.place(profile, placement, objective="throughput")
 
 
 def test_equal_blocks_are_shared_equally_and_the_period_is_one_stage():
@@ -67,7 +67,26 @@ def test_the_stages_are_the_best_of_all(seed):
     sizes = [rng.choice([1, 1000, 300_000, 1_000_000]) for _ in work]
     profile = chain({host: [s * speed for s in work] for host, speed in speeds.items()}, sizes)
     period = ape.schedule(profile, objective="throughput").period
-    assert period == pytest.approx(min(every_period(profile)), rel=0.005)
+    assert period == pytest.approx(min(plan.period for plan in every_plan(profile)), rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "megabytes"),
+    [((1, 1, 1, 1, 1, 4), 10.5), ((1, 1, 1, 1, 1, 4), 5.5), ((1, 3, 3, 1, 1, 1), 9.5)],
+)
+def test_under_caps_the_stages_are_the_best_of_those_that_fit(sizes, megabytes):
+    profile = chain(dict.fromkeys("abc", [20 * MS] * 6), [size * 125_000 for size in sizes])
+    cap, plans = megabytes * 1e6, list(every_plan(profile))
+    best = min(plan.period for plan in plans if max(plan.execution.peak_nbytes.values()) <= cap)
+    plan = ape.schedule(profile, objective="throughput", memory=dict.fromkeys("abc", cap))
+    assert plan.period == pytest.approx(best, rel=0.005)
+
+
+def test_a_long_chain_is_cut_between_its_pins_though_more_crosses_there():
+    profile = chain(dict.fromkeys("ab", [MS] * 400), [1] * 200 + [2] + [1] * 199)
+    pins = dict(zip(profile.nodes[200:202], "ab", strict=True))
+    plan = ape.schedule(profile, objective="throughput", pins=pins)
+    assert [len(nodes) for nodes in plan.order.values()] == [201, 199]
 
 
 def in_two_stages(profile):

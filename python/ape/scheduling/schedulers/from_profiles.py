@@ -23,6 +23,7 @@ from ape.scheduling.schedulers.streaming import (
 from ape.units import format_bytes
 
 _MOST_PIPELINES = 8  # that are simulated
+_MEMORY_MARGINS = (0, 0.5, 0.75, 1, 1.25, 1.5, 2, 4)  # see `Stages.placements`
 
 
 def schedule(
@@ -52,15 +53,24 @@ def schedule(
 
 
 def pipeline(planner: Planner, pins: Mapping[str, str]) -> Plan:
-    """The stages with the shortest period, of the few that are likeliest to have it."""
+    """The stages with the shortest period, of the few that are likeliest to have it.
+
+    Only the simulator knows their memory, so stages get ever more room until those all fit.
+    """
     _check_every_node_can_run(planner)
-    eligible, candidates = _eligible(planner, pins), list[Candidate]()
+    stages, candidates = Stages(planner, _eligible(planner, pins)), list[Candidate]()
     cause = "no stages suit its pins, caps and links"
-    for placement in itertools.islice(Stages(planner, eligible).placements(), _MOST_PIPELINES):
-        try:
-            candidates += planner.candidates(placement, planner.nodes)
-        except InputError as error:
-            cause = str(error)
+    for margin in _MEMORY_MARGINS:
+        found, tried = list[Candidate](), [each.placement for each in candidates]
+        untried = (each for each in stages.placements(margin) if each not in tried)
+        for placement in itertools.islice(untried, _MOST_PIPELINES):
+            try:
+                found += planner.candidates(placement, planner.nodes)
+            except InputError as error:
+                cause = str(error)
+        candidates += found
+        if not candidates or (found and not any(each.excess for each in found)):
+            break
     if not candidates:
         raise InputError(f"there is no feasible pipeline: {cause}")
     chosen = min(candidates, key=lambda candidate: candidate.rank)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate, groupby, islice, pairwise
 
-from ape.costs.peak_memory import bytes_in_use
+from ape.costs.peak_memory import bytes_in_use, lifetimes
 from ape.errors import InputError
 from ape.scheduling.schedulers import textbook
 from ape.scheduling.schedulers.candidates import Eligible, Placement, Planner
@@ -19,7 +19,6 @@ from ape.scheduling.schedulers.large_clusters import doubling_counts
 
 _MOST_CUTS = 128
 _BUDGET = 6_000_000  # of stages whose time is worked out, over all the orders of machines
-_LIVE_VALUES = 3  # a stage needs room for about this many of its largest value, beside its weights
 
 _Cut = tuple[float, tuple[int, ...]]  # the slowest stage's time, and where each stage ends
 
@@ -28,7 +27,7 @@ class Stages:
     """A position is a place between two nodes, from 0 to the number of nodes."""
 
     def __init__(self, planner: Planner, eligible: Eligible) -> None:
-        self._planner, graph = planner, planner.graph
+        self._planner, self._eligible = planner, eligible
         self._on = {m: planner.all_on(m, eligible) for m in planner.machines}
         rows = textbook.approximation(planner, {}).times[1:-1]
         seconds = [dict(zip(planner.machines, row, strict=True)) for row in rows]
@@ -40,23 +39,18 @@ class Stages:
             self._misplaced[machine] = _totals(
                 self._host(m) != self._host(machine) for m in own.values()
             )
-        first_readers = {v: node.name for node in graph.nodes[::-1] for v in node.inputs}
-        resident = set(graph.resident)
-        self._weights = _totals(
-            sum(
-                graph.nbytes(v)
-                for v in resident.intersection(n.inputs)
-                if first_readers[v] == n.name
-            )
-            for n in graph.nodes
-        )
-        self._room = _LIVE_VALUES * max(map(graph.nbytes, graph.producers), default=0)
         self._traffic = self._bytes_across()
         self._positions = self._likely_positions()
         self._crossing = cache(self._crossing_seconds)
+        self._memory = _stage_memory(planner, self._positions, self._traffic)
+        self._margin = 0.0
 
-    def placements(self) -> Iterator[Placement]:
-        """The best for each order of machines, with the shortest period first."""
+    def placements(self, margin: float) -> Iterator[Placement]:
+        """The best for each order of machines, with the shortest period first.
+
+        Beside its weights, each stage has room for `margin` times its likely working memory.
+        """
+        self._margin = margin
         orders, work = [], 0
         budget = (
             _BUDGET // 4 if self._planner.is_large_cluster else _BUDGET
@@ -106,13 +100,20 @@ class Stages:
 
     def _parts(self, machine: str, start: int, end: int) -> tuple[float, ...]:
         """The times of a stage's uploads, nodes and downloads."""
-        needed = self._weights[end] - self._weights[start] + self._room
         misplaced, seconds = self._misplaced[machine], self._seconds[machine]
-        if misplaced[end] > misplaced[start] or needed > self._planner.caps.get(machine, math.inf):
+        if misplaced[end] > misplaced[start] or not self._fits(machine, start, end):
             return (math.inf,)
         host = self._host(machine)
         up, down = self._crossing(start, host, machine), self._crossing(end, machine, host)
         return up, seconds[end] - seconds[start], down
+
+    def _fits(self, machine: str, start: int, end: int) -> bool:
+        if (cap := self._planner.caps.get(machine)) is None:
+            return True
+        weights, working = self._memory[start, end]
+        own = self._planner.cost_model.overheads[machine]
+        libraries = (own.library_nbytes + own.idle_nbytes) * (machine != self._host(machine))
+        return weights + self._margin * working + libraries <= cap
 
     def _crossing_seconds(self, position: int, source: str, destination: str) -> float:
         try:
@@ -156,7 +157,10 @@ class Stages:
         return bytes_in_use(spans, count + 1)
 
     def _likely_positions(self) -> list[int]:
-        """Those outside every group. Of too many, each share of the time keeps its cheapest."""
+        """Those outside every group.
+
+        Of too many, each share of the time keeps its cheapest, and those that pins need are kept.
+        """
         planner = self._planner
         places = {node: at for at, node in enumerate(planner.nodes)}
         spans = (
@@ -168,11 +172,47 @@ class Stages:
             totals = min(self._seconds.values(), key=lambda own: own[-1])
             bounds = [totals[-1] * share / _MOST_CUTS for share in range(_MOST_CUTS)]
             shares = groupby(free, lambda position: bisect_left(bounds, totals[position]))
-            free = [min(own, key=self._traffic.__getitem__) for _, own in shares]
+            cheapest = (min(own, key=self._traffic.__getitem__) for _, own in shares)
+            needed = islice(self._between_pins(), 2 * len(planner.machines))
+            free = sorted({*cheapest, *needed} - inside)
         return [0, *free, len(places)]
+
+    def _between_pins(self) -> Iterator[int]:
+        """The first and last positions between a node held to one host and one held to another."""
+        hosts = (set(map(self._host, self._eligible[node])) for node in self._planner.nodes)
+        held = ((at, own) for at, own in enumerate(hosts) if len(own) == 1)
+        for (before, one), (after, other) in pairwise(held):
+            if one != other:
+                yield from (before + 1, after)
 
     def _host(self, machine: str) -> str:
         return self._planner.topology.hosts[machine]
+
+
+def _stage_memory(
+    planner: Planner, positions: Sequence[int], traffic: Sequence[int]
+) -> dict[tuple[int, int], tuple[int, int]]:
+    """By a stage's start and end: the bytes of its weights, and its likely working memory.
+
+    That is the most that an item's values take at once, with its neighbours' messages.
+    """
+    graph, resident = planner.graph, set(planner.graph.resident)
+    spans = lifetimes(graph, planner.profile.record.costs[planner.profile.home])
+    made = ((span, graph.nbytes(v)) for v, span in spans.items() if v not in resident)
+    in_use = bytes_in_use(made, len(graph.nodes))
+    pieces = [
+        (end, {v for n in graph.nodes[start:end] for v in n.inputs} & resident, in_use[start:end])
+        for start, end in pairwise(positions)
+    ]
+    found = {}
+    for first, start in enumerate(positions):
+        held, weights, most = set[str](), 0, 0
+        for end, read, sizes in pieces[first:]:
+            weights, most = weights + sum(map(graph.nbytes, read - held)), max([most, *sizes])
+            held |= read
+            is_alone = end - start == len(graph.nodes)
+            found[start, end] = weights, most + (0 if is_alone else traffic[start] + traffic[end])
+    return found
 
 
 def _totals(numbers: Iterable[float]) -> list[float]:
