@@ -3,8 +3,8 @@
 import importlib
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Set
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Set
+from itertools import pairwise, takewhile
 from typing import TYPE_CHECKING, Any
 
 from ape.errors import InputError, check_known
@@ -52,7 +52,7 @@ def device_map(
     execution: "Execution | None", devices: Mapping[str, Device] | None
 ) -> dict[str, Device]:
     execution = with_weights(execution)
-    modules = dict(_outermost(_whole_layers(_offloaded(execution))))
+    modules = dict(_outermost(_whole_layers(_offloaded(execution)), execution.home))
     devices = devices_for(execution, devices, set(modules.values()))
     return {path: devices[machine] for path, machine in modules.items()}
 
@@ -72,25 +72,39 @@ def devices_for(
     return {machine: devices[machine] for machine in machines}
 
 
-def split_points(execution: "Execution | None") -> dict[str, Any]:
+def split_points(execution: "Execution | None", working: Set[str]) -> dict[str, Any]:
+    """`working` has the machines that the plan gives nodes."""
     execution = with_weights(execution)
-    modules = dict(_outermost(_whole_layers(execution.weights)))
-    used = {
-        parent for path, machine in execution.weights.items() if machine for parent in parents(path)
-    }
-    in_order = [(path, machine) for path, machine in modules.items() if path in used]
+    used = {path: machine for path, machine in execution.weights.items() if machine}
+    in_order = list(dict(_outermost(_whole_layers(used), execution.home)).items())
     starts = [after for before, after in pairwise(in_order) if before[1] != after[1]]
     for path, machine in starts:
         if path in execution.weights:
-            raise InputError(f"the stage on {machine} begins at {path}, which is not a module")
+            raise InputError(
+                f"the stage on {machine} begins at {path}, which is not a module: use `whole`"
+            )
     stages = Counter(machine for _, machine in (*in_order[:1], *starts))
     if (again := next((machine for machine in stages if stages[machine] > 1), None)) is not None:
         raise InputError(
             f'the plan returns to {again}, so it is not a pipeline: use objective="throughput"'
         )
+    hosts = {name: machine.host or name for name, machine in execution.machines.items()}
+    for host in sorted({hosts[name] for name in working} - {hosts[name] for name in stages}):
+        warnings.warn(f"no module begins on {host}, so its stage is left out", stacklevel=3)
     # PyTorch compares these with its own constants. Nothing else in a plan needs it installed.
     beginning = importlib.import_module("torch.distributed.pipelining").SplitPoint.BEGINNING
-    return {path: beginning for path, _ in starts}
+    return {_first_called(path, used): beginning for path, _ in starts}
+
+
+def _first_called(module: str, weights: Iterable[str]) -> str:
+    """A `ModuleList` is never called, so PyTorch can only cut at its first member that is.
+
+    >>> _first_called("decoder", ["decoder.0.1.up.weight"])
+    'decoder.0.1'
+    """
+    first = next(path for path in weights if path.startswith(f"{module}."))
+    *inner, _ = first.removeprefix(f"{module}.").split(".")
+    return ".".join([module, *takewhile(str.isdigit, inner)])
 
 
 def with_weights(execution: "Execution | None") -> "Execution":
@@ -128,13 +142,12 @@ def _whole_layers(weights: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def _outermost(weights: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """The fewest paths that cover the weights. Unused ones go with others, or where the last is."""
+def _outermost(weights: Mapping[str, str], home: str) -> Iterator[tuple[str, str]]:
+    """The fewest paths that cover the weights. Unused ones go with others, or stay at home."""
     machines = defaultdict[str, set[str]](set)
-    *_, last = filter(None, weights.values())
     for path, machine in weights.items():
         for parent in ("", *parents(path)):
             machines[parent] |= {machine} - {""}
     for path in weights:
         outermost = next(each for each in ("", *parents(path)) if len(machines[each]) <= 1)
-        yield outermost, min(machines[outermost], default=last)
+        yield outermost, min(machines[outermost], default=home)

@@ -166,7 +166,7 @@ class Plan(Record, frozen=True, kw_only=True):
 
     def split_points(self) -> dict[str, Any]:
         """The modules at which later stages begin, for `torch.distributed.pipelining`."""
-        return modules.split_points(self.execution)
+        return modules.split_points(self.execution, set(self.placement.values()))
 
     @classmethod
     def load(cls, path: PathLike) -> Self:

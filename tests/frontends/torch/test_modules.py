@@ -120,6 +120,30 @@ def test_pytorch_cuts_the_model_at_the_split_points():
     torch.testing.assert_close(pipe(X)[0], expected)
 
 
+def test_a_stage_that_is_a_whole_module_list_begins_at_its_first_member():
+    from torch.distributed.pipelining import pipeline
+
+    model = nn.Sequential(nn.Linear(WIDTH, WIDTH), Net(unused=False))
+    profile = profile_of(ape.from_torch(model, X), FOUR)
+    pins = {"0": "a", "1.layers": "b", "1.head": "c"}
+    points = ape.schedule(profile, objective="throughput", pins=pins).split_points()
+    assert list(points) == ["1.layers.0", "1.head"]
+    assert pipeline(model, (X,), split_spec=points).num_stages == 3
+
+
+def test_a_stage_with_no_weights_is_said_to_be_left_out():
+    model = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
+    profile = profile_of(ape.from_torch(model, X), FOUR)
+    plan = ape.place(profile, dict(zip(profile.nodes, "abc", strict=True)))
+    with pytest.warns(UserWarning, match="no module begins on b"):
+        assert list(plan.split_points()) == ["2"]
+
+
+def test_an_unused_module_takes_none_of_a_gpu_that_others_have_left(graph):
+    plan = ape.schedule(profile_of(graph, WITH_GPU), pins={"layers": "local", "head": "local-gpu"})
+    assert plan.to_device_map() == {"layers": "cpu", "head": 0, "unused": "cpu"}
+
+
 def test_what_those_formats_cannot_hold_is_said(profile):
     back = ape.schedule(profile, pins={"layers.*": "a", "layers.3": "b", "head": "a"})
     with pytest.raises(ape.ApeError, match="returns to a"):
