@@ -218,6 +218,26 @@ def test_a_failure_restores_the_model_and_a_write_is_refused(plan, devices):
     assert model.layers[11].weight is weight and weight.all()
 
 
+def test_new_data_for_a_weight_are_refused_and_not_ignored(plan, devices):
+    with ape.dispatch(model := Net(), plan, devices):
+        model.to(devices["local-gpu"])
+        with pytest.raises(ape.ApeError, match=r"`data` writes to layers\.11\.weight"):
+            model.layers[11].weight.data = torch.zeros(WIDTH, WIDTH)
+
+
+@pytest.mark.parametrize("product", [F.linear, torch.mm])
+def test_autocast_keeps_no_copy_of_a_streamed_weight(plan, product):
+    with ape.dispatch(model := Net(), plan, {"local-gpu": "cpu"}), torch.no_grad():
+        model(X)
+        with torch.autocast("cpu"):
+            for _ in range(2):
+                with torch.profiler.profile(record_shapes=True) as traced:
+                    product(X[0], model.layers[11].weight)
+            assert torch.is_autocast_cache_enabled()
+    casts = [event.input_shapes[0] for event in traced.events() if event.name == "aten::_to_copy"]
+    assert [WIDTH, WIDTH] in casts
+
+
 def test_a_plan_for_the_cpu_needs_no_gpu():
     twin = copy.deepcopy(model := Net())
     with ape.dispatch(

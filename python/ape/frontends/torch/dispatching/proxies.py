@@ -16,6 +16,8 @@ from ape.errors import InputError
 from ape.frontends.torch.dispatching.blocks import Blocks
 from ape.frontends.torch.tensors import storage_of
 
+_SET_DATA = Tensor.data.__set__  # as `Module.to` does
+
 
 class Streamed(NamedTuple):
     blocks: Blocks
@@ -53,10 +55,17 @@ class Proxy(Tensor):  # type: ignore[misc]
         cls, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         """A linear layer takes a shorter way, since its launch is often all that a call costs."""
-        with torch._C.DisableTorchFunctionSubclass():
-            if function is linear and not kwargs and _is_plain_linear(*args):
-                return _linear(*args)
-            return function(*args, **kwargs or {})
+        was_caching = torch.is_autocast_cache_enabled()
+        torch.set_autocast_cache_enabled(False)  # which would keep a copy of each weight on the GPU
+        try:
+            with torch._C.DisableTorchFunctionSubclass():
+                if function is linear and not kwargs and _is_plain_linear(*args):
+                    return _linear(*args)
+                if function == _SET_DATA and isinstance(args[0], Proxy) and args[0] is not args[1]:
+                    raise _cannot_change("setting `data`", args[0])
+                return function(*args, **kwargs or {})
+        finally:
+            torch.set_autocast_cache_enabled(was_caching)
 
     @classmethod
     def __torch_dispatch__(
@@ -109,11 +118,15 @@ def _device_for(
     given = dict(zip((each.name for each in declared), args, strict=False)) | dict(kwargs)
     written = [given.get(each.name) for each in declared if each.is_write]
     for proxy in (leaf for leaf in pytree.tree_leaves(written) if isinstance(leaf, Proxy)):
-        raise InputError(
-            f"{op} writes to {proxy.path}, and under `ape.dispatch` only a weight that stays on "
-            "the model's GPU can change: pin its module there, or write outside the block"
-        )
+        raise _cannot_change(op, proxy)
     return proxies[0].device
+
+
+def _cannot_change(cause: object, proxy: Proxy) -> InputError:
+    return InputError(
+        f"{cause} writes to {proxy.path}, and under `ape.dispatch` only a weight that stays on "
+        "the model's GPU can change: pin its module there, or write outside the block"
+    )
 
 
 def _runs_on_cpus(op: Any) -> bool:
