@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
 import pytest
 from msgspec.structs import replace
 
@@ -65,6 +68,16 @@ def test_a_cpu_takes_more_than_its_cache_holds_only_if_it_would_gain_at_a_third_
     mixed = {node: "gpu" if n % 2 else "cpu" for n, node in enumerate(profile.nodes)}
     warnings = ape.place(profile, mixed, memory=cap, stream=True).execution.warnings
     assert f"up to {format_seconds(12 * 2 * share * upload)} longer" in "".join(warnings)
+
+
+def test_a_weight_larger_than_the_cap_goes_to_the_cpu_and_the_rest_are_still_streamed():
+    x = y = pt.dmatrix("x")
+    for columns in [WIDTH] * 12 + [6 * WIDTH]:
+        y = y @ pytensor.shared(np.ones((WIDTH, columns)))
+    profile = timed(ape.from_theano([x], [y], {x: (2, WIDTH)}), UPLOAD / 100, on_cpu=50 * UPLOAD)
+    plan = ape.schedule(profile, memory={"gpu": room_for(4)})
+    assert [each.node for each in plan.order["cpu"]] == profile.nodes[-1:]
+    assert plan.makespan == pytest.approx((50 + len(streamed(plan))) * UPLOAD, rel=0.05)
 
 
 def test_nothing_is_streamed_if_it_all_fits_or_the_cpu_is_quicker():

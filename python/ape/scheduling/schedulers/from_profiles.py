@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ape.errors import InputError
@@ -159,7 +160,7 @@ def _check_every_node_can_run(planner: Planner) -> None:
 
 
 def _check_fits(planner: Planner, chosen: Candidate, subject: str, hint: str = "") -> None:
-    for machine, excess in chosen.excess.items():
+    for machine, excess in Counter(chosen.excess).most_common(1):
         cap, graph = planner.caps[machine], planner.graph
         if machine == planner.profile.home:
             given = format_bytes(sum(map(graph.nbytes, {*graph.inputs, *graph.updates})))

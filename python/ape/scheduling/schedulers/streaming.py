@@ -14,6 +14,7 @@ from ape.scheduling.schedulers.search import Search
 from ape.scheduling.simulation.memory import gpu_block_nbytes
 
 _LEAST_HEADROOM = 0.05  # of the cap
+_HUGE_SHARE = 2 / 3  # of the cap: so large a weight may leave no room to stream the others
 _GOOD_BLOCK_NBYTES = 16 << 20  # its upload takes far longer than its host takes to queue it
 _MOST_BUFFERS = 3
 _MOST_TRIES = 4  # streaming cuts CUDA graphs, which then keep more memory
@@ -161,7 +162,8 @@ def _placements(planner: Planner, search: Search, gpu: str) -> Iterator[Placemen
     """All on the GPU; then with more and more weights used where they lie, on its host.
 
     The host takes those that it uses in a fraction of an upload's time, such as an embedding's.
-    Then it takes a share of the others, so that it computes while the link uploads the rest.
+    Then it takes those that nearly fill the cap; or else a share of the others, so that it computes
+    while the link uploads the rest.
     """
     host, graph = planner.topology.host_of(gpu), planner.graph
     on_gpu = search.gathered(planner.all_on(gpu, search.eligible))
@@ -172,6 +174,8 @@ def _placements(planner: Planner, search: Search, gpu: str) -> Iterator[Placemen
     cheap = [weight for weight in sizes if ratios[weight] < 1 / 4]
     close = {weight: sizes[weight] for weight in sizes if 1 / 4 <= ratios[weight] < 4}
     choices = [cheap] if cheap else []
+    if huge := [weight for weight in sizes if sizes[weight] > _HUGE_SHARE * planner.caps[gpu]]:
+        choices.append([*cheap, *huge])
     if close:
         excess = sum(sizes.values()) - sum(map(sizes.__getitem__, cheap)) - planner.caps[gpu]
         ratio = sum(map(ratios.__getitem__, close)) / len(close)
