@@ -82,6 +82,18 @@ def test_under_caps_the_stages_are_the_best_of_those_that_fit(sizes, megabytes):
     assert plan.period == pytest.approx(best, rel=0.005)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_under_any_cap_that_some_stages_fit_the_best_are_found(seed):
+    rng = random.Random(seed)
+    sizes = [rng.choice([1, 2, 5]) * 125_000 for _ in range(6)]
+    profile = chain({host: [rng.uniform(2, 20) * MS for _ in sizes] for host in "abc"}, sizes)
+    found = [(max(p.execution.peak_nbytes.values()), p.period) for p in every_plan(profile)]
+    for cap in sorted({peak for peak, _ in found})[:4]:
+        plan = ape.schedule(profile, objective="throughput", memory=dict.fromkeys("abc", cap))
+        best = min(period for peak, period in found if peak <= cap)
+        assert plan.period == pytest.approx(best, rel=0.005)
+
+
 def test_a_long_chain_is_cut_between_its_pins_though_more_crosses_there():
     profile = chain(dict.fromkeys("ab", [MS] * 400), [1] * 200 + [2] + [1] * 199)
     pins = dict(zip(profile.nodes[200:202], "ab", strict=True))

@@ -43,6 +43,14 @@ def test_quick_kernels_leave_the_time_of_the_excess_and_two_buffers():
     assert "are streamed to gpu in every call" in next(streaming(plan))
 
 
+@pytest.mark.parametrize(("stream", "is_warned"), [(True, True), (False, False)])
+def test_a_plan_for_throughput_says_if_streaming_would_beat_it(stream, is_warned):
+    profile = timed(layers()[0], on_gpu=3 * UPLOAD, on_cpu=100 * UPLOAD)
+    plan = ape.schedule(profile, objective="throughput", memory=CAP, stream=stream)
+    seconds = format_seconds(ape.schedule(profile, memory=CAP).makespan)
+    assert any(f"takes only {seconds}" in text for text in plan.execution.warnings) == is_warned
+
+
 def test_a_cpu_as_quick_as_the_link_works_beside_it():
     profile = timed(layers(40)[0], on_gpu=UPLOAD / 100, on_cpu=UPLOAD)
     cap = {"gpu": room_for(12)}

@@ -187,6 +187,12 @@ class Planner:
         self.is_large_cluster = len(self.machines) > _LARGE_CLUSTER_MACHINES
         self.modes = (True, False) if replay is None else (replay,)
 
+    def for_latency(self) -> "Planner":
+        replay = self.modes[0] if len(self.modes) == 1 else None
+        planner = Planner(self.profile, self.topology.memory_nbytes, replay, False, self.may_stream)
+        planner.groups = self.groups
+        return planner
+
     def candidate(self, placement: Placement, sequence: Sequence[str], replay: bool) -> Candidate:
         """Lowers the placement. Raises `InputError` if no link leads to where a value is needed."""
         return Candidate(self, placement, sequence, replay)

@@ -5,26 +5,25 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from ape.errors import InputError
 from ape.scheduling.plan import Plan
 from ape.scheduling.schedulers import exact, heft, local_search, textbook
 from ape.scheduling.schedulers.candidates import Candidate, Eligible, Placement, Planner
 from ape.scheduling.schedulers.chosen_plan import plan_of
 from ape.scheduling.schedulers.large_clusters import growing_pools
+from ape.scheduling.schedulers.pipelines import best_pipeline
 from ape.scheduling.schedulers.problem import Problem
 from ape.scheduling.schedulers.search import Search
 from ape.scheduling.schedulers.shortlist import Shortlister
-from ape.scheduling.schedulers.stages import Stages
 from ape.scheduling.schedulers.starts import Starts
 from ape.scheduling.schedulers.streaming import (
     consider_streaming,
     quickest_at_worst,
     streamed_to_fit,
 )
-from ape.units import format_bytes
-
-_MOST_PIPELINES = 8  # that are simulated
-_MEMORY_MARGINS = (0, 0.5, 0.75, 1, 1.25, 1.5, 2, 4)  # see `Stages.placements`
+from ape.units import format_bytes, format_seconds
 
 
 def schedule(
@@ -54,29 +53,35 @@ def schedule(
 
 
 def pipeline(planner: Planner, pins: Mapping[str, str]) -> Plan:
-    """The stages with the shortest period, of the few that are likeliest to have it.
-
-    Only the simulator knows their memory, so stages get ever more room until those all fit.
-    """
+    """The stages with the shortest period, of those that are likeliest to have it."""
     _check_every_node_can_run(planner)
-    stages, candidates = Stages(planner, _eligible(planner, pins)), list[Candidate]()
-    cause = "no stages suit its pins, caps and links"
-    for margin in _MEMORY_MARGINS:
-        found, tried = list[Candidate](), [each.placement for each in candidates]
-        untried = (each for each in stages.placements(margin) if each not in tried)
-        for placement in itertools.islice(untried, _MOST_PIPELINES):
-            try:
-                found += planner.candidates(placement, planner.nodes)
-            except InputError as error:
-                cause = str(error)
-        candidates += found
-        if not candidates or (found and not any(each.excess for each in found)):
-            break
-    if not candidates:
-        raise InputError(f"there is no feasible pipeline: {cause}")
-    chosen = min(candidates, key=lambda candidate: candidate.rank)
+    chosen = best_pipeline(planner, _eligible(planner, pins))
     _check_fits(planner, chosen, "there is no feasible pipeline: the nearest")
-    return plan_of(planner, chosen, "auto")
+    plan = plan_of(planner, chosen, "auto")
+    assert plan.execution is not None
+    warnings = (*plan.execution.warnings, *_if_streaming_is_quicker(planner, pins, plan))
+    return replace(plan, execution=replace(plan.execution, warnings=warnings))
+
+
+def _if_streaming_is_quicker(planner: Planner, pins: Mapping[str, str], plan: Plan) -> list[str]:
+    """A warning. Stages never stream, so a GPU's cap can leave their nodes on a slow CPU."""
+    gpus = set(planner.topology.gpus)
+    if (
+        not planner.may_stream
+        or gpus.isdisjoint(planner.caps)
+        or gpus >= {*plan.placement.values()}
+    ):
+        return []
+    try:
+        in_turn = schedule(planner.for_latency(), "auto", pins, 0, math.inf)
+    except InputError:
+        return []
+    if in_turn.makespan >= plan.period or not (in_turn.execution and in_turn.execution.streaming):
+        return []
+    return [
+        "Stages don't stream weights. The plan for latency does, and takes only "
+        f"{format_seconds(in_turn.makespan)} for each item."
+    ]
 
 
 def place(

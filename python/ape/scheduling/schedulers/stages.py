@@ -8,8 +8,9 @@ leaves out.
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from itertools import accumulate, groupby, islice, pairwise
+from functools import cache, cached_property
+from itertools import accumulate, combinations, groupby, islice, pairwise
+from operator import itemgetter
 
 from ape.costs.peak_memory import bytes_in_use, lifetimes
 from ape.errors import InputError
@@ -19,7 +20,9 @@ from ape.scheduling.schedulers.large_clusters import doubling_counts
 
 _MOST_CUTS = 128
 _BUDGET = 6_000_000  # of stages whose time is worked out, over all the orders of machines
+_MOST_LISTED = 5000  # pipelines
 
+_Choices = Sequence[Sequence[int]]  # where each stage but the last may end
 _Cut = tuple[float, tuple[int, ...]]  # the slowest stage's time, and where each stage ends
 
 
@@ -50,22 +53,42 @@ class Stages:
 
         Beside its weights, each stage has room for `margin` times its likely working memory.
         """
-        self._margin = margin
+        self._margin, inner = margin, self._positions[1:-1]
+        cuts = ((order, [inner] * (len(order) - 1)) for order in self._likely_orders)
+        return (placement for _, placement in self._ranked(cuts))
+
+    def every_placement(self) -> Iterator[tuple[float, Placement]]:
+        """Each whose weights fit, with its rough period, shortest first. Too many give none."""
+        self._margin, inner, orders = 0.0, self._positions[1:-1], self._likely_orders
+        if sum(math.comb(len(inner), len(order) - 1) for order in orders) > _MOST_LISTED:
+            return iter(())
+        return self._ranked(
+            (order, [[end] for end in ends])
+            for order in orders
+            for ends in combinations(inner, len(order) - 1)
+        )
+
+    @cached_property
+    def _likely_orders(self) -> list[tuple[str, ...]]:
         orders, work = [], 0
-        budget = (
-            _BUDGET // 4 if self._planner.is_large_cluster else _BUDGET
-        )  # most orders are alike
+        budget = _BUDGET // 4 if self._planner.is_large_cluster else _BUDGET  # most are alike
         for order in self._orders():
             orders.append(order)
             if (work := work + len(order) * len(self._positions) ** 2 // 2) > budget:
                 break
-        found = sorted(((*self._best_cut(order), order) for order in orders), key=lambda x: x[0])
-        nodes = self._planner.nodes
-        for _, ends, order in (each for each in found if each[0] < math.inf):
-            spans = zip(pairwise((0, *ends)), order, strict=True)
-            yield {n: self._on[m][n] for (start, end), m in spans for n in nodes[start:end]}
+        return orders
 
-    def _best_cut(self, order: Sequence[str]) -> _Cut:
+    def _ranked(
+        self, cuts: Iterable[tuple[Sequence[str], _Choices]]
+    ) -> Iterator[tuple[float, Placement]]:
+        found = [(*self._best_cut(order, choices), order) for order, choices in cuts]
+        nodes = self._planner.nodes
+        for seconds, ends, order in sorted(found, key=itemgetter(0)):
+            if seconds < math.inf:
+                spans = zip(pairwise((0, *ends)), order, strict=True)
+                yield seconds, {n: self._on[m][n] for (a, b), m in spans for n in nodes[a:b]}
+
+    def _best_cut(self, order: Sequence[str], choices: _Choices) -> _Cut:
         """Home sends no inputs until it has ended an item, so stages up to its own take turns."""
         model, last = self._planner.cost_model, self._positions[-1]
         hosts = [model.home, *map(self._host, order)]
@@ -83,7 +106,7 @@ class Stages:
                     ),
                     default=(math.inf, ()),
                 )
-                for end in (self._positions[1:-1] if number < len(order) else [last])
+                for end in (choices[number - 1] if number < len(order) else [last])
             }
         (slowest, ends), calling = best[last], model.caller_seconds(len(set(hosts)))
         return max(slowest, calling, model.returning_seconds(hosts[-1])), ends
