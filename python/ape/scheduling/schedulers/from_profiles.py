@@ -56,7 +56,9 @@ def pipeline(planner: Planner, pins: Mapping[str, str]) -> Plan:
     """The stages with the shortest period, of those that are likeliest to have it."""
     _check_every_node_can_run(planner)
     chosen = best_pipeline(planner, _eligible(planner, pins))
-    _check_fits(planner, chosen, "there is no feasible pipeline: the nearest")
+    could_stream = planner.may_stream and any(gpu in chosen.excess for gpu in planner.topology.gpus)
+    hint = "; stages don't stream weights, so try a plan for latency" if could_stream else ""
+    _check_fits(planner, chosen, "there is no feasible pipeline: the nearest", hint)
     plan = plan_of(planner, chosen, "auto")
     assert plan.execution is not None
     warnings = (*plan.execution.warnings, *_if_streaming_is_quicker(planner, pins, plan))
