@@ -203,13 +203,14 @@ def _check_tensors(named: Sequence[tuple[str, Tensor]]) -> None:
     for path, tensor in named:
         if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
             raise InputError(f"ape can't run the hook on the gradient of {path}")
-    distinct = {id(x): (*_span(x), path) for path, x in named if is_strided(x) and x.numel()}
-    for (_, end, first), (start, _, second) in pairwise(sorted(distinct.values())):
-        if start < end:
-            raise InputError(
-                f"{first} and {second} are two tensors in one memory: make them one object to "
-                "tie them, or clone one"
-            )
+    spans = {id(x): (*_span(x), i) for i, (_, x) in enumerate(named) if is_strided(x) and x.numel()}
+    neighbours = pairwise(sorted(spans.values()))
+    if overlaps := [(i, j) for (_, end, i), (start, _, j) in neighbours if start < end]:
+        first, second = (named[i][0] for i in min(overlaps))  # by the model's order, not addresses
+        raise InputError(
+            f"{first} and {second} are two tensors in one memory: make them one object to "
+            "tie them, or clone one"
+        )
 
 
 def _span(tensor: Tensor) -> tuple[tuple[int, int], tuple[int, int]]:
