@@ -67,7 +67,8 @@ def test_tasks_that_mpi_cannot_join_are_explained():
 
 @pytest.mark.parametrize("mpi", ["none", "pmi2"])
 def test_an_interactive_shell_is_one_process_that_can_start_more(folder, mpi):
-    code = "from ape.workers.mpi.position import position; print(*position())"
+    # One write for the whole line, or the two ranks' lines could interleave.
+    code = r"from ape.workers.mpi.position import position; print(end='%d %d\n' % position())"
     position = shlex.join([sys.executable, "-c", code])
     commands = [
         '[ "$SLURM_PROCID" = 0 ] || exit 0',
