@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ape.costs.formats.profile_file import ProfileRecord, packed
 from ape.errors import InputError
@@ -24,7 +24,13 @@ from ape.scheduling.schedulers.plan_warnings import plan_warnings, streaming_war
 from ape.scheduling.simulation.simulator import prediction_interval
 
 
-def plan_of(planner: Planner, chosen: Candidate, method: str, bound: float | None = None) -> Plan:
+def plan_of(
+    planner: Planner,
+    chosen: Candidate,
+    method: str,
+    bound: float | None = None,
+    warnings: Sequence[str] = (),
+) -> Plan:
     order: dict[str, list[ScheduledNode]] = {machine: [] for machine in planner.profile.machines}
     for node in chosen.sequence:
         order[chosen.placement[node]].append(ScheduledNode(node, *chosen.simulation.nodes[node]))
@@ -38,11 +44,11 @@ def plan_of(planner: Planner, chosen: Candidate, method: str, bound: float | Non
         transfers=tuple(sorted(_transfers(planner, chosen), key=lambda transfer: transfer.start)),
         alternatives={name: each.seconds for name, each in planner.alternatives.items()},
         bound=bound,
-        execution=_execution(planner, chosen),
+        execution=_execution(planner, chosen, warnings),
     )
 
 
-def _execution(planner: Planner, chosen: Candidate) -> Execution:
+def _execution(planner: Planner, chosen: Candidate, warnings: Sequence[str]) -> Execution:
     graph, costs, gpus = planner.graph, planner.cost_model.costs, set(planner.topology.gpus)
     on_gpus = {n: costs[m][n] for n, m in chosen.placement.items() if m in gpus}
     machines = {name: planned_machine(m) for name, m in planner.profile.record.machines.items()}
@@ -68,6 +74,7 @@ def _execution(planner: Planner, chosen: Candidate) -> Execution:
                 planner.profile, planner.cost_model, chosen.placement, chosen.simulation
             ),
             *streaming_warnings(planner.profile, chosen),
+            *warnings,
         ),
         weights=weights,
         streaming=chosen.streaming,

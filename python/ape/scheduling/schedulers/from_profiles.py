@@ -5,8 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from msgspec.structs import replace
-
 from ape.errors import InputError
 from ape.scheduling.plan import Plan
 from ape.scheduling.schedulers import exact, heft, local_search, textbook
@@ -59,26 +57,27 @@ def pipeline(planner: Planner, pins: Mapping[str, str]) -> Plan:
     could_stream = planner.may_stream and any(gpu in chosen.excess for gpu in planner.topology.gpus)
     hint = "; stages don't stream weights, so try a plan for latency" if could_stream else ""
     _check_fits(planner, chosen, "there is no feasible pipeline: the nearest", hint)
-    plan = plan_of(planner, chosen, "auto")
-    assert plan.execution is not None
-    warnings = (*plan.execution.warnings, *_if_streaming_is_quicker(planner, pins, plan))
-    return replace(plan, execution=replace(plan.execution, warnings=warnings))
+    warnings = _if_streaming_is_quicker(planner, pins, chosen)
+    return plan_of(planner, chosen, "auto", warnings=warnings)
 
 
-def _if_streaming_is_quicker(planner: Planner, pins: Mapping[str, str], plan: Plan) -> list[str]:
+def _if_streaming_is_quicker(
+    planner: Planner, pins: Mapping[str, str], chosen: Candidate
+) -> list[str]:
     """A warning. Stages never stream, so a GPU's cap can leave their nodes on a slow CPU."""
     gpus = set(planner.topology.gpus)
     if (
         not planner.may_stream
         or gpus.isdisjoint(planner.caps)
-        or gpus >= {*plan.placement.values()}
+        or gpus >= {*chosen.placement.values()}
     ):
         return []
     try:
         in_turn = schedule(planner.for_latency(), "auto", pins, 0, math.inf)
     except InputError:
         return []
-    if in_turn.makespan >= plan.period or not (in_turn.execution and in_turn.execution.streaming):
+    streams = in_turn.execution and in_turn.execution.streaming
+    if not streams or in_turn.makespan >= chosen.steady_state.period_seconds:
         return []
     return [
         "Stages don't stream weights. The plan for latency does, and takes only "

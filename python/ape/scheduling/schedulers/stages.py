@@ -8,7 +8,7 @@ leaves out.
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import accumulate, combinations, groupby, islice, pairwise
 from operator import itemgetter
 
@@ -45,28 +45,31 @@ class Stages:
         self._traffic = self._bytes_across()
         self._positions = self._likely_positions()
         self._crossing = cache(self._crossing_seconds)
-        self._memory = _stage_memory(planner, self._positions, self._traffic)
-        self._margin = 0.0
 
     def placements(self, margin: float) -> Iterator[Placement]:
         """The best for each order of machines, with the shortest period first.
 
         Beside its weights, each stage has room for `margin` times its likely working memory.
         """
-        self._margin, inner = margin, self._positions[1:-1]
+        inner = self._positions[1:-1]
         cuts = ((order, [inner] * (len(order) - 1)) for order in self._likely_orders)
-        return (placement for _, placement in self._ranked(cuts))
+        return (placement for _, placement in self._ranked(cuts, margin))
 
     def every_placement(self) -> Iterator[tuple[float, Placement]]:
         """Each whose weights fit, with its rough period, shortest first. Too many give none."""
-        self._margin, inner, orders = 0.0, self._positions[1:-1], self._likely_orders
+        inner, orders = self._positions[1:-1], self._likely_orders
         if sum(math.comb(len(inner), len(order) - 1) for order in orders) > _MOST_LISTED:
             return iter(())
-        return self._ranked(
+        cuts = (
             (order, [[end] for end in ends])
             for order in orders
             for ends in combinations(inner, len(order) - 1)
         )
+        return self._ranked(cuts, margin=0)
+
+    @cached_property
+    def _memory(self) -> dict[tuple[int, int], tuple[int, int]]:
+        return _stage_memory(self._planner, self._positions, self._traffic)
 
     @cached_property
     def _likely_orders(self) -> list[tuple[str, ...]]:
@@ -79,28 +82,29 @@ class Stages:
         return orders
 
     def _ranked(
-        self, cuts: Iterable[tuple[Sequence[str], _Choices]]
+        self, cuts: Iterable[tuple[Sequence[str], _Choices]], margin: float
     ) -> Iterator[tuple[float, Placement]]:
-        found = [(*self._best_cut(order, choices), order) for order, choices in cuts]
+        found = [(*self._best_cut(order, choices, margin), order) for order, choices in cuts]
         nodes = self._planner.nodes
         for seconds, ends, order in sorted(found, key=itemgetter(0)):
             if seconds < math.inf:
                 spans = zip(pairwise((0, *ends)), order, strict=True)
                 yield seconds, {n: self._on[m][n] for (a, b), m in spans for n in nodes[a:b]}
 
-    def _best_cut(self, order: Sequence[str], choices: _Choices) -> _Cut:
+    def _best_cut(self, order: Sequence[str], choices: _Choices, margin: float) -> _Cut:
         """Home sends no inputs until it has ended an item, so stages up to its own take turns."""
         model, last = self._planner.cost_model, self._positions[-1]
         hosts = [model.home, *map(self._host, order)]
         if set(hosts) == {model.home}:
-            return self._at_home(order[0]), (last,)
+            return self._at_home(order[0], margin), (last,)
         best: dict[int, _Cut] = {0: (0.0, ())}  # by where the stages so far end
         for number, (source, machine) in enumerate(zip(hosts, order, strict=False), 1):
+            stage = partial(self._stage, source, machine, margin)
             join = sum if model.home in hosts[number:] else max
             best = {
                 end: min(
                     (
-                        (join((slowest, *self._stage(source, machine, start, end))), (*ends, end))
+                        (join((slowest, *stage(start, end))), (*ends, end))
                         for start, (slowest, ends) in best.items()
                         if start < end and slowest < math.inf
                     ),
@@ -111,32 +115,35 @@ class Stages:
         (slowest, ends), calling = best[last], model.caller_seconds(len(set(hosts)))
         return max(slowest, calling, model.returning_seconds(hosts[-1])), ends
 
-    def _stage(self, source: str, machine: str, start: int, end: int) -> tuple[float, float]:
+    def _stage(
+        self, source: str, machine: str, margin: float, start: int, end: int
+    ) -> tuple[float, float]:
         """The times of the messages from the host `source`, and of the stage's own host."""
         host = self._host(machine)
-        own = sum(self._parts(machine, start, end)) + self._planner.cost_model.request_seconds(host)
-        return self._crossing(start, source, host), own
+        own = sum(self._parts(machine, margin, start, end))
+        request = self._planner.cost_model.request_seconds(host)
+        return self._crossing(start, source, host), own + request
 
-    def _at_home(self, machine: str) -> float:
+    def _at_home(self, machine: str, margin: float) -> float:
         """A GPU that is the only stage overlaps its copies with its kernels."""
-        return max(self._parts(machine, 0, self._positions[-1]))
+        return max(self._parts(machine, margin, 0, self._positions[-1]))
 
-    def _parts(self, machine: str, start: int, end: int) -> tuple[float, ...]:
+    def _parts(self, machine: str, margin: float, start: int, end: int) -> tuple[float, ...]:
         """The times of a stage's uploads, nodes and downloads."""
         misplaced, seconds = self._misplaced[machine], self._seconds[machine]
-        if misplaced[end] > misplaced[start] or not self._fits(machine, start, end):
+        if misplaced[end] > misplaced[start] or not self._fits(machine, margin, start, end):
             return (math.inf,)
         host = self._host(machine)
         up, down = self._crossing(start, host, machine), self._crossing(end, machine, host)
         return up, seconds[end] - seconds[start], down
 
-    def _fits(self, machine: str, start: int, end: int) -> bool:
+    def _fits(self, machine: str, margin: float, start: int, end: int) -> bool:
         if (cap := self._planner.caps.get(machine)) is None:
             return True
         weights, working = self._memory[start, end]
         own = self._planner.cost_model.overheads[machine]
         libraries = (own.library_nbytes + own.idle_nbytes) * (machine != self._host(machine))
-        return weights + self._margin * working + libraries <= cap
+        return weights + margin * working + libraries <= cap
 
     def _crossing_seconds(self, position: int, source: str, destination: str) -> float:
         try:
