@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import torch
@@ -40,7 +40,8 @@ def refusing_state_outside(model: torch.nn.Module) -> Iterator[None]:
 
 def check_new_tensors(before: Snapshot) -> bool:
     """Whether `forward` left a tensor in the model that is not in one of its earlier buffers."""
-    changes = [each for each in _new_tensors(before) if each.old is None or not each.is_buffer]
+    tensors = _new_tensors(before.changes())
+    changes = [each for each in tensors if each.old is None or not each.is_buffer]
     for change in changes:
         if change.is_buffer:
             raise InputError(
@@ -58,10 +59,10 @@ def check_new_tensors(before: Snapshot) -> bool:
 def _new_state(before: Snapshot) -> Iterator[Change]:
     changes = list(before.changes())
     numbers = changed_numbers(changes)
-    return chain(_new_tensors(before), (each for each in changes if each.path in numbers))
+    return chain(_new_tensors(changes), (each for each in changes if each.path in numbers))
 
 
-def _new_tensors(before: Snapshot) -> Iterator[Change]:
+def _new_tensors(changes: Iterable[Change]) -> Iterator[Change]:
     """Those that no input or weight affects, such as a cached mask, are the same in every step."""
-    changes = (each for each in before.changes() if torch.is_tensor(each.new))
-    return (each for each in changes if not known_values.is_known(each.new))
+    tensors = (each for each in changes if torch.is_tensor(each.new))
+    return (each for each in tensors if not known_values.is_known(each.new))
