@@ -43,15 +43,17 @@ def cases():
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(64)]
     source, target = cupy.ones((2, 2**27), "float32")
     torch.manual_seed(0)
-    x, small = torch.rand(2**20, device="cuda"), torch.zeros(1024, device="cuda")
+    x = torch.rand(2**20, device="cuda")
+    # So short a kernel's time varies by 6% with its array's address, which each process chooses.
+    rows = torch.zeros(5000, 1024, device="cuda").unbind()
 
     def on_the_last_stream():
         with streams[-1]:
             cupy.add(source, 1, out=target)
 
     def many():
-        for _ in range(5000):
-            small.add_(1)
+        for row in rows:
+            row.add_(1)
 
     return {
         "a jitted JAX product, 4096 × 4096": (lambda: product(matrix), {}),

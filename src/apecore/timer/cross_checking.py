@@ -4,8 +4,6 @@ Where a process has some 40 streams, even events for the whole context miss work
 Waiting for the device misses none.
 """
 
-import contextlib
-import sys
 from time import perf_counter
 
 from apecore.devices import synchronize
@@ -19,7 +17,7 @@ _ATTEMPTS = 3  # a pause on a busy host can make one attempt fail
 
 
 def may_miss_work(request: Request, timing: Timing) -> bool:
-    """Whether the device stays busy for longer than the timing explains, or JAX is at work."""
+    """Whether the device stays busy for longer than the timing explains."""
     fitting = int(_BATCH_SECONDS / max(timing.seconds, timing.host_seconds)) + 1
     calls = 1 if request.needs_preparing else min(fitting, _MAX_CALLS)
     explained_seconds = calls * timing.seconds * (1 + _TOLERANCE) + _WAITING_SECONDS
@@ -28,18 +26,9 @@ def may_miss_work(request: Request, timing: Timing) -> bool:
             request.prepare(current_stream())
             synchronize()
             for _ in range(calls):
-                if _is_from_jax(request.fn()):
-                    return True
+                request.fn()
             start = perf_counter()
             synchronize()
             if perf_counter() - start <= explained_seconds:
                 return False
     return True
-
-
-def _is_from_jax(result: object) -> bool:
-    """JAX launches only on streams of its own, and may do so after the call has returned."""
-    if jax := sys.modules.get("jax"):
-        with contextlib.suppress(TypeError, ValueError):  # a dictionary whose keys can't be sorted
-            return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(result))
-    return False

@@ -1,8 +1,10 @@
 """Finding out how a function uses the GPU, which decides how it can be timed."""
 
+import contextlib
 import enum
 import math
 import statistics
+import sys
 from collections.abc import Callable
 from time import perf_counter
 
@@ -42,13 +44,13 @@ class ProbedFunction:
         self._host_times: list[float] = []
         self.estimated_seconds = 0.0  # of one call's work on the device, once probed
         # The first call may compile, load or allocate, none of which can happen behind a gate.
-        for _ in range(2):
-            self._host_times.clear()
-            self._make_ready()
-            start = perf_counter()
-            self()
-            synchronize()
-            wall_seconds = perf_counter() - start
+        self._make_ready()
+        self._returns_jax_arrays = _holds_jax_arrays(fn())
+        self._make_ready()
+        start = perf_counter()
+        self()
+        synchronize()
+        wall_seconds = perf_counter() - start
         calls = min(int(_BATCH_SECONDS / wall_seconds) + 1, _MAX_CALLS_PER_BATCH)
         self._batch_calls = 1 if prepare else calls
 
@@ -72,6 +74,9 @@ class ProbedFunction:
         Several calls in a row make even a short kernel on another stream stand out. With
         `quickly`, a call that waits is found sooner, but a pause on a busy host may look like one.
         """
+        if quickly and self._returns_jax_arrays:
+            # JAX launches only on streams of its own, and may do so after the call has returned.
+            return Behaviour.USES_ANOTHER_STREAM
         if quickly and self._waits():
             return Behaviour.WAITS
         timeout, known = self.gate_timeout(self._batch_calls), len(self._host_times)
@@ -146,3 +151,10 @@ class ProbedFunction:
         if self._prepare:
             self._prepare()
         synchronize()
+
+
+def _holds_jax_arrays(result: object) -> bool:
+    if jax := sys.modules.get("jax"):
+        with contextlib.suppress(TypeError, ValueError):  # a dictionary whose keys can't be sorted
+            return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(result))
+    return False

@@ -14,7 +14,9 @@ from apecore.native import cuda
 from apecore.timer import cross_checking, cupti, gpu, tracing
 from apecore.timer.activities import Activity
 from apecore.timer.events import GATED, REPLAY, UNGATED, InexactError
+from apecore.timer.gpu_timer import EventTimes
 from apecore.timer.graphs import CapturedCalls
+from apecore.timer.probing import Behaviour, ProbedFunction
 from apecore.timer.sampling import NO_WORK, Request
 from apecore.timer.trace import time_by_trace
 
@@ -187,15 +189,17 @@ def test_the_hosts_clock_finds_work_that_events_missed(monkeypatch, really, doub
 
 
 @pytest.mark.device
-def test_a_result_from_jax_is_always_doubted(monkeypatch):
-    def doubted(result):
-        return cross_checking.may_miss_work(Request(fn=lambda: result), timing(REPLAY, 1.0))
+def test_a_result_from_jax_rules_out_events_without_a_gate(monkeypatch):
+    def probed(result):
+        gate_times_out = types.SimpleNamespace(gated=lambda *_, **__: EventTimes(0.0, held=False))
+        function = ProbedFunction(lambda: result, None, gate_times_out, apecore.current_stream())
+        return function.probe(quickly=True)
 
     tree = types.SimpleNamespace(leaves=lambda result: [result[key] for key in sorted(result)])
     monkeypatch.setitem(sys.modules, "jax", types.SimpleNamespace(Array=bytearray, tree=tree))
-    assert doubted({"steps": 1, "gradient": bytearray()})
-    assert not doubted({"steps": 1})
-    assert not doubted({"unsortable": 1, 2: 3})
+    assert probed({"steps": 1, "gradient": bytearray()}) is Behaviour.USES_ANOTHER_STREAM
+    assert probed({"steps": 1}) is Behaviour.WAITS
+    assert probed({"unsortable": 1, 2: 3}) is Behaviour.WAITS
 
 
 @pytest.mark.device
