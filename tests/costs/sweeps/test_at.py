@@ -57,6 +57,16 @@ def test_whole_calls_are_near_the_truth_and_within_a_wider_interval(replay):
     assert max(errors) < 0.06
 
 
+@pytest.mark.parametrize("batch", [4, 6])
+def test_a_products_interval_allows_for_rows_that_are_not_aligned_as_on_the_grid(batch):
+    def spread(node, tokens):
+        cost = SWEEP.at(batch=batch, tokens=tokens).cost(node, "gpu")
+        return cost.spread_seconds / cost.seconds
+
+    assert spread("mix_1", 2037) > 1.5  # which reads rows of that length
+    assert max(spread("mix_1", 2040), spread("linear_1", 2037), spread("tanh_1", 2037)) < 0.3
+
+
 def test_a_step_between_neighbours_widens_the_spread():
     def stepping(tokens):
         return transformer(4, tokens, seconds=lambda work: (10 if tokens < 300 else 30) * US)

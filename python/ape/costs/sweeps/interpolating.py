@@ -13,7 +13,7 @@ from ape.costs.records import INEXACT, Cost, NativeTimes
 from ape.costs.sweeps.alignment import Alignment, align, structural_difference, unpaired_nodes
 from ape.costs.sweeps.counts import count_at
 from ape.costs.sweeps.layouts import LayoutsAt
-from ape.costs.sweeps.node_costs import Neighbour, cost_at
+from ape.costs.sweeps.node_costs import Neighbour, cost_at, with_alignment_doubt
 from ape.errors import InputError
 from ape.graph.fingerprint import digest
 from ape.graph.op_key import OpKey
@@ -90,7 +90,8 @@ def _nodes_and_costs(
     """Nodes that share their signatures at both nearest neighbours share one here too."""
     neighbours = {x: each.other for x, each in aligned.items()}
     low = max(x for x in aligned if x < setting)
-    own = neighbours[min(x for x in aligned if x > setting)]
+    high = min(x for x in aligned if x > setting)
+    own = neighbours[high]
     nodes, op_keys = [], {}
     costs: dict[str, dict[str, Cost]] = {machine: {} for machine in own.costs}
     signatures: dict[tuple[str, str | None], str] = {}
@@ -105,6 +106,8 @@ def _nodes_and_costs(
             if key := _op_key(node, own, twins, neighbours, layouts):
                 op_keys[signature] = key
             works = _works(node, key, layouts.values, twins, neighbours, setting)
+            nearest = [(neighbours[x], twins[x]) for x in (low, high) if x in twins]
+            keys = [key, *(record.op_keys.get(twin.signature) for record, twin in nearest)]
             for machine, table in costs.items():
                 samples = [
                     Neighbour(x, works[x], neighbours[x].costs[machine][twin.signature])
@@ -112,7 +115,9 @@ def _nodes_and_costs(
                     if x in works
                 ]
                 samples.sort(key=lambda sample: sample.work)
-                table[signature] = cost_at(name, samples, setting, works[setting])
+                cost = cost_at(name, samples, setting, works[setting])
+                is_gpu = own.machines[machine].type == "gpu"
+                table[signature] = with_alignment_doubt(cost, keys) if is_gpu else cost
         nodes.append(replace(node, signature=signatures[pair]))
     return nodes, costs, op_keys
 

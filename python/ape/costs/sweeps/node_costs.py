@@ -10,10 +10,14 @@ from ape.costs.curves import interpolate
 from ape.costs.records import Cost
 from ape.costs.sweeps.counts import count_at
 from ape.costs.sweeps.growth import Guess, time_at
+from ape.graph.op_key import OpKey
 
 # Libraries choose kernels and tiles by size, so a time strays from a smooth curve in ways that no
 # neighbour shows. This is the interquartile range of that, as a share of the time.
 _UNSEEN_SPREAD = 0.08
+# A GPU's quickest products need rows that start at multiples of 16 bytes. On an H100, attention
+# with a mask of 2,037 columns takes 1.8 times as long as with 2,048.
+_ROW_ALIGNMENT, _UNALIGNED_SPREAD = 16, 1.6
 
 
 class Neighbour(NamedTuple):
@@ -88,6 +92,26 @@ def cost_at(name: str, samples: Sequence[Neighbour], setting: float, work: float
         "flags": tuple(dict.fromkeys(each for cost in costs for each in cost.flags)),
     }
     return replace(above.cost, **changes)
+
+
+def with_alignment_doubt(cost: Cost, keys: Sequence[OpKey | None]) -> Cost:
+    """A product's cost, less sure if its rows are aligned in only some of `keys`.
+
+    Those are the node's own and its neighbours'.
+    """
+    aligned = {_has_aligned_rows(key) for key in keys if key and key.work and key.work.flops}
+    if len(aligned) < 2 or cost.reason is not None:
+        return cost
+    return replace(cost, spread_seconds=max(cost.spread_seconds, _UNALIGNED_SPREAD * cost.seconds))
+
+
+def _has_aligned_rows(key: OpKey) -> bool:
+    return all(
+        stride % _ROW_ALIGNMENT == 0
+        for layout in (*key.inputs, *key.outputs)
+        for length, stride in zip(layout.shape, layout.strides, strict=False)
+        if length > 1 and stride * layout.size > layout.nbytes  # longer than one element
+    )
 
 
 def _below_all(points: Sequence[tuple[float, float]], work: float) -> Guess:
