@@ -126,10 +126,14 @@ def test_the_interval_of_estimates_and_plans_grows_with_the_gpus_difference():
     assert "1 projected" in plan.execution.warnings[0]
 
 
-def test_the_hosts_times_and_their_interval_stay():
+def test_the_hosts_times_stay_and_their_interval_allows_for_another_host():
     measured = H100.transformer()  # which launches bound
     before, after = (each.estimate("gpu") for each in (measured, measured.project("gpu", "H200")))
-    assert after.interval == pytest.approx(before.interval, rel=0.01)
+    assert after.seconds == pytest.approx(before.seconds, rel=0.01)
+    assert after.interval[0] < before.seconds / 1.4 < before.interval[0]
+    assert before.interval[1] < before.seconds * 1.4 < after.interval[1]
+    warned = (any("Another host" in text for text in each.warnings) for each in (before, after))
+    assert list(warned) == [False, True]
 
 
 def test_a_sustained_loads_slowdown_is_kept():

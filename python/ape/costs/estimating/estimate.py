@@ -96,6 +96,11 @@ def estimate(record: ProfileRecord, machine: str, replay: bool) -> Estimate:
                 f"The host ran Python {pace.slowdown:.1f} times as slowly at some moments as at "
                 "others, as shared cores do. This is for its mean speed, and calls will vary."
             )
+        if limit == "launches" and node_times.is_projected(record, machine):
+            warnings.append(
+                "Launches bound this, and their times are those of the profiled host. "
+                "Another host may be much quicker or slower."
+            )
 
     memory = MemoryUse(record, machine)
     known = record.machines[machine].hardware.get("memory_nbytes")

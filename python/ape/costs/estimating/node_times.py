@@ -15,6 +15,7 @@ from ape.graph.record import GraphRecord, NodeRecord
 # Errors, as shares. Those that apply to a time add in quadrature.
 _OF_ASSUMPTION = 0.5  # the node's work depends on values that were made up
 _OF_LOOPED_LAUNCH = 0.35  # a launch that was timed only in a loop reads up to half too quick
+_OF_ANOTHER_HOST = 0.4  # a GPU that is projected onto comes with a host of its own
 _OF_UNKNOWN_COLD = 0.25  # cold data, and only a time with a hot cache
 _OF_COLD_EXTRA = 0.5  # of the time between hot and cold, which goes by a model of the cache
 _OF_PYTHON = 0.2  # of the model's Python, and of ape's own share of a node's time
@@ -52,10 +53,13 @@ def times_on(record: ProfileRecord, machine: str, replay: bool) -> list[NodeTime
         ]
     if lacks_python_times(record):
         times = [_with_host_doubt(time, _UNKNOWN_PYTHON_SECONDS) for time in times]
-    if pace:
-        error = math.sqrt(pace.slowdown) - 1
-        times = [time._replace(host_error=math.hypot(time.host_error, error)) for time in times]
-    return times
+    of_pace = math.sqrt(pace.slowdown) - 1 if pace else 0.0
+    error = math.hypot(of_pace, _OF_ANOTHER_HOST if is_projected(record, machine) else 0.0)
+    return [time._replace(host_error=math.hypot(time.host_error, error)) for time in times]
+
+
+def is_projected(record: ProfileRecord, machine: str) -> bool:
+    return any(cost.origin == "projected" for cost in record.costs[machine].values())
 
 
 def pace_on(record: ProfileRecord, machine: str) -> Pace | None:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ape.costs.composing.machines import set_apart, with_notes
 from ape.costs.estimating.memory import MemoryUse
+from ape.costs.estimating.node_times import is_projected
 from ape.costs.formats.profile_file import Captured, ProfileRecord
 from ape.costs.links import Link, Point, by_ends, without_repeats
 from ape.costs.projecting.node_costs import projected_costs
@@ -67,7 +68,7 @@ def project_onto(
 
 def remarks(record: ProfileRecord, machine: str, target: Target) -> Iterator[str]:
     """What weakens the projection, what the target does badly, and its card's own warnings."""
-    if any(cost.origin == "projected" for cost in record.costs[machine].values()):
+    if is_projected(record, machine):
         yield (
             f"The times on {machine} had been projected already, so they keep that GPU's errors, "
             "its bus and its missing dtypes. Project the measured profile for a better answer."
