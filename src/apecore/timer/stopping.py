@@ -30,6 +30,7 @@ class Rule:
     min_seconds: float = 0.0
     max_samples: int = 2000
     warm_up: bool = True
+    spent_seconds: float = 0.0  # on earlier calls, which count towards the warm-up and the limits
 
     @classmethod
     def fixed(cls, count: int, *, max_seconds: float = math.inf, min_samples: int = 1) -> "Rule":
@@ -67,10 +68,10 @@ def collect(
     >>> collect(lambda: (1.0, 2.0), Rule.fixed(2), key=sum)
     (((1.0, 2.0), (1.0, 2.0)), [])
     """
-    start = clock()
-    if rule.warm_up:
+    start, warm_up_seconds = clock() - rule.spent_seconds, _WARM_UP_SHARE * rule.max_seconds
+    if rule.warm_up and rule.spent_seconds < warm_up_seconds:
         readings = [key(sample())]
-        while not is_warm(readings, rule) and clock() - start < _WARM_UP_SHARE * rule.max_seconds:
+        while not is_warm(readings, rule) and clock() - start < warm_up_seconds:
             readings.append(key(sample()))
     samples: list[Sample] = []
     times: list[float] = []

@@ -30,7 +30,8 @@ def time_by_trace(request: Request) -> Timing:
             tracer = _tracer(request)
             if _launches_nothing(tracer):
                 return request.no_work(_CALLS_TO_PROVE_NO_WORK, host_seconds)
-            sampled = request.sampled(tracer, TRACE, _RULE, key=attrgetter("busy_seconds"))
+            rule = replace(_RULE, spent_seconds=host_seconds + tracer.first_wall_seconds)
+            sampled = request.sampled(tracer, TRACE, rule, key=attrgetter("busy_seconds"))
     calls, timing = sampled.samples, sampled.timing
     if not timing.seconds:
         raise ArgumentError(
@@ -53,7 +54,8 @@ def kernels_by_trace(request: Request) -> tuple[Kernel, ...]:
 
 
 def _tracer(request: Request) -> CallTracer:
-    return CallTracer(request.fn, lambda: request.prepare(current_stream()))
+    may_batch = not (request.needs_preparing or request.loading_seconds)
+    return CallTracer(request.fn, lambda: request.prepare(current_stream()), may_batch=may_batch)
 
 
 def _host_seconds(request: Request) -> float:

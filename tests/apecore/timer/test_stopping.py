@@ -46,6 +46,11 @@ def test_the_least_number_of_samples_outranks_the_cap():
     assert len(run(itertools.repeat(1.0), min_samples=50, max_seconds=1)[0]) == 50
 
 
+def test_earlier_calls_count_towards_the_warm_up_and_the_cap():
+    assert run(itertools.count(1.0), max_seconds=10, spent_seconds=2)[0][0] == 2  # after one more
+    assert run(itertools.count(1.0), max_seconds=10, spent_seconds=6)[0] == (1, 2, 3, 4)
+
+
 def test_a_drift_is_flagged():
     assert "drifted" in run(np.linspace(1, 1.3, 1001), min_samples=900)[1][0]
 

@@ -78,6 +78,20 @@ class TestRecords:
 
         assert set(traced(call).samples) == {(20 + len(prompt)) / 1e6}
 
+    def test_quick_calls_share_a_fetch_of_records_and_keep_their_own_times(
+        self, recorder, monkeypatch
+    ):
+        lengths, fetches = itertools.count(1), []
+        monkeypatch.setattr(tracing, "_QUICK_SECONDS", 60)
+        monkeypatch.setattr(
+            tracing, "take_activities", lambda: fetches.append(1) or recorder.take()
+        )
+        tracer = tracing.CallTracer(
+            lambda: recorder.run(("a", 0, next(lengths))), list, may_batch=True
+        )
+        assert [tracer().busy_seconds for _ in range(10)] == [n / 1e6 for n in range(2, 12)]
+        assert len(fetches) == 3
+
     def test_nothing_ran(self, recorder):
         timing = traced(list, setup=lambda: recorder.run(("setup", 0, 50)))
         assert (timing.method, timing.seconds) == (NO_WORK, 0)
