@@ -32,7 +32,8 @@ SETTINGS = {"prefill": {"batch": 1, "tokens": 2048}, "decode": {"batch": 8, "tok
 
 def measure_here(config, phase):
     """The child's part. It prints its time."""
-    import torch._dynamo  # noqa: F401 (export imports it on first use)
+    import torch._dynamo  # export imports these two on first use
+    import torch.export._trace  # noqa: F401
     import transformers.models.llama.modeling_llama  # noqa: F401
 
     import ape

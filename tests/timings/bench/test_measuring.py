@@ -42,6 +42,15 @@ def test_the_limit_that_is_met_first_bounds_the_work(monkeypatch, work, expected
     assert limits.least_seconds(work) == (expected[0], pytest.approx(expected[1]))
 
 
+@pytest.mark.device
+def test_no_rate_is_measured_for_a_product_that_is_too_small_to_meet_it(monkeypatch):
+    measured = []
+    monkeypatch.setattr(limits, "_measured_copy", lambda _, nbytes: 1e-6 + nbytes / 1e12)
+    monkeypatch.setattr(limits, "flops_per_second", lambda _, dtype: measured.append(dtype) or 1e11)
+    bounds = [limits.least_seconds(Work(3_000_000, 1e6, f"float{n}"))[0] for n in (32, 64)]
+    assert (bounds, measured) == (["memory", "compute"], ["float64"])
+
+
 @pytest.mark.gpu
 def test_a_profile_gives_each_nodes_limit():
     profile = ape.profile(ape.load_graph("dot"), fresh=True)

@@ -18,6 +18,7 @@ GEMM_SIZE = 4096
 
 _SMALLEST_COPY_NBYTES = 1 << 10
 _ON_TENSOR_CORES = ("float16", "bfloat16", TF32)
+_LEAST_FLOPS_PER_SECOND = 1e12  # of any GPU that CUDA 13 supports, except in float64
 _LAUNCH_BOUND_WITHIN = 1.5  # times the time of a kernel that does next to nothing
 
 _tensor_core_rates: dict[tuple[int, str, str], float | None] = {}  # by device, dtype and library
@@ -31,14 +32,20 @@ def least_seconds(work: Work, arrays: ArrayBackend | None = None) -> tuple[Bound
     """
     device = apecore.current_stream().device
     moving = copy_seconds(device, work.nbytes)
-    rate = None
-    if work.dtype in ("float32", "float64"):
-        rate = flops_per_second(device, work.dtype)
-    elif work.dtype in _ON_TENSOR_CORES and arrays is not None:
-        rate = _tensor_core_rate(device, work.dtype, arrays)
+    # Measuring a rate takes half a second, which is spared if no GPU's could be the limit.
+    may_be_limit = work.flops > moving * (0 if work.dtype == "float64" else _LEAST_FLOPS_PER_SECOND)
+    rate = _product_rate(device, work.dtype, arrays) if may_be_limit else None
     if rate and work.flops / rate > moving:
         return "compute", work.flops / rate
     return "launch" if moving < _LAUNCH_BOUND_WITHIN * copy_seconds(device, 0) else "memory", moving
+
+
+def _product_rate(device: int, dtype: str, arrays: ArrayBackend | None) -> float | None:
+    if dtype in ("float32", "float64"):
+        return flops_per_second(device, dtype)
+    if dtype in _ON_TENSOR_CORES and arrays is not None:
+        return _tensor_core_rate(device, dtype, arrays)
+    return None
 
 
 def copy_seconds(device: int, nbytes: int) -> float:

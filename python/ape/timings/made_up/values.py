@@ -4,6 +4,7 @@ They are random, because a GPU multiplies zeros with less power and so at a high
 near 1 in size, because activations take short cuts for huge values.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -39,10 +40,14 @@ class Recipe:
             return random.integers(int(low), int(high), count)
         if self.bounds:
             return random.uniform(*self.bounds, count)
-        values = random.standard_normal(count, np.float32)
-        if self.is_weight and layout.size and layout.shape:
-            values /= math.sqrt(layout.size / layout.shape[0])
-        return values
+        is_scaled = self.is_weight and layout.size and layout.shape
+        fan_in = layout.size / layout.shape[0] if is_scaled else 1
+        return np.asarray(_normal(self.seed)[:count] / math.sqrt(fan_in))
+
+
+@functools.lru_cache(maxsize=8)
+def _normal(seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(_PERIOD, np.float32)
 
 
 def _is_dense(layout: Layout) -> bool:
