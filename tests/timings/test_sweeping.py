@@ -49,11 +49,11 @@ def made_up(monkeypatch):
     monkeypatch.setattr(sweeping, "start_workers", lambda *_, **__: contextlib.nullcontext(workers))
     monkeypatch.setattr(sweeping, "ProfilingSession", lambda *_, **__: session)
 
-    def sweep(outcome, grid, build=lambda tokens=1: graph, **options):
+    def sweep(outcome, grid, build=lambda tokens=1: graph, profile=transformer, **options):
         def measure(_, built, *__, meanwhile, **___):
             meanwhile()
             seconds = outcome(tokens := built.settings["tokens"]) * US
-            return transformer(2, tokens, seconds=lambda _: seconds).record
+            return profile(2, tokens, seconds=lambda _: seconds).record
 
         monkeypatch.setattr(sweeping, "measure_profile", measure)
         return ape.sweep(build, grid, **options)
@@ -77,6 +77,50 @@ def test_refining_closes_in_on_a_step_within_its_limit_and_says_so(made_up):
     assert "2 points were added" in sweep.notes[0]
     assert "may still bend or step near tokens=288" in sweep.notes[1]
     assert (shown[0], shown[-1]) == (("sweep", "tokens=64", 0, 6), ("sweep", "", 8, 8))
+
+
+def window_of(tokens):
+    """A graph that gains ops from 300 tokens on, as attention gains a mask."""
+    x = pt.dvector("x")
+    return ape.from_theano([x], [pt.exp(x).sum() if tokens >= 300 else x.sum()], {x: (tokens,)})
+
+
+def chain_of(tokens):
+    x = y = pt.dvector("x")
+    for _ in range(tokens // 100):
+        y = pt.cumsum(y)
+    return ape.from_theano([x], [y], {x: (tokens,)})
+
+
+def only_even(tokens):
+    if tokens % 2:
+        raise ValueError("an odd length")
+    return window_of(tokens)
+
+
+@pytest.mark.parametrize(
+    ("build", "high", "refine", "added"),
+    [
+        (window_of, 1024, 1, [299, 300]),
+        (window_of, 300, 1, [299]),
+        (window_of, 1024, 0, []),
+        (chain_of, 1024, 1, []),
+        (only_even, 1024, 1, []),
+    ],
+)
+def test_both_sides_of_a_change_in_the_graph_are_measured(
+    made_up, monkeypatch, build, high, refine, added
+):
+    def profile(batch, tokens, **_):
+        return transformer(batch, tokens, layers=2 if tokens < 300 else 3)
+
+    monkeypatch.setattr(sweeping, "refinements", lambda *_: [])
+    grid = {"batch": [2, 4], "tokens": [64, 128, high]}
+    sweep = made_up(lambda _: 10, grid, lambda batch, tokens: build(tokens), profile, refine=refine)
+    expected = [{"batch": batch, "tokens": tokens} for tokens in added for batch in (2, 4)]
+    assert [point.settings for point in sweep.points if point.refined] == expected
+    if added:
+        assert sweep.at(batch=2, tokens=250).nodes == profile(2, 250).nodes
 
 
 def test_a_point_that_fails_costs_only_itself(made_up):

@@ -64,7 +64,8 @@ def sweep(
     """Profile a graph at every combination of some settings, to predict any size among them."""
     from ape.frontends.loading import libraries_of
     from ape.timings.profiling import MIN_SAMPLES
-    from ape.timings.sweeping import Graphs, SweepMeasurement
+    from ape.timings.sweep_graphs import Graphs
+    from ape.timings.sweeping import SweepMeasurement
     from ape.workers.session import start_workers
 
     grid = given_grid(set_)

@@ -2,12 +2,10 @@
 
 import dataclasses
 import math
-import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from itertools import islice
 from typing import Any
 
 from ape.cluster.cluster import Cluster
@@ -17,25 +15,23 @@ from ape.costs.sweeps import grid as grids
 from ape.costs.sweeps.grid import Settings
 from ape.costs.sweeps.levelling import levelled
 from ape.costs.sweeps.points import SweepPoint
-from ape.costs.sweeps.refining import refinements
+from ape.costs.sweeps.refining import refinements, structural_gaps, with_value
 from ape.costs.sweeps.sweep import Sweep
-from ape.errors import ApeError, InputError, RankLostError, WorkerError, summarise, wrong_type
+from ape.errors import ApeError, InputError, RankLostError, WorkerError, summarise
 from ape.files import PathLike
-from ape.frontends.loading import GraphFile
-from ape.frontends.settings import Parameters, recorded, recorded_all
 from ape.graph.graph import Graph
 from ape.graph.protocols import Runner
-from ape.graph.settings import Setting, format_settings
+from ape.graph.settings import format_settings
 from ape.limits import MAX_SWEEP_POINTS
 from ape.timings.made_up.choosing import DataChoice
 from ape.timings.profiling import MIN_SAMPLES, check_options, measure_profile
 from ape.timings.selection import Selection
 from ape.timings.session import ProfilingSession
 from ape.timings.stages import Progress
+from ape.timings.sweep_graphs import Build, Graphs
 from ape.workers.mpi.allocation import run_on_rank_zero
 from ape.workers.session import Workers, start_workers
 
-Build = Callable[..., Graph]
 AfterEach = Callable[[SweepPoint, Sweep], None]  # gets a finished point, and the sweep so far
 
 _STAGE = "sweep"
@@ -60,8 +56,9 @@ def sweep(
 
     `build` may also be a graph file or an example's name. A setting with one value needs no list.
     Up to `refine` more points, by default a third as many, are added where a curve of time bends
-    or steps. A point that fails keeps its reason. An interrupt gives what has been measured, with
-    a warning. The other arguments are those of `ape.profile`.
+    or steps. Unless that is 0, so are both sides of a change in the graph's ops. A point that fails
+    keeps its reason. An interrupt gives what has been measured, with a warning.
+    The other arguments are those of `ape.profile`.
     """
     check_options(cpu, min_samples)
     graphs = Graphs(build, grid)
@@ -79,39 +76,6 @@ def sweep(
             stacklevel=2,
         )
     return result
-
-
-class Graphs:
-    """The graph at each of a grid's settings. Making one checks the grid, and builds nothing."""
-
-    def __init__(
-        self, build: Build | PathLike, grid: Mapping[str, Any], rewrite: bool = True
-    ) -> None:
-        if not isinstance(grid, Mapping):
-            raise wrong_type("`grid`", 'a mapping such as {"batch": [1, 4, 16]}', grid)
-        self._arguments: Callable[[Mapping[str, Any]], dict[str, Any]]
-        if isinstance(build, str | os.PathLike):
-            file = GraphFile(build, rewrite)
-            self._arguments, self._build = file.arguments, file.build
-        elif callable(build):
-            self._arguments = Parameters(build).arguments
-            self._build = lambda settings: _called(build, self._arguments(settings))
-        else:
-            raise wrong_type("`build`", "a function that gives a Graph, or a graph file", build)
-        listed = {name: _as_list(values) for name, values in grid.items()}
-        if not all(listed.values()) or not listed:
-            grids.check_grid(listed)
-        firsts = {name: values[0] for name, values in listed.items()}
-        typed = {
-            name: [self._arguments(firsts | {name: value})[name] for value in values]
-            for name, values in listed.items()
-        }
-        self.grid = {name: _in_order([*map(recorded, values)]) for name, values in typed.items()}
-        grids.check_grid(self.grid)
-        self._originals = {name: {recorded(v): v for v in values} for name, values in typed.items()}
-
-    def build(self, settings: Settings) -> Graph:
-        return self._build({k: self._originals[k].get(v, v) for k, v in settings.items()})
 
 
 class SweepMeasurement:
@@ -177,16 +141,30 @@ class SweepMeasurement:
     ) -> None:
         """The grid from its smallest values up, and then the points that refine it."""
         grid, points, left, done = self._graphs.grid, self._points, self._refine, 0
+        changes = self._around_changes()
         while done < len(points):
             if progress:
                 progress(_STAGE, format_settings(points[done].settings), done, len(points))
             points[done] = self._measured(done, workers, progress)
             after_each(points[done], Sweep(grid, points))
             done += 1
-            if done == len(points) and left:
+            if done < len(points) or not self._refine:
+                continue
+            if not (group := next(changes, [])) and left:
                 group = next((each for each in refinements(grid, points) if len(each) <= left), [])
-                points += (SweepPoint(each, reason=_STOPPED, refined=True) for each in group)
                 left -= len(group)
+            points += (SweepPoint(each, reason=_STOPPED, refined=True) for each in group)
+
+    def _around_changes(self) -> Iterator[list[Settings]]:
+        """The settings to add on both sides of each change in the graph's structure."""
+        grid, points = self._graphs.grid, self._points
+        for settings, name, low, high in structural_gaps(grid, tuple(points)):
+            if (last := self._graphs.last_before_change(settings, name, low, high)) is None:
+                continue
+            values = [value for value in (last, last + 1) if low < value < high]
+            group = [each for x in values for each in with_value(grid, points, settings, name, x)]
+            if len(points) + len(group) <= MAX_SWEEP_POINTS:
+                yield group
 
     def _measured(self, index: int, workers: Workers, progress: Progress | None) -> SweepPoint:
         point, following = self._points[index], self._points[index + 1 : index + 2]
@@ -245,7 +223,7 @@ class SweepMeasurement:
         notes = []
         if added := sum(point.refined for point in self._points):
             count = "1 point was" if added == 1 else f"{added} points were"
-            notes.append(f"{count} added to the grid, where a curve of time bends or steps.")
+            notes.append(f"{count} added, where a curve of time bends or the graph changes.")
         if groups := refinements(self._graphs.grid, self._points):
             place = {k: v for k, v in groups[0][0].items() if len(self._graphs.grid[k]) > 1}
             notes.append(
@@ -253,18 +231,3 @@ class SweepMeasurement:
                 f"intervals are wider there. The limit on added points is {self._refine}."
             )
         return notes
-
-
-def _called(build: Build, arguments: dict[str, Any]) -> Graph:
-    if not isinstance(graph := build(**arguments), Graph):
-        raise wrong_type("the result of `build`", "a Graph", graph)
-    return dataclasses.replace(graph, settings={**graph.settings, **recorded_all(arguments)})
-
-
-def _as_list(values: Any) -> list[Any]:
-    is_one = isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable)
-    return [values] if is_one else list(islice(values, MAX_SWEEP_POINTS + 1))
-
-
-def _in_order(values: list[Setting]) -> list[Setting]:
-    return [*sorted(grids.numbers(values))] if grids.is_numeric(values) else values

@@ -20,7 +20,7 @@ class SweepPoint:
     settings: Settings
     profile: Profile | None = None
     reason: str | None = None
-    refined: bool = False  # it is not on the grid, and was added where a curve bends or steps
+    refined: bool = False  # it is not on the grid, and was added where a curve or the graph changes
 
 
 def matching(points: Iterable[SweepPoint], settings: Settings) -> list[SweepPoint]:

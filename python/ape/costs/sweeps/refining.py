@@ -1,4 +1,4 @@
-"""Choosing further settings to measure, where a curve of time bends or steps."""
+"""Choosing further settings to measure, where a curve of time bends or the graph changes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import cast
 
 from ape.costs.formats.profile_file import ProfileRecord
+from ape.costs.sweeps.alignment import align, structural_difference
 from ape.costs.sweeps.grid import Grid, Settings, middle, numeric_names
 from ape.costs.sweeps.growth import time_at
 from ape.costs.sweeps.machines import swept_machines
@@ -20,19 +21,52 @@ def refinements(grid: Grid, points: Sequence[SweepPoint]) -> list[list[Settings]
     A group has one new value of one setting, with every combination of the other numbers, so that
     the points stay a grid.
     """
-    numeric = numeric_names(grid)
     doubts: dict[object, float] = defaultdict(float)
     groups: dict[object, list[Settings]] = {}
-    for name in numeric:
+    for name in numeric_names(grid):
         for line in lines_along(name, points):
-            category = {k: v for k, v in line[0].settings.items() if k not in numeric}
             for low, value, doubt in _doubts(name, line):
-                key = name, value, tuple(category.values())
+                below = line[0].settings | {name: low}
+                key = name, value, *_category(grid, below).values()
                 doubts[key] = max(doubts[key], doubt)
-                beside = matching(points, category | {name: low})
-                groups[key] = [point.settings | {name: value} for point in beside]
+                groups[key] = with_value(grid, points, below, name, value)
     worth = [key for key, doubt in doubts.items() if doubt > DOUBT_WORTH_MEASURING]
     return [groups[key] for key in sorted(worth, key=doubts.__getitem__, reverse=True)]
+
+
+def structural_gaps(
+    grid: Grid, points: Sequence[SweepPoint]
+) -> Iterator[tuple[Settings, str, int, int]]:
+    """Each range of whole numbers that can't be interpolated, since its ends' graphs differ.
+
+    It is given once, as the lower end's settings, a setting's name, and that setting's two values.
+    """
+    seen = set()
+    for name in numeric_names(grid):
+        pairs = (pair for line in lines_along(name, points) for pair in pairwise(line))
+        for below, above in pairs:
+            low, high = below.settings[name], above.settings[name]
+            key = name, low, *_category(grid, below.settings).values()
+            if key in seen or not (type(low) is int and type(high) is int and high - low > 1):
+                continue
+            if below.profile and above.profile:
+                record = above.profile.record
+                if structural_difference(record, align(record.graph, below.profile.record)):
+                    seen.add(key)
+                    yield below.settings, name, low, high
+
+
+def with_value(
+    grid: Grid, points: Sequence[SweepPoint], beside: Settings, name: str, value: float
+) -> list[Settings]:
+    """A new value of `name`, with each combination of the other numbers that `beside`'s has."""
+    alike = matching(points, _category(grid, beside) | {name: beside[name]})
+    return [point.settings | {name: value} for point in alike]
+
+
+def _category(grid: Grid, settings: Settings) -> Settings:
+    numeric = numeric_names(grid)
+    return {name: value for name, value in settings.items() if name not in numeric}
 
 
 def lines_along(name: str, points: Sequence[SweepPoint]) -> list[list[SweepPoint]]:
