@@ -1,5 +1,6 @@
 """One step of a transformers language model, from its configuration alone. See docs/llm.md."""
 
+from dataclasses import replace
 from typing import Literal
 
 from ape.errors import InputError
@@ -34,6 +35,8 @@ def graph(
         raise InputError("a training step has no cache, so the setting cache would do nothing")
     dtype = dtype or ("float32" if autocast else None)  # mixed precision keeps weights in that
     step = build_step(config, phase, batch, tokens, dtype, cache, experts)
-    if phase == "train":
-        return training_graph(step, optimizer or "adamw", autocast, checkpoint)
-    return step.graph()
+    chosen = step.chosen_settings()
+    if phase != "train":
+        return replace(step.graph(), settings=chosen)
+    chosen["optimizer"] = optimizer = optimizer or "adamw"
+    return replace(training_graph(step, optimizer, autocast, checkpoint), settings=chosen)

@@ -79,7 +79,9 @@ class GraphFile:
         with naming_foreign_formats(self._path, "graph"), siblings.importable(self._folder):
             function = self._function(settings)
             graph = self._call(function, arguments) if function else self._fixed_graph()
-        return dataclasses.replace(graph, name=self._path.stem, settings=recorded_all(arguments))
+        # For a setting that is None, the function's graph may state the value that it chose.
+        used = {k: graph.settings.get(k) if v is None else v for k, v in arguments.items()}
+        return dataclasses.replace(graph, name=self._path.stem, settings=recorded_all(used))
 
     def _function(self, settings: Mapping[str, Any]) -> Callable[..., Any] | None:
         """The file's function `graph`. In a file that is complete without it, it is a helper."""

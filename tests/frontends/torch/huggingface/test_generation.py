@@ -105,6 +105,7 @@ def test_experts_are_computed_as_generate_does_or_a_note_says_how(tmp_path, phas
     batched = experts == "batched_mm" or (not experts and not automatic and phase == "decode")
     assert ("grouped_mm" in labels, "bmm" in labels) == (not batched, batched)
     assert any("may choose batched_mm" in note for note in graph.notes) == automatic
+    assert graph.settings["experts"] == ("batched_mm" if batched else "grouped_mm")
 
 
 def test_the_dtype_is_the_configurations_unless_it_is_set(tmp_path):
@@ -114,6 +115,21 @@ def test_the_dtype_is_the_configurations_unless_it_is_set(tmp_path):
     assert built({"torch_dtype": "bfloat16"}).model.dtype is torch.bfloat16
     assert built({"dtype": "bfloat16"}, dtype="float16").model.dtype is torch.float16
     assert "names no dtype, so this is float32" in built({}).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "settings", "used"),
+    [
+        ({}, {}, ("float32", None)),
+        ({"dtype": "bfloat16"}, {}, ("bfloat16", None)),
+        ({"dtype": "bfloat16"}, {"dtype": "float16"}, ("float16", None)),
+        ({"dtype": "bfloat16"}, {"phase": "train", "autocast": True}, ("float32", "adamw")),
+    ],
+)
+def test_the_recorded_settings_are_those_in_use(tmp_path, fields, settings, used):
+    path = tiny.write(tmp_path, "llama", **fields)
+    recorded = ape.load_graph("llm", config=path, tokens=4, **settings).settings
+    assert (recorded["dtype"], recorded["optimizer"], recorded["experts"]) == (*used, None)
 
 
 def test_a_kernel_from_the_hub_is_not_fetched(tmp_path):

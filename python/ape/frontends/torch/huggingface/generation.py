@@ -41,6 +41,14 @@ class GenerationStep:
         graph = from_torch(self.model, kwargs=self.arguments())
         return dataclasses.replace(graph, notes=(*self.notes, *graph.notes))
 
+    def chosen_settings(self) -> dict[str, str]:
+        """The values in use for the settings that may be left to the configuration."""
+        chosen = {"dtype": str(self.model.dtype).removeprefix("torch.")}
+        if _has_experts(self.model):
+            kind = self.model.config.get_text_config(decoder=True)._experts_implementation
+            chosen["experts"] = "grouped_mm" if kind == "auto" else kind
+        return chosen
+
     def arguments(self) -> dict[str, Any]:
         """Keywords for one call, with a new cache, since a call changes its cache.
 
@@ -179,7 +187,7 @@ def build_step(
             model = factory.from_config(used, dtype=chosen, trust_remote_code=False, **options)
     except Exception as error:
         raise InputError(f"transformers can't build {config}: {summarise(error)}") from error
-    if experts and not any("expert" in name for name, _ in model.named_modules()):
+    if experts and not _has_experts(model):
         raise InputError(f"{config} has no experts, so the setting experts would do nothing")
     if phase == "decode" and not experts:
         _use_decoding_experts(model)
@@ -198,6 +206,10 @@ def _check_length(
             f"tokens={tokens} is past the limit of {source}, which has {limit} positions: "
             f"the most for {phase} is {most}"
         )
+
+
+def _has_experts(model: torch.nn.Module) -> bool:
+    return any("expert" in name for name, _ in model.named_modules())
 
 
 def _use_decoding_experts(model: transformers.PreTrainedModel) -> None:
