@@ -57,15 +57,15 @@ def explained(failure: str, usual_hint: str = _USUAL_HINT) -> Iterator[None]:
         with quiet():
             yield
     except InputError as error:
-        raise InputError(f"{error}{_source_line(error)}") from None
+        raise InputError(f"{error}{source_line(error)}") from None
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
         hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, text))
         hint = next(hints, usual_hint)
-        raise InputError(f"{failure}: {summarise(error)}{_source_line(error)}\n{hint}") from error
+        raise InputError(f"{failure}: {summarise(error)}{source_line(error)}\n{hint}") from error
 
 
-def _source_line(error: Exception) -> str:
+def source_line(error: BaseException) -> str:
     """The last line of the model's own code that ran."""
     frames = [
         frame

@@ -4,7 +4,7 @@ The pass trusts schemas, so it loses a write that an op doesn't declare, or that
 view that an op doesn't declare.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -28,8 +28,11 @@ _WITH_DECLARED_VIEWS = {
 }
 
 
-def functional(program: ExportedProgram) -> ExportedProgram:
-    """A copy that overwrites nothing, and has no regions such as `torch.autocast`."""
+def functional(program: ExportedProgram, keep_copies: bool) -> ExportedProgram:
+    """A copy that overwrites nothing, and has no regions such as `torch.autocast`.
+
+    With `keep_copies`, each `buffer.copy_(source)` still has a node, as it has a kernel.
+    """
     stored = [*program.state_dict.values(), *program.constants.values()]
     traced = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
     # A program that the user exported on the meta device is left there.
@@ -39,11 +42,24 @@ def functional(program: ExportedProgram) -> ExportedProgram:
         program = copy_of_program(program, share_tensors=True)
         _merge_tied(program)
         modules = [m for m in program.graph_module.modules() if isinstance(m, fx.GraphModule)]
+        buffers = program.graph_signature.inputs_to_buffers if keep_copies else {}
+        kept = {node for node in program.graph.nodes if node.name in buffers}
         for module in modules:
             _declare_views(module)
-            _convert_before_copying(module)
+            _convert_before_copying(module, kept)
             module.recompile()
-        return program.run_decompositions(_decompositions(list(_ops_in(modules))))
+        result = program.run_decompositions(_decompositions(list(_ops_in(modules))))
+    _restore_scratch_copies(program, result)
+    return result
+
+
+def _restore_scratch_copies(before: ExportedProgram, after: ExportedProgram) -> None:
+    """The pass makes each a `clone`, which would be timed."""
+    copies = filter(portable.is_scratch_copy, before.graph.nodes)
+    inputs = {node.args[0].name for node in copies} & set(before.graph_signature.user_inputs)
+    for node in after.graph.find_nodes(op="call_function", target=aten.clone.default):
+        if node.args[0].name in inputs:
+            node.target, node.kwargs = aten.lift_fresh_copy.default, {}
 
 
 def _merge_tied(program: ExportedProgram) -> None:
@@ -74,14 +90,16 @@ def _declare_views(module: fx.GraphModule) -> None:
             node.target = _WITH_DECLARED_VIEWS.get(node.target, node.target)
 
 
-def _convert_before_copying(module: fx.GraphModule) -> None:
+def _convert_before_copying(module: fx.GraphModule, kept: Container[fx.Node]) -> None:
     """Give each `copy_` a source of its target's dtype and shape.
 
     The pass replaces `buffer.copy_(source)` by `source`, which would lose a cast or a broadcast.
+    A copy to one of the `kept` buffers gets such a node even if it would lose neither.
     """
     for node in list(module.graph.find_nodes(op="call_function", target=aten.copy_.default)):
         target, source = (getattr(arg, "meta", {}).get("val") for arg in node.args[:2])
-        if not isinstance(source, torch.Tensor) or _type_of(source) != _type_of(target):
+        is_kept = portable.before_idle_casts(node.args[0]) in kept
+        if is_kept or not isinstance(source, torch.Tensor) or _type_of(source) != _type_of(target):
             with module.graph.inserting_before(node):
                 converted = module.graph.call_function(aten.copy.default, node.args[:2])
             converted.meta = dict(node.meta)

@@ -65,7 +65,7 @@ def graph_of(export: Export, in_place: bool = True) -> Graph:
     if export.program.graph_signature.backward_signature or _has_func_grad(export.program):
         raise InputError(f"the program has a backward pass of its own. {HOW_TO_TRAIN}")
     mutations = mutations_of(export.program.graph, _own_buffers(export.program) if in_place else ())
-    program = functional(export.program) if mutations is None else export.program
+    program = functional(export.program, in_place) if mutations is None else export.program
     in_spec, out_spec = program.call_spec
     names, mode = Namer(), MathMode.current()
     sources = _Sources(program, leaves_of(in_spec, export.args, export.kwargs), names)

@@ -55,6 +55,24 @@ def is_identity(node: torch.fx.Node) -> bool:
     return node.target in _IDENTITIES or is_inactive_dropout(node)
 
 
+def scratch_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy of an input that a traced model may write to. The graph has no node for it."""
+    return aten.lift_fresh_copy.default(tensor)
+
+
+def is_scratch_copy(node: torch.fx.Node) -> bool:
+    return before_idle_casts(node).target is aten.lift_fresh_copy.default
+
+
+def before_idle_casts(node: torch.fx.Node) -> torch.fx.Node:
+    """After `x.to(x.dtype)`, a trace knows `x` by that call's node. This is the one it had."""
+    while isinstance(op := node.target, OpOverload) and op.overloadpacket is aten.to:
+        if node.meta["val"].dtype != node.args[0].meta["val"].dtype:
+            break
+        node = node.args[0]
+    return node
+
+
 def portable(op: OpOverload, arguments: Arguments) -> tuple[OpOverload, Arguments]:
     if op.namespace != "aten":
         return op, arguments
@@ -95,8 +113,12 @@ def _is_linear_on_single_rows(node: torch.fx.Node) -> bool:
         return False
     rows, weight = (arg.meta["val"] for arg in node.args[:2])
     is_fixed = all(type(length) is int for length in rows.shape)
-    is_sliced = is_fixed and rows.ndim > 2 and rows.shape[-2] == 1 and not rows.is_contiguous()
-    return bool(is_sliced and weight.requires_grad)
+    if not (is_fixed and rows.ndim > 2 and rows.shape[-2] == 1 and weight.requires_grad):
+        return False
+    # Without a bias, even the stride of the axis of length 1 counts, as after a `transpose`.
+    has_bias = len(node.all_input_nodes) > 2
+    is_transposed = rows.shape[:-1].numel() > 1 and rows.stride(-2) != rows.stride(-3)
+    return not rows.is_contiguous() or (is_transposed and not has_bias)
 
 
 def strides_for_random_op(node: torch.fx.Node) -> tuple[int, ...] | None:

@@ -121,6 +121,8 @@ class Translator:
                 f"{op} overwrites its `{overwritten[0]}`, and PyTorch has no form that doesn't"
             )
         traced = node.meta.get("val")
+        if op is aten.copy.default and portable.is_scratch_copy(node.args[0]):
+            return self._add(node, assign, (arguments["self"], arguments["src"]), {}, traced)
         if op is aten._native_batch_norm_legit_no_training.default and _only_first_is_used(node):
             return [self._add_op(node, *portable.eager_batch_norm(arguments), traced[0])]
         result = self._add_op(node, *portable.portable(op, arguments), traced)
@@ -207,6 +209,11 @@ def choose(condition: torch.Tensor | bool, yes: torch.Tensor, no: torch.Tensor) 
     if isinstance(condition, torch.Tensor):
         return torch.where(condition.reshape(()).bool(), yes, no)
     return (yes if condition else no).clone()
+
+
+def assign(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    """`old.copy_(new)` in new memory, by one kernel. ATen's `copy` would first clone `old`."""
+    return torch.empty_like(old).copy_(new)
 
 
 def _view_of(

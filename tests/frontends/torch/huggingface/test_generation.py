@@ -1,6 +1,7 @@
 """The built-in graph `llm`, against what `generate` does with the same model."""
 
 import copy
+import inspect
 from collections import Counter
 
 import pytest
@@ -82,6 +83,27 @@ def test_the_steps_are_those_of_generate(tmp_path, cache):
     assert seen[2:] == seen[:2]
 
 
+@pytest.mark.parametrize("kind", ["opt", "xglm"])
+def test_a_model_with_a_table_of_positions_decodes_with_a_static_cache(tmp_path, kind):
+    path = tiny.write(tmp_path, kind)
+    step = generation.build_step(path, "decode", 2, 12, cache="static", device="cpu")
+    source = inspect.getsource(inspect.getmodule(step.model))
+    if "if max_pos > self.weights" in source:  # later versions leave this test out of traces
+        with pytest.raises(InputError, match=r"(?s)cache's length.*cache=dynamic.*if max_pos >"):
+            step.graph()
+        return
+    graph = step.graph()
+    data = models.evaluate(graph)
+    arguments = step.arguments()
+    (cache,) = (each for each in arguments.values() if isinstance(each, tiny.hf.Cache))
+    (keys,) = (value for value in graph.updates if value.endswith("_0_keys"))
+    cache.layers[0].keys.copy_(graph.samples[keys])
+    cache.layers[0].values.copy_(graph.samples[keys.replace("_0_keys", "_0_values")])
+    expected = step.model(**arguments).logits
+    torch.testing.assert_close(data[graph.names[graph.outputs[0]]], expected)
+    torch.testing.assert_close(data[graph.names[graph.updates[keys]]], cache.layers[0].keys)
+
+
 def test_a_large_model_is_loaded_with_real_ids_and_no_weights(tmp_path):
     sizes = {"hidden_size": 16384, "intermediate_size": 1 << 20, "dtype": "float16"}
     path = tiny.write(tmp_path, "llama", **sizes).parent
@@ -149,7 +171,7 @@ def test_a_kernel_from_the_hub_is_not_fetched(tmp_path):
         ("llama", {"phase": "train!"}, "phase must be prefill or decode"),
         ("llama", {"dtype": "int4"}, "dtype must be bfloat16 or"),
         ("llama", {"experts": "batched_mm", "tokens": 4}, "has no experts"),
-        ("mamba", {"phase": "decode", "tokens": 4}, "can make up only keys and values"),
+        ("rwkv", {"phase": "decode", "tokens": 4}, "doesn't fill transformers' cache"),
     ],
 )
 def test_wrong_settings_are_named(tmp_path, kind, settings, cause):

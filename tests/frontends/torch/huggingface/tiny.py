@@ -20,7 +20,26 @@ LONG = {"type": "longrope", "short_factor": [1.0] * 4, "long_factor": [2.0] * 4}
 SHARED = {"num_hidden_layers": 4, "layer_types": MIXED["layer_types"] * 2}
 SHARED |= {"num_kv_shared_layers": 2, "global_head_dim": 16}
 SHARED |= {"vocab_size_per_layer_input": 64, "hidden_size_per_layer_input": 8}
-FIELDS = {
+TWO = SIZES | {"num_hidden_layers": 2, "head_dim": 8}
+MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_chunk_size": 8}
+RECURRENT = {
+    "mamba": TWO | {"state_size": 8},
+    "mamba2": TWO | {"state_size": 8, "num_heads": 8, "n_groups": 1, "chunk_size": 8},
+    "jamba": TWO | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},
+    "qwen3_next": TWO | LINEAR | {"mlp_only_layers": [0, 1]},
+    "granitemoehybrid": TWO
+    | MAMBA
+    | {"layer_types": ["mamba", "attention"], "num_local_experts": 0},
+    "lfm2": TWO | {"layer_types": ["conv", "full_attention"]},
+    "falcon_h1": TWO | MAMBA | {"mamba_d_ssm": 64},
+    "nemotron_h": SIZES
+    | {"num_hidden_layers": 3, "hybrid_override_pattern": "M-*", "head_dim": 8, "n_groups": 1}
+    | {"mamba_num_heads": 4, "mamba_head_dim": 16, "ssm_state_size": 8, "chunk_size": 8},
+}
+FIELDS = RECURRENT | {
+    "rwkv": TWO,
+    "opt": SIZES | {"ffn_dim": 48},
+    "xglm": SIZES | {"ffn_dim": 48},
     "llama": SIZES,
     "qwen3": SIZES | {"head_dim": 16},
     "mistral": SIZES | {"sliding_window": 6},

@@ -1,7 +1,7 @@
 """A transformers model and its caches, in a form that export takes.
 
-A static cache that has its tensors becomes buffers of the model. Any other cache is an ordinary
-argument, and the call returns a new one.
+A static or purely recurrent cache that has its tensors becomes buffers of the model. Any other
+cache is an ordinary argument, and the call returns a new one.
 """
 
 import contextlib
@@ -24,22 +24,22 @@ from ape.frontends.torch.attributes import Snapshot
 from ape.frontends.torch.huggingface import static_caches
 from ape.frontends.torch.huggingface.eager_branches import eager_branches, remaining_differences
 from ape.frontends.torch.huggingface.flat_caches import (
+    GROWING_LAYERS,
     FlatCache,
     flatten,
     layers_of,
     map_caches,
     unflatten,
 )
+from ape.frontends.torch.portable import scratch_copy
 from ape.graph.dicts.dag import Key, Value, sorted_nodes
 from ape.graph.graph import Calling, Graph
 from ape.graph.protocols import Data
 
-_APPENDING = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
-
 
 @dataclass(frozen=True)
 class ResidentCache:
-    """Stands for a static cache that the graph holds as state, in results and in later calls."""
+    """Stands for a cache that the graph holds as state, in results and in later calls."""
 
     name: str
 
@@ -132,7 +132,7 @@ class _Hooks:
 
     def __init__(self) -> None:
         self.resident: dict[str, tuple[Any, tuple[str, ...]]] = {}  # a template, and its tensors
-        self._in_use: dict[int, ResidentCache] = {}  # by the id of the cache that `forward` has
+        self._in_use: dict[Cache, ResidentCache] = {}  # by the cache that `forward` has
 
     def before(self, model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
         self._in_use = {}
@@ -141,14 +141,21 @@ class _Hooks:
             template, keys = self.resident[resident.name]
             tensors = {key: model._buffers[f"{resident.name}_{key}"] for key in keys}
             cache = unflatten(FlatCache(template, tensors))
-            self._in_use[id(cache)] = resident
+            self._in_use[cache] = resident
             return cache
 
         given = map_caches(FlatCache, _writable, (args, kwargs))
         return map_caches(ResidentCache, around_buffers, given)
 
     def after(self, model: torch.nn.Module, args: Any, result: Any) -> Any:
-        return map_caches(Cache, lambda c: self._in_use.get(id(c)) or flatten(c), result)
+        for cache, resident in self._in_use.items():
+            for key, tensor in flatten(cache).tensors.items():
+                if tensor is not model._buffers.get(f"{resident.name}_{key}"):
+                    raise InputError(
+                        f"the model puts a new tensor in `{resident.name}` ({key}), and a graph "
+                        "keeps only what is written in place"
+                    )
+        return map_caches(Cache, lambda c: self._in_use.get(c) or flatten(c), result)
 
 
 @dataclass(frozen=True)
@@ -242,10 +249,9 @@ def _without_state(rotary: torch.nn.Module) -> Iterator[None]:
 
 def _writable(flat: FlatCache) -> Cache:
     """A cache that `forward` can update without changing the graph's inputs."""
-    cache = unflatten(flat)
-    if all(type(layer) in _APPENDING for layer in layers_of(cache)):
-        return cache
-    return unflatten(pytree.tree_map(torch.clone, flat))
+    growing = [layer for layer in layers_of(unflatten(flat)) if type(layer) in GROWING_LAYERS]
+    only_read = {id(tensor) for layer in growing for tensor in (layer.keys, layer.values)}
+    return unflatten(pytree.tree_map(lambda t: t if id(t) in only_read else scratch_copy(t), flat))
 
 
 def _layout(flat: FlatCache) -> object:

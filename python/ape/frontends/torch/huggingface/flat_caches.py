@@ -16,6 +16,13 @@ _PARTS = (
     cache_utils.CacheLayerMixin,
     cache_utils.LinearAttentionCacheLayerMixin,
 )
+# The kinds in a DynamicCache whose keys and values are only ever replaced by longer ones.
+GROWING_LAYERS = (
+    cache_utils.DynamicLayer,
+    cache_utils.DynamicSlidingWindowLayer,
+    cache_utils.LinearAttentionAndFullAttentionLayer,
+    cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
+)
 _WINDOW = "_sliding_window_tensor"  # a layer's `sliding_window` again, which no model reads
 
 
@@ -94,6 +101,33 @@ def layers_of(cache: cache_utils.Cache) -> list[Any]:
     if isinstance(cache, cache_utils.EncoderDecoderCache):
         return [*layers_of(cache.self_attention_cache), *layers_of(cache.cross_attention_cache)]
     return [layer for layer in getattr(cache, "layers", ()) if not isinstance(layer, _EMPTY)]
+
+
+def recurrent_states(layer: Any) -> list[torch.Tensor]:
+    """What the layer's convolutions and recurrences have kept of earlier tokens."""
+    if not is_recurrent(layer) or not any(layer.has_previous_state.values()):
+        return []
+    states = (*layer.conv_states.values(), *layer.recurrent_states.values())
+    return [state for state in states if state is not None]
+
+
+def is_recurrent(layer: Any) -> bool:
+    """Such a layer may hold keys too. Some versions of transformers give an MLP an unused one."""
+    return isinstance(layer, cache_utils.LinearAttentionCacheLayerMixin)
+
+
+def has_keys(layer: Any) -> bool:
+    return isinstance(layer, cache_utils.CacheLayerMixin)
+
+
+def is_filled(cache: cache_utils.Cache) -> bool:
+    """Whether a call has given the cache all of its tensors."""
+    layers = layers_of(cache)
+    return (
+        bool(layers)
+        and all(layer.is_initialized for layer in filter(has_keys, layers))
+        and any(map(is_recurrent, layers)) == any(map(recurrent_states, layers))
+    )
 
 
 pytree.register_pytree_node(

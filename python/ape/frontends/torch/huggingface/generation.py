@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 from transformers import cache_utils
 
@@ -17,13 +18,21 @@ from ape.errors import InputError, summarise
 from ape.files import PathLike
 from ape.frontends.memory import check_inputs_fit
 from ape.frontends.torch.entry import from_torch
+from ape.frontends.torch.explaining import source_line
 from ape.frontends.torch.huggingface.configuration import position_limit, read_configuration
-from ape.frontends.torch.huggingface.flat_caches import layers_of
+from ape.frontends.torch.huggingface.flat_caches import (
+    GROWING_LAYERS,
+    has_keys,
+    is_filled,
+    layers_of,
+    recurrent_states,
+)
 from ape.graph.graph import Graph
 
 # Any other kind may name a kernel on the Hub, which is remote code.
 _ATTENTION_KINDS = (None, "eager", "sdpa")
-_PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
+_PLAIN_LAYERS = (*GROWING_LAYERS, cache_utils.LinearAttentionLayer)
+_GIVEN_POSITIONS = "The call is given positions and a mask, as `generate` gives them."
 
 
 @dataclass(frozen=True)
@@ -38,8 +47,35 @@ class GenerationStep:
     notes: tuple[str, ...]
 
     def graph(self) -> Graph:
-        graph = from_torch(self.model, kwargs=self.arguments())
+        try:
+            graph = from_torch(self.model, kwargs=self.arguments())
+        except InputError as error:
+            reads_a_value = isinstance(error.__cause__, GuardOnDataDependentSymNode)
+            if (self.phase, self.cache) != ("decode", "static") or not reads_a_value:
+                raise
+            graph = self._graph_with_positions()
         return dataclasses.replace(graph, notes=(*self.notes, *graph.notes))
+
+    def _graph_with_positions(self) -> Graph:
+        """For a model that makes its default positions or mask from the cache's length in Python.
+
+        A static cache's length is a tensor, so a trace can't follow that. `generate` passes both.
+        """
+        arguments = self.arguments()
+        ids = arguments["input_ids"]
+        arguments["position_ids"] = torch.full_like(ids, self.tokens)
+        arguments["attention_mask"] = ids.new_ones((self.batch, self.tokens + 1))
+        try:
+            graph = from_torch(self.model, kwargs=arguments)
+        except InputError as error:
+            dataclasses.replace(self, cache="dynamic").graph()  # if this fails, it isn't the cache
+            raise InputError(
+                f"in transformers {transformers.__version__}, {type(self.model).__name__} reads a "
+                "static cache's length, which is a tensor, as a Python number. No graph can hold "
+                f"that, so use cache=dynamic{source_line(error.__cause__ or error)}"
+            ) from error
+        notes = (note for note in graph.notes if not note.startswith("`attention_mask`"))
+        return dataclasses.replace(graph, notes=(_GIVEN_POSITIONS, *notes))
 
     def chosen_settings(self) -> dict[str, str]:
         """The values in use for the settings that may be left to the configuration."""
@@ -75,7 +111,9 @@ class GenerationStep:
 
     @property
     def _cache_keyword(self) -> str:
-        """Later versions of transformers rename it."""
+        """Later versions of transformers have one name for it."""
+        if self._takes("cache_params") and self.model._supports_default_dynamic_cache():
+            return "cache_params"
         return "cache" if self._takes("cache") else "past_key_values"
 
     def _new_cache(self) -> transformers.Cache:
@@ -84,23 +122,44 @@ class GenerationStep:
         else:
             cache = transformers.DynamicCache(config=self.model.config)
         if self.phase == "decode":
-            for layer, likes in zip(layers_of(cache), self._cached_for_one_token, strict=True):
-                self._fill(layer, likes)
+            for layer, like in zip(layers_of(cache), self._layers_after_one_token, strict=True):
+                if has_keys(like):
+                    self._fill_keys(layer, (like.keys, like.values))
+                if recurrent_states(like):
+                    self._fill_states(layer, like)
         return cache
 
-    def _fill(self, layer: Any, likes: Sequence[torch.Tensor]) -> None:
+    def _random(self, like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+        """A batch of that shape. Integers may be token ids, so they are all 0."""
+        empty = torch.empty((self.batch, *shape), dtype=like.dtype, device=self.model.device)
+        if empty.is_meta:
+            return empty
+        return empty.normal_() if empty.is_floating_point() else empty.zero_()
+
+    def _counter(self) -> torch.Tensor:
+        """It keeps its value beside a model that has none."""
+        device = self.model.device
+        return torch.tensor(self.tokens, device="cpu" if device.type == "meta" else device)
+
+    def _fill_states(self, layer: Any, like: Any) -> None:
+        for update, states in (
+            (layer.update_conv_state, like.conv_states),
+            (layer.update_recurrent_state, like.recurrent_states),
+        ):
+            for index, state in states.items():
+                if state is not None:
+                    update(self._random(state, state.shape[1:]), state_idx=index)
+        if hasattr(layer, "cumulative_length_linear"):  # in later versions of transformers
+            layer.cumulative_length_linear = self._counter()
+
+    def _fill_keys(self, layer: Any, likes: Sequence[torch.Tensor]) -> None:
         def random(like: torch.Tensor, length: int) -> torch.Tensor:
-            shape = (self.batch, like.shape[1], length, like.shape[3])
-            empty = torch.empty(shape, dtype=like.dtype, device=self.model.device)
-            return empty if empty.is_meta else empty.normal_()
+            return self._random(like, (like.shape[1], length, like.shape[3]))
 
         layer.lazy_initialization(*(random(like, 0) for like in likes))
         if self.cache == "static":
             length = layer.max_cache_len
-            # Counters keep their values beside a model that has none.
-            layer.cumulative_length = torch.tensor(
-                self.tokens, device="cpu" if layer.keys.is_meta else layer.device
-            )
+            layer.cumulative_length = self._counter()
             if layer.is_sliding:
                 layer.cumulative_length_int = self.tokens
         elif layer.is_sliding:
@@ -111,13 +170,13 @@ class GenerationStep:
         layer.keys, layer.values = (random(like, length) for like in likes)
 
     @cached_property
-    def _cached_for_one_token(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """Each layer's keys and values. Configurations don't state their shapes in any one way."""
+    def _layers_after_one_token(self) -> list[Any]:
+        """They show what the model keeps. Configurations don't state its shapes in any one way."""
         name, cache = type(self.model).__name__, transformers.DynamicCache(config=self.model.config)
         if others := [layer for layer in layers_of(cache) if type(layer) not in _PLAIN_LAYERS]:
             raise InputError(
                 f"{name} keeps a {type(others[0]).__name__} in its cache, and ape can make up only "
-                "keys and values, so it can't decode with this model"
+                "keys, values and recurrent states, so it can't decode with this model"
             )
         ids = torch.zeros((1, 1), dtype=torch.long, device=self.model.device)
         try:
@@ -125,11 +184,11 @@ class GenerationStep:
                 self.model(input_ids=ids, use_cache=True, **{self._cache_keyword: cache})
         except Exception as error:
             raise InputError(f"{name} fails on one token: {summarise(error)}") from error
-        if not cache.is_initialized:
+        if not is_filled(cache):
             raise InputError(
                 f"{name} doesn't fill transformers' cache, so ape can't decode with it"
             )
-        return [(layer.keys, layer.values) for layer in layers_of(cache)]
+        return layers_of(cache)
 
 
 class _MetaIsFalse(TorchFunctionMode):  # type: ignore[misc]
