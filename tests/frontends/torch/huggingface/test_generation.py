@@ -171,7 +171,8 @@ def test_a_kernel_from_the_hub_is_not_fetched(tmp_path):
         ("llama", {"phase": "train!"}, "phase must be prefill or decode"),
         ("llama", {"dtype": "int4"}, "dtype must be bfloat16 or"),
         ("llama", {"experts": "batched_mm", "tokens": 4}, "has no experts"),
-        ("rwkv", {"phase": "decode", "tokens": 4}, "doesn't fill transformers' cache"),
+        ("rwkv", {"phase": "decode", "tokens": 4}, "keeps its state in a form of its own"),
+        ("recurrent_gemma", {"phase": "decode", "tokens": 4}, "doesn't fill transformers' cache"),
     ],
 )
 def test_wrong_settings_are_named(tmp_path, kind, settings, cause):

@@ -126,6 +126,12 @@ def test_the_passes_over_the_state_and_the_peak_are_an_eager_calls(tmp_path, kin
     assert estimate_of(graph).peak_nbytes == pytest.approx(tracked, rel=0.02)
 
 
+def test_experts_in_float32_decode_with_no_weights(tmp_path):
+    samples = decoding(tmp_path, "inkling_text", "static", "meta").graph().samples
+    (keys,) = (sample for name, sample in samples.items() if name.endswith("_0_keys"))
+    assert (keys.shape, keys.dtype) == ((2, 2, 6, 8), torch.float32)
+
+
 def test_a_model_that_replaces_its_state_is_refused(tmp_path):
     step = decoding(tmp_path, "mamba", "dynamic")
     name, cache = after_prompt(step)

@@ -32,12 +32,17 @@ RECURRENT = {
     | {"layer_types": ["mamba", "attention"], "num_local_experts": 0},
     "lfm2": TWO | {"layer_types": ["conv", "full_attention"]},
     "falcon_h1": TWO | MAMBA | {"mamba_d_ssm": 64},
+    "inkling_text": TWO  # a window and convolutions in one layer
+    | {"layer_types": ["hybrid_sliding", "hybrid"], "sliding_window_size": 6, "swa_head_dim": 8}
+    | {"swa_num_attention_heads": 4, "swa_num_key_value_heads": 2}
+    | {"moe_intermediate_size": 16, "n_routed_experts": 8},
     "nemotron_h": SIZES
     | {"num_hidden_layers": 3, "hybrid_override_pattern": "M-*", "head_dim": 8, "n_groups": 1}
     | {"mamba_num_heads": 4, "mamba_head_dim": 16, "ssm_state_size": 8, "chunk_size": 8},
 }
 FIELDS = RECURRENT | {
     "rwkv": TWO,
+    "recurrent_gemma": TWO | {"num_hidden_layers": 3, "lru_width": 32},
     "opt": SIZES | {"ffn_dim": 48},
     "xglm": SIZES | {"ffn_dim": 48},
     "llama": SIZES,

@@ -20,6 +20,7 @@ from ape.frontends.memory import check_inputs_fit
 from ape.frontends.torch.entry import from_torch
 from ape.frontends.torch.explaining import source_line
 from ape.frontends.torch.huggingface.configuration import position_limit, read_configuration
+from ape.frontends.torch.huggingface.eager_branches import eager_branches
 from ape.frontends.torch.huggingface.flat_caches import (
     GROWING_LAYERS,
     has_keys,
@@ -173,6 +174,8 @@ class GenerationStep:
     def _layers_after_one_token(self) -> list[Any]:
         """They show what the model keeps. Configurations don't state its shapes in any one way."""
         name, cache = type(self.model).__name__, transformers.DynamicCache(config=self.model.config)
+        if not self.model._supports_default_dynamic_cache():
+            raise InputError(f"{name} keeps its state in a form of its own, so ape can't decode")
         if others := [layer for layer in layers_of(cache) if type(layer) not in _PLAIN_LAYERS]:
             raise InputError(
                 f"{name} keeps a {type(others[0]).__name__} in its cache, and ape can make up only "
@@ -180,7 +183,7 @@ class GenerationStep:
             )
         ids = torch.zeros((1, 1), dtype=torch.long, device=self.model.device)
         try:
-            with torch.no_grad(), _MetaIsFalse():
+            with torch.no_grad(), eager_branches(), _MetaIsFalse():
                 self.model(input_ids=ids, use_cache=True, **{self._cache_keyword: cache})
         except Exception as error:
             raise InputError(f"{name} fails on one token: {summarise(error)}") from error

@@ -51,7 +51,7 @@ class _Window(cache_utils.StaticSlidingWindowLayer):  # type: ignore[misc]
     _layer_type = None  # or transformers would use this class for its own caches
 
     def get_seq_length(self) -> torch.Tensor:
-        return self.cumulative_length
+        return self.cumulative_length.clone()  # like the number, it mustn't change in `update`
 
     def _check_room(self, count: int, room: int) -> None:
         if count > room:
