@@ -7,12 +7,14 @@ import pytest
 import ape
 from ape.errors import InputError
 from ape.graph.graph import program_of
+from tests import made_up
 from tests.frontends.torch import models
 from tests.frontends.torch.huggingface import tiny
 from tests.frontends.torch.huggingface.test_caches import IDS, plan_for
 from tests.frontends.torch.huggingface.test_generation import Kernels, generation
 from tests.frontends.torch.huggingface.tiny import hf, torch
 from tests.frontends.torch.test_native import estimate_of
+from tests.frontends.torch.test_state import GPU, needs_cuda
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +89,27 @@ def test_beside_growing_keys_state_is_an_argument_and_is_left_as_it_was(tmp_path
         torch.testing.assert_close(actual.logits, expected.logits)
         _, ours = cache_in(actual)
         torch.testing.assert_close(tensors_of(ours), tensors_of(theirs))
+
+
+@pytest.mark.gpu
+@needs_cuda
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_a_hybrid_decodes_on_a_gpu(tmp_path, cache):
+    step = decoding(tmp_path, "falcon_h1", cache)
+    name, ours = after_prompt(step)
+    theirs, token = copy.deepcopy(ours), IDS[:, 12:13]
+    graph = ape.from_torch(step.model, token, {name: ours, "use_cache": True})
+    plan = made_up.plan_for(graph, GPU)
+    with ape.function(graph, plan) as f:
+        actual = f(token, use_cache=True, **{name: ours})
+        expected = step.model(token, use_cache=True, **{name: theirs})
+        if cache == "static":
+            state = {key: f.state()[f"{name}_{key}"] for key in tensors_of(theirs)}
+        else:
+            state = tensors_of(cache_in(actual)[1])
+    torch.testing.assert_close(
+        (actual.logits, state), (expected.logits, tensors_of(theirs)), rtol=2e-3, atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
