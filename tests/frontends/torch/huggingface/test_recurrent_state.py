@@ -1,6 +1,7 @@
 """Decoding with convolutions' and recurrences' state, against the models' own calls."""
 
 import copy
+from unittest.mock import Mock
 
 import pytest
 
@@ -125,7 +126,9 @@ def test_with_no_weights_the_cache_is_as_large_as_a_real_prompt_leaves_it(tmp_pa
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 @pytest.mark.parametrize("kind", ["mamba", "qwen3_next", "granitemoehybrid"])
-def test_the_passes_over_the_state_and_the_peak_are_an_eager_calls(tmp_path, kind, cache):
+def test_the_passes_over_the_state_and_the_peak_are_an_eager_calls(
+    tmp_path, monkeypatch, kind, cache
+):
     step = decoding(tmp_path, kind, cache, batch=64)
     graph, arguments = step.graph(), step.arguments()
     tensors = tensors_of(cache_in(arguments)[1])
@@ -142,6 +145,8 @@ def test_the_passes_over_the_state_and_the_peak_are_an_eager_calls(tmp_path, kin
 
     arguments = step.arguments()
     tracker = pytest.importorskip("torch.distributed._tools.mem_tracker").MemTracker()
+    # Its hook for a backward pass fails if a module is given a view of a weight.
+    monkeypatch.setattr("torch.distributed._tools.mod_tracker.register_multi_grad_hook", Mock())
     tracker.track_external(step.model, *tensors_of(cache_in(arguments)[1]).values())
     with tracker:
         step.model(**arguments)
