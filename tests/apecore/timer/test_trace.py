@@ -46,8 +46,8 @@ def kernels_and_copies():
         device.copy_to_host(host, apecore.current_stream())
 
     for method in ("trace", "events"):
-        names = {kernel.name for kernel in apecore.measure(round_trip, method=method).kernels}
-        assert names == {"memcpy HtoD", "memcpy DtoH"}
+        timing = apecore.measure(round_trip, method=method)
+        assert {kernel.name for kernel in timing.kernels} == {"memcpy HtoD", "memcpy DtoH"}, timing
     download = apecore.measure(device.copy_to_host)
     assert (download.method, download.kernels[0].name) == ("trace", "memcpy DtoH")
 
